@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.18)
+project(kerngrad C)
+set(CMAKE_C_STANDARD 11)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra)
+include_directories(include src)
+file(GLOB core CONFIGURE_DEPENDS src/base/*.c src/ir/*.c)
+add_library(kerngrad_core OBJECT ${core})

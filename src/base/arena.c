@@ -1,0 +1,183 @@
+/* Arenas: chunks that are freed together, and the guard that failures jump to. */
+#include "base/arena.h"
+
+#include <setjmp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __SANITIZE_ADDRESS__
+enum { CHUNK_BYTES = 0 }; /* one allocation each, so that the sanitizer sees overruns */
+#else
+enum { CHUNK_BYTES = 64 * 1024 };
+#endif
+
+typedef struct chunk {
+    struct chunk *next;
+    max_align_t data[];
+} chunk;
+
+typedef struct guard {
+    jmp_buf exit;
+    kg_error **error;
+} guard;
+
+struct kg_arena {
+    chunk *chunks;
+    char *free_space;
+    size_t free_bytes;
+    kg_arena *root, *scratch;
+    guard *guard; /* kept in the root */
+};
+
+kg_arena *kg_arena_create(void)
+{
+    kg_arena *arena = calloc(1, sizeof *arena);
+    if (arena)
+        arena->root = arena;
+    return arena;
+}
+
+void kg_arena_clear(kg_arena *arena)
+{
+    while (arena->chunks) {
+        chunk *next = arena->chunks->next;
+        free(arena->chunks);
+        arena->chunks = next;
+    }
+    arena->free_space = NULL;
+    arena->free_bytes = 0;
+}
+
+void kg_arena_destroy(kg_arena *arena)
+{
+    if (!arena)
+        return;
+    kg_arena_destroy(arena->scratch);
+    kg_arena_clear(arena);
+    free(arena);
+}
+
+static _Noreturn void raise_no_memory(kg_arena *arena)
+{
+    longjmp(arena->root->guard->exit, (int)kg_fail_memory(arena->root->guard->error));
+}
+
+kg_arena *kg_arena_scratch(kg_arena *arena)
+{
+    if (!arena->scratch) {
+        arena->scratch = kg_arena_create();
+        if (!arena->scratch)
+            raise_no_memory(arena);
+        arena->scratch->root = arena->root;
+    }
+    return arena->scratch;
+}
+
+kg_status kg_arena_guard(kg_arena *arena, void (*work)(void *), void *data, kg_error **error)
+{
+    guard inner = {.error = error};
+    guard *outer = arena->root->guard;
+    arena->root->guard = &inner;
+    int raised = setjmp(inner.exit);
+    if (raised == KG_OK)
+        work(data);
+    arena->root->guard = outer;
+    return (kg_status)raised;
+}
+
+void kg_raise(kg_arena *arena, kg_status status, kg_position position, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    status = kg_fail_with(arena->root->guard->error, status, position, format, arguments);
+    va_end(arguments);
+    longjmp(arena->root->guard->exit, (int)status);
+}
+
+static char *add_chunk(kg_arena *arena, size_t bytes)
+{
+    chunk *added = calloc(1, sizeof *added + bytes);
+    if (!added)
+        raise_no_memory(arena);
+    added->next = arena->chunks;
+    arena->chunks = added;
+    return (char *)added->data;
+}
+
+void *kg_allocate(kg_arena *arena, size_t count, size_t size)
+{
+    const size_t alignment = _Alignof(max_align_t);
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
+        raise_no_memory(arena);
+    if (bytes >= CHUNK_BYTES / 4)
+        return add_chunk(arena, bytes);
+    bytes = bytes ? (bytes + alignment - 1) / alignment * alignment : alignment;
+    if (bytes > arena->free_bytes) {
+        arena->free_space = add_chunk(arena, CHUNK_BYTES);
+        arena->free_bytes = CHUNK_BYTES;
+    }
+    void *memory = arena->free_space;
+    arena->free_space += bytes;
+    arena->free_bytes -= bytes;
+    return memory;
+}
+
+void *kg_reserve(kg_arena *arena, void *items, size_t *capacity, size_t wanted, size_t size)
+{
+    if (wanted <= *capacity)
+        return items;
+    size_t larger = wanted > 2 * *capacity ? wanted + 1 : 2 * *capacity;
+    void *copy = kg_allocate(arena, larger, size);
+    if (items)
+        memcpy(copy, items, *capacity * size);
+    *capacity = larger;
+    return copy;
+}
+
+void kg_text_append(kg_text *text, const char *data, size_t length)
+{
+    text->data = kg_reserve(text->arena, text->data, &text->capacity, text->length + length + 1, 1);
+    if (length)
+        memcpy(text->data + text->length, data, length);
+    text->length += length;
+    text->data[text->length] = '\0';
+}
+
+static void append_formatted(kg_text *text, const char *format, va_list arguments)
+{
+    va_list again;
+    va_copy(again, arguments);
+    int length = vsnprintf(NULL, 0, format, again);
+    va_end(again);
+    size_t room = (size_t)(length < 0 ? 0 : length) + 1;
+    text->data = kg_reserve(text->arena, text->data, &text->capacity, text->length + room, 1);
+    vsnprintf(text->data + text->length, room, format, arguments);
+    text->length += room - 1;
+}
+
+void kg_text_print(kg_text *text, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    append_formatted(text, format, arguments);
+    va_end(arguments);
+}
+
+char *kg_format(kg_arena *arena, const char *format, ...)
+{
+    kg_text text = {.arena = arena};
+    va_list arguments;
+    va_start(arguments, format);
+    append_formatted(&text, format, arguments);
+    va_end(arguments);
+    return text.data;
+}
+
+char *kg_copy_string(kg_arena *arena, const char *text, size_t length)
+{
+    kg_text copy = {.arena = arena};
+    kg_text_append(&copy, text, length);
+    return copy.data;
+}

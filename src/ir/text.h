@@ -1,0 +1,18 @@
+/* The text form of the IR, and the validator. */
+#ifndef KG_IR_TEXT_H
+#define KG_IR_TEXT_H
+
+#include "ir/ir.h"
+
+/* Parsing what was printed gives a module that prints the same. */
+void kg_print_module(kg_text *out, const kg_module *module);
+void kg_print_function(kg_text *out, const kg_function *function);
+
+/* Raises KG_BAD_SOURCE, naming the line, unless the text is a valid module. */
+kg_module *kg_parse_module(kg_arena *arena, const char *text, size_t length);
+
+/* Raises KG_INTERNAL_ERROR, naming `stage` and the instruction, unless types, operand counts,
+ * visibility and links are all in order and no operand awaits replacement. */
+void kg_validate(const kg_function *function, const char *stage);
+
+#endif

@@ -1,0 +1,36 @@
+/* Passes that keep a function's meaning. Each returns whether it changed anything. */
+#ifndef KG_OPT_OPT_H
+#define KG_OPT_OPT_H
+
+#include "analysis/uniformity.h"
+#include "ir/builder.h"
+
+/* The result of a pure op other than a maths function, from the bits of constant operands of type
+ * `operand_type` (for SELECT, that of its arms). False where it is not safely known. */
+bool kg_evaluate(kg_op op, kg_type type, kg_type operand_type, const uint64_t *operands,
+                 uint64_t *result);
+
+/* Folds constants and identities, shares repeated values, and prunes branches and loops. */
+bool kg_simplify(kg_function *function);
+bool kg_remove_dead_code(kg_function *function);
+/* Moves what does not change out of loops. */
+bool kg_hoist(kg_function *function);
+/* Rewrites counters in terms of the trip, and tests of them as the loop's limit. */
+bool kg_count_loops(kg_function *function);
+bool kg_unroll(kg_function *function);
+/* Turns private buffers that are accessed at constant offsets alone into values. */
+bool kg_promote_private(kg_function *function);
+/* Fuses multiply-adds, then marks all float arithmetic exact so that a replay repeats its bits. */
+bool kg_fuse_multiply_adds(kg_function *function);
+/* Simplifies and removes dead code until nothing changes. */
+bool kg_clean_up(kg_function *function);
+
+/* Replaces compare-and-swap loops that add, multiply, or take a minimum or maximum by one ATOMIC.
+ */
+bool kg_recognise_swap_loops(kg_function *function);
+
+/* Makes every `if` and `loop` that holds a collective uniform over the collective's group, and all
+ * masks full. With `warp_group` KG_BLOCK, warp collectives are converged over the whole block. */
+bool kg_converge(kg_function *function, kg_group warp_group);
+
+#endif
