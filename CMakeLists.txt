@@ -1,8 +1,108 @@
-cmake_minimum_required(VERSION 3.18)
-project(kerngrad C)
+# Builds the library, the command, the importer, the example and the C tests.
+# The Makefile finds or installs the tools first; use this file directly where they are present.
+cmake_minimum_required(VERSION 3.16)
+
+file(STRINGS include/kerngrad.h version REGEX "^#define KG_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(kerngrad VERSION ${version} LANGUAGES C)
+
+include(GNUInstallDirs)
+
+option(KERNGRAD_SANITIZE "Build the library and its tests with ASan and UBSan" OFF)
+option(KERNGRAD_WERROR "Treat compiler warnings as errors" OFF)
+set(KERNGRAD_IMPORTER "" CACHE FILEPATH "An importer to use instead of building one")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, RelWithDebInfo or Debug" FORCE)
+endif()
 set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# Assertions stay on in every build: a stop is better than a wrong gradient.
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra)
-include_directories(include src)
-file(GLOB core CONFIGURE_DEPENDS src/base/*.c src/ir/*.c)
-add_library(kerngrad_core OBJECT ${core})
+add_compile_options(-Wall -Wextra $<$<BOOL:${KERNGRAD_WERROR}>:-Werror>)
+
+# ---- The importer: the only part that links LLVM ----
+
+set(importer_path ${PROJECT_BINARY_DIR}/kerngrad-import)
+if(KERNGRAD_IMPORTER)
+    set(importer_path ${KERNGRAD_IMPORTER})
+elseif(EXISTS ${PROJECT_SOURCE_DIR}/src/import/CMakeLists.txt)
+    add_subdirectory(src/import)
+    install(PROGRAMS ${importer_path} DESTINATION libexec/kerngrad)
+endif()
+
+# ---- The library ----
+
+if(KERNGRAD_SANITIZE)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+                        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h HINTS ENV CPATH)
+if(NOT XXHASH_INCLUDE_DIR)
+    message(FATAL_ERROR "xxhash.h is missing; install libxxhash-dev, or build with `make`")
+endif()
+
+set(layers base ir analysis opt ad plan lower emit device runtime)
+list(TRANSFORM layers REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
+file(GLOB library_sources CONFIGURE_DEPENDS ${patterns})
+
+add_library(kerngrad_core OBJECT ${library_sources})
+target_include_directories(kerngrad_core PRIVATE include src)
+target_include_directories(kerngrad_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(kerngrad_core PRIVATE KG_IMPORTER_PATH="${importer_path}")
+set_target_properties(kerngrad_core PROPERTIES C_VISIBILITY_PRESET hidden
+                                               POSITION_INDEPENDENT_CODE ON)
+
+add_library(kerngrad_static STATIC $<TARGET_OBJECTS:kerngrad_core>)
+add_library(kerngrad_shared SHARED $<TARGET_OBJECTS:kerngrad_core>)
+foreach(library kerngrad_static kerngrad_shared)
+    target_include_directories(${library} INTERFACE include)
+    target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+    set_target_properties(${library} PROPERTIES OUTPUT_NAME kerngrad)
+endforeach()
+set_target_properties(kerngrad_shared PROPERTIES VERSION ${PROJECT_VERSION}
+                                                 SOVERSION ${PROJECT_VERSION_MAJOR})
+target_link_options(kerngrad_shared PRIVATE LINKER:--no-undefined)
+
+install(TARGETS kerngrad_static kerngrad_shared)
+install(FILES include/kerngrad.h TYPE INCLUDE)
+
+# ---- The command, which sees the public header alone ----
+
+file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
+if(command_sources)
+    add_executable(kerngrad ${command_sources})
+    target_link_libraries(kerngrad PRIVATE kerngrad_static)
+    install(TARGETS kerngrad)
+endif()
+
+# ---- The C tests: `--target unit_tests` builds them all into unit/, and ctest runs them ----
+
+find_path(CMOCKA_INCLUDE_DIR cmocka.h)
+find_library(CMOCKA_LIBRARY cmocka)
+if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
+    message(STATUS "cmocka is missing, so the C tests are left out")
+    return()
+endif()
+
+enable_testing()
+add_custom_target(unit_tests)
+file(GLOB test_sources CONFIGURE_DEPENDS tests/unit/test_*.c)
+foreach(source ${test_sources})
+    get_filename_component(test ${source} NAME_WE)
+    add_executable(${test} EXCLUDE_FROM_ALL ${source})
+    target_include_directories(${test} PRIVATE src)
+    target_include_directories(${test} SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
+    target_compile_definitions(${test} PRIVATE KG_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+    target_link_libraries(${test} PRIVATE kerngrad_static ${CMOCKA_LIBRARY})
+    set_target_properties(${test} PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)
+    add_dependencies(unit_tests ${test})
+    add_test(NAME ${test} COMMAND ${test} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()
