@@ -1,0 +1,236 @@
+/* Child processes by posix_spawn, which is cheap and safe in a large host with many threads.
+ *
+ * The child leads a process group of its own, so that a time-out also ends a compiler's helpers.
+ */
+#include "base/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { STREAM_COUNT = 2, READ_BYTES = 16384, LONGEST_POLL_MS = 50 };
+static const size_t longest_capture = (size_t)1 << 30;
+
+/* One of the child's output streams: a pipe, and what has come through it. */
+typedef struct capture {
+    int reader, writer;
+    FILE *text;
+    size_t length;
+} capture;
+
+static void close_descriptor(int *descriptor)
+{
+    if (*descriptor >= 0)
+        close(*descriptor);
+    *descriptor = -1;
+}
+
+static int open_capture(capture *stream, char **data, size_t *length)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return errno;
+    stream->reader = ends[0];
+    /* In a host that has closed its standard streams, the pipe could take one of their numbers. */
+    stream->writer = fcntl(ends[1], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int failure = stream->writer < 0 ? errno : 0;
+    close(ends[1]);
+    stream->text = open_memstream(data, length);
+    return stream->text ? failure : ENOMEM;
+}
+
+static int close_capture(capture *stream)
+{
+    close_descriptor(&stream->reader);
+    close_descriptor(&stream->writer);
+    if (!stream->text)
+        return 0;
+    bool incomplete = ferror(stream->text);
+    return fclose(stream->text) != 0 || incomplete ? ENOMEM : 0;
+}
+
+static void read_capture(capture *stream)
+{
+    char buffer[READ_BYTES];
+    ssize_t got = read(stream->reader, buffer, sizeof buffer);
+    if (got > 0 && stream->length < longest_capture)
+        stream->length += fwrite(buffer, 1, (size_t)got, stream->text);
+    else if (got >= 0 || errno != EINTR)
+        close_descriptor(&stream->reader);
+}
+
+/* Returns whether anything happened within the time. */
+static bool poll_captures(capture *streams, int milliseconds)
+{
+    struct pollfd watched[STREAM_COUNT];
+    for (int i = 0; i < STREAM_COUNT; i++)
+        watched[i] = (struct pollfd){.fd = streams[i].reader, .events = POLLIN};
+    int ready = poll(watched, STREAM_COUNT, milliseconds);
+    if (ready <= 0)
+        return ready < 0 && errno == EINTR;
+    for (int i = 0; i < STREAM_COUNT; i++)
+        if (watched[i].revents)
+            read_capture(&streams[i]);
+    return true;
+}
+
+static int route_descriptors(posix_spawn_file_actions_t *actions, const capture *streams)
+{
+    int failure = posix_spawn_file_actions_adddup2(actions, streams[0].writer, STDOUT_FILENO);
+    if (!failure)
+        failure = posix_spawn_file_actions_adddup2(actions, streams[1].writer, STDERR_FILENO);
+    if (!failure)
+        failure = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+#if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 34)
+    if (!failure)
+        failure = posix_spawn_file_actions_addclosefrom_np(actions, STDERR_FILENO + 1);
+#endif
+    return failure;
+}
+
+/* The host may block or ignore signals, which the child would inherit. */
+static void isolate_signals(posix_spawnattr_t *attributes)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    posix_spawnattr_setsigmask(attributes, &signals);
+    sigfillset(&signals);
+    posix_spawnattr_setsigdefault(attributes, &signals);
+    posix_spawnattr_setpgroup(attributes, 0);
+    posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                             POSIX_SPAWN_SETPGROUP);
+}
+
+static int spawn(const char *const *arguments, const capture *streams, pid_t *child)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    int failure = posix_spawn_file_actions_init(&actions);
+    if (failure)
+        return failure;
+    failure = posix_spawnattr_init(&attributes);
+    if (!failure) {
+        isolate_signals(&attributes);
+        failure = route_descriptors(&actions, streams);
+        if (!failure)
+            failure = posix_spawnp(child, arguments[0], &actions, &attributes,
+                                   (char *const *)arguments, environ);
+        posix_spawnattr_destroy(&attributes);
+    }
+    posix_spawn_file_actions_destroy(&actions);
+    return failure;
+}
+
+static double now_in_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* In a host that ignores SIGCHLD the status is lost. It then reads as 0, and callers notice a
+ * failure by the missing result. */
+static bool reap(pid_t child, int options, kg_process *process)
+{
+    int status = 0;
+    pid_t ended;
+    do
+        ended = waitpid(child, &status, options);
+    while (ended < 0 && errno == EINTR);
+    process->ending = WIFSIGNALED(status) ? KG_ENDED_BY_SIGNAL : KG_ENDED_BY_EXIT;
+    process->code = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status);
+    return ended != 0;
+}
+
+/* The end of the output does not mark the end of the child, nor the other way round: a process
+ * that either of us has forked may hold the pipes. */
+static void supervise(pid_t child, capture *streams, int seconds, kg_process *process)
+{
+    double deadline = now_in_seconds() + seconds;
+    while (!reap(child, WNOHANG, process)) {
+        if (now_in_seconds() > deadline) {
+            kill(-child, SIGKILL);
+            reap(child, 0, process);
+            process->ending = KG_ENDED_BY_TIME;
+            process->code = seconds;
+            break;
+        }
+        bool is_ending = streams[0].reader < 0 && streams[1].reader < 0;
+        poll_captures(streams, is_ending ? 1 : LONGEST_POLL_MS);
+    }
+    while (poll_captures(streams, 0))
+        continue;
+}
+
+int kg_process_run(const char *const *arguments, int seconds, kg_process *process)
+{
+    *process = (kg_process){0};
+    capture streams[STREAM_COUNT] = {{.reader = -1, .writer = -1}, {.reader = -1, .writer = -1}};
+    pid_t child = 0;
+    int failure = open_capture(&streams[0], &process->output, &process->output_length);
+    if (!failure)
+        failure = open_capture(&streams[1], &process->errors, &process->errors_length);
+    if (!failure)
+        failure = spawn(arguments, streams, &child);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        close_descriptor(&streams[i].writer);
+    if (!failure)
+        supervise(child, streams, seconds, process);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        if (close_capture(&streams[i]) != 0)
+            failure = ENOMEM;
+    if (failure)
+        kg_process_free(process);
+    return failure;
+}
+
+void kg_process_free(kg_process *process)
+{
+    free(process->output);
+    free(process->errors);
+    process->output = process->errors = NULL;
+}
+
+bool kg_process_succeeded(const kg_process *process)
+{
+    return process->ending == KG_ENDED_BY_EXIT && process->code == 0;
+}
+
+const char *kg_process_describe(const kg_process *process, char *text, size_t size)
+{
+    switch (process->ending) {
+    case KG_ENDED_BY_EXIT: snprintf(text, size, "exited with status %d", process->code); break;
+    case KG_ENDED_BY_SIGNAL: snprintf(text, size, "was killed by signal %d", process->code); break;
+    case KG_ENDED_BY_TIME:
+        snprintf(text, size, "did not finish in %d seconds", process->code);
+        break;
+    }
+    return text;
+}
+
+static bool is_executable(const char *path)
+{
+    return kg_file_exists(path) && access(path, X_OK) == 0;
+}
+
+bool kg_program_find(const char *name, kg_path *out)
+{
+    if (strchr(name, '/'))
+        return kg_path_print(out, "%s", name) == 0 && is_executable(name);
+    const char *folders = kg_environment("PATH");
+    if (!folders)
+        folders = "/usr/local/bin:/usr/bin:/bin";
+    kg_path folder;
+    while (kg_path_list_next(&folders, &folder))
+        if (kg_path_print(out, "%s/%s", folder.text, name) == 0 && is_executable(out->text))
+            return true;
+    return false;
+}
