@@ -1,0 +1,19 @@
+"""A thin binding of include/kerngrad.h on raw pointers and streams. Its interface may change."""
+
+from ._library import Error, Status, library_path, version
+from ._objects import Device, Kernel, Launch, Limit, Parameter, Record, Tangent, device_kinds
+
+__all__ = [
+    "Device",
+    "Error",
+    "Kernel",
+    "Launch",
+    "Limit",
+    "Parameter",
+    "Record",
+    "Status",
+    "Tangent",
+    "device_kinds",
+    "library_path",
+    "version",
+]

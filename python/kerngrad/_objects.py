@@ -1,0 +1,236 @@
+"""The library's four objects. Pointers and streams are integers, and 0 is null.
+
+include/kerngrad.h holds the contracts; each method here is the function of the same name.
+"""
+
+import ctypes
+import enum
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from ctypes import POINTER, c_char_p, c_uint32, c_void_p
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ._library import CParameter, CTangent, Error, Status, call, create, library, text
+
+Shape = int | Sequence[int]
+_Self = TypeVar("_Self", bound="_Object")
+
+# NumPy's names, in the order of kg_dtype.
+_DTYPES = (
+    *("unknown", "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
+    *("float16", "bfloat16", "float32", "float64"),
+)
+
+
+class Limit(enum.IntEnum):
+    """kg_limit."""
+
+    BLOCK_THREADS = 0
+    SHARED_BYTES = 1
+    PROCESSORS = 2
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An argument, a field of one, or a __constant__ or __device__ variable."""
+
+    name: str
+    dtype: str
+    is_buffer: bool
+    is_written: bool
+    is_optional: bool
+    takes_any_type: bool
+
+
+@dataclass(frozen=True)
+class Tangent:
+    """Where a buffer's tangents lie before and after the launch, or a scalar's tangent."""
+
+    name: str
+    initial: int = 0
+    final: int = 0
+    scalar: float = 0.0
+
+
+class _Object:
+    """Owns a handle, which goes at `close`, at the end of a `with`, or with the object."""
+
+    def __init__(self, handle: int, destroy: Callable[[int], None]) -> None:
+        self._address = handle
+        self._finalizer = weakref.finalize(self, destroy, handle)
+
+    @property
+    def handle(self) -> int:
+        if not self._finalizer.alive:
+            raise Error(Status.BAD_ARGUMENT, f"this {type(self).__name__} is closed")
+        return self._address
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def device_kinds() -> list[str]:
+    """The kinds of device that the library knows, best first."""
+    kinds = map(library().kg_device_kind, itertools.count())
+    return [text(kind) for kind in itertools.takewhile(bool, kinds)]
+
+
+class Device(_Object):
+    """Opens "cpu", "cuda" or "cuda:N"; by default the best one present."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(create("kg_device_open", _optional(name)), library().kg_device_destroy)
+
+    @property
+    def name(self) -> str:
+        return text(library().kg_device_name(self.handle))
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition(":")[0]
+
+    @property
+    def description(self) -> str:
+        return text(library().kg_device_description(self.handle))
+
+    def limit(self, limit: Limit) -> int:
+        return int(library().kg_device_limit(self.handle, limit))
+
+    def allocate(self, size: int, stream: int = 0) -> int:
+        return create("kg_device_allocate", self.handle, size, stream)
+
+    def free(self, memory: int, stream: int = 0) -> None:
+        library().kg_device_free(self.handle, memory, stream)
+
+    def write(self, memory: int, host: int, size: int, stream: int = 0) -> None:
+        call("kg_device_write", self.handle, memory, host, size, stream)
+
+    def read(self, host: int, memory: int, size: int, stream: int = 0) -> None:
+        call("kg_device_read", self.handle, host, memory, size, stream)
+
+    def wait(self, stream: int = 0) -> None:
+        call("kg_device_wait", self.handle, stream)
+
+
+class Kernel(_Object):
+    """The kernel called `name` in a file. `options` are "-DNAME[=VALUE]" and "-IDIR"."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], name: str | None = None, options: Sequence[str] = ()
+    ) -> None:
+        handle = create("kg_kernel_load", os.fsencode(path), _optional(name), _strings(options))
+        super().__init__(handle, library().kg_kernel_destroy)
+
+    @property
+    def name(self) -> str:
+        return text(library().kg_kernel_name(self.handle))
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        api = library()
+        count = api.kg_kernel_parameter_count(self.handle)
+        return [_parameter(api.kg_kernel_parameter(self.handle, i).contents) for i in range(count)]
+
+    def find_parameter(self, name: str) -> Parameter:
+        out = POINTER(CParameter)()
+        call("kg_kernel_find_parameter", self.handle, name.encode(), ctypes.byref(out))
+        return _parameter(out.contents)
+
+
+class Record(_Object):
+    """A launch that has run, from `Launch.record`."""
+
+    def __init__(self, handle: int, seeded: Sequence[str], wrt: Sequence[str]) -> None:
+        super().__init__(handle, library().kg_record_destroy)
+        self.seeded = tuple(seeded)
+        self.wrt = tuple(wrt)
+
+    @property
+    def workspace_bytes(self) -> int:
+        return int(library().kg_record_workspace_bytes(self.handle))
+
+    def backward(self, seeds: Sequence[int], gradients: Sequence[int], stream: int = 0) -> None:
+        """Takes device pointers in the order of `seeded` and of `wrt`."""
+        if len(seeds) != len(self.seeded) or len(gradients) != len(self.wrt):
+            message = f"give one seed for each of {self.seeded} and one gradient for {self.wrt}"
+            raise Error(Status.BAD_ARGUMENT, message)
+        call("kg_record_backward", self.handle, _pointers(seeds), _pointers(gradients), stream)
+
+
+class Launch(_Object):
+    """A kernel with a device, a shape and arguments."""
+
+    def __init__(self, kernel: Kernel, device: Device) -> None:
+        handle = create("kg_launch_create", kernel.handle, device.handle)
+        super().__init__(handle, library().kg_launch_destroy)
+
+    def set_shape(self, grid: Shape, block: Shape, shared_bytes: int = 0) -> None:
+        call("kg_launch_set_shape", self.handle, _shape(grid), _shape(block), shared_bytes)
+
+    def set_stream(self, stream: int) -> None:
+        library().kg_launch_set_stream(self.handle, stream)
+
+    def set_buffer(self, name: str, data: int, dtype: str, count: int) -> None:
+        """`dtype` is NumPy's name, such as "float32"."""
+        if dtype not in _DTYPES:
+            raise Error(Status.BAD_ARGUMENT, f"'{name}' cannot be a buffer of {dtype}")
+        call("kg_launch_set_buffer", self.handle, name.encode(), data, _DTYPES.index(dtype), count)
+
+    def set_scalar(self, name: str, value: float) -> None:
+        """Takes an int or a float."""
+        if not isinstance(value, int):
+            call("kg_launch_set_float", self.handle, name.encode(), value)
+        elif -(2**63) <= value < 2**63:
+            call("kg_launch_set_int", self.handle, name.encode(), value)
+        elif 0 <= value < 2**64:
+            call("kg_launch_set_uint", self.handle, name.encode(), value)
+        else:
+            raise Error(Status.BAD_ARGUMENT, f"{value} for '{name}' does not fit 64 bits")
+
+    def set_option(self, name: str, value: str) -> None:
+        call("kg_launch_set_option", self.handle, name.encode(), value.encode())
+
+    def run(self) -> None:
+        call("kg_launch_run", self.handle)
+
+    def jvp(self, tangents: Sequence[Tangent]) -> None:
+        items = [CTangent(t.name.encode(), t.initial, t.final, t.scalar) for t in tangents]
+        call("kg_launch_jvp", self.handle, (CTangent * len(items))(*items), len(items))
+
+    def record(self, seeded: Sequence[str], wrt: Sequence[str]) -> Record:
+        names = (_strings(seeded), len(seeded), _strings(wrt), len(wrt))
+        return Record(create("kg_launch_record", self.handle, *names), seeded, wrt)
+
+
+def _optional(name: str | None) -> bytes | None:
+    return None if name is None else name.encode()
+
+
+def _strings(items: Sequence[str]) -> ctypes.Array[c_char_p]:
+    """A list ended by NULL."""
+    return (c_char_p * (len(items) + 1))(*map(os.fsencode, items))
+
+
+def _pointers(items: Sequence[int]) -> ctypes.Array[c_void_p]:
+    return (c_void_p * len(items))(*items)
+
+
+def _shape(shape: Shape) -> ctypes.Array[c_uint32]:
+    sizes = [shape] if isinstance(shape, int) else list(shape)
+    if len(sizes) > 3 or not all(0 <= size < 2**32 for size in sizes):
+        raise Error(Status.BAD_ARGUMENT, f"{shape} is not one to three sizes of 32 bits")
+    return (c_uint32 * 3)(*[*sizes, 1, 1, 1][:3])
+
+
+def _parameter(raw: CParameter) -> Parameter:
+    flags = (raw.is_buffer, raw.is_written, raw.is_optional, raw.takes_any_type)
+    return Parameter(text(raw.name), text(library().kg_dtype_name(raw.dtype)), *flags)
