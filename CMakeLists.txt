@@ -74,7 +74,7 @@ target_link_options(kerngrad_shared PRIVATE LINKER:--no-undefined)
 install(TARGETS kerngrad_static kerngrad_shared)
 install(FILES include/kerngrad.h TYPE INCLUDE)
 
-# ---- The command, which sees the public header alone ----
+# ---- The command and the example, which see the public header alone ----
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
 if(command_sources)
@@ -82,6 +82,9 @@ if(command_sources)
     target_link_libraries(kerngrad PRIVATE kerngrad_static)
     install(TARGETS kerngrad)
 endif()
+
+add_executable(demo EXCLUDE_FROM_ALL examples/demo.c)
+target_link_libraries(demo PRIVATE kerngrad_static m)
 
 # ---- The C tests: `--target unit_tests` builds them all into unit/, and ctest runs them ----
 
@@ -94,6 +97,8 @@ endif()
 
 enable_testing()
 add_custom_target(unit_tests)
+add_dependencies(unit_tests demo)
+add_test(NAME demo COMMAND demo ${PROJECT_SOURCE_DIR}/examples/softmax.cu)
 file(GLOB test_sources CONFIGURE_DEPENDS tests/unit/test_*.c)
 foreach(source ${test_sources})
     get_filename_component(test ${source} NAME_WE)
