@@ -1,0 +1,55 @@
+"""The black-box cases in tests/conformance, on each device, with and without optional passes."""
+
+import argparse
+import runpy
+import shlex
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+SUITE = Path(__file__).parent / "conformance"
+runner = SimpleNamespace(**runpy.run_path(str(SUITE / "run")))
+
+KERNELS = ["basic", "control", "block", "warp"]
+ERRORS = [
+    "errors/block_too_large",
+    "errors/missing_argument",
+    "errors/syntax_error",
+    "errors/truncated_npy",
+    "errors/undefined_function",
+    "errors/unknown_kernel",
+    "errors/wrong_dtype",
+]
+
+
+def cases(names):
+    selected = runner.select(SUITE / "cases", names)
+    assert selected, "a name is neither a group nor a case"
+    return pytest.mark.parametrize("case", selected, ids=runner.label)
+
+
+def with_arguments(command, arguments, folder):
+    """A program that runs `command` with more arguments, since the runner passes none on."""
+    script = folder / "kerngrad"
+    script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(command))} "$@" {arguments}\n')
+    script.chmod(0o755)
+    return script
+
+
+def assert_passes(case, command, device, folder):
+    options = argparse.Namespace(
+        kerngrad=str(command.absolute()), device=device.kind, profile=None, timeout=120
+    )
+    problem = runner.run_case(case, folder / "case", options)
+    assert problem is None, f"{problem}\nsee {folder / 'case' / 'commands.sh'}"
+
+
+@cases(KERNELS + ERRORS)
+def test_case(case, command, device, tmp_path):
+    assert_passes(case, command, device, tmp_path)
+
+
+@cases(KERNELS)
+def test_case_without_optional_passes(case, command, device, tmp_path):
+    assert_passes(case, with_arguments(command, "--disable all", tmp_path), device, tmp_path)
