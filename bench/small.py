@@ -1,0 +1,170 @@
+"""The ten kernels at small, ragged sizes, with NumPy inputs: for start-up times and for tests."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+KERNELS = Path(__file__).resolve().parent / "kernels"
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Problem:
+    kernel: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    arguments: dict[str, Any]  # by their names in the source
+    wrt: tuple[str, ...]
+    output: str
+    shared_bytes: int = 0
+
+    @property
+    def path(self) -> Path:
+        return KERNELS / f"{self.kernel}.cu"
+
+
+def normal(random: Generator, *shape: int) -> Floats:
+    return random.standard_normal(shape, np.float32)
+
+
+def uniform(random: Generator, low: float, high: float, *shape: int) -> Floats:
+    return random.uniform(low, high, shape).astype(np.float32)
+
+
+def zeros(*shape: int) -> Floats:
+    return np.zeros(shape, np.float32)
+
+
+def gelu(random: Generator) -> Problem:
+    n = 1004
+    arguments = {"x": normal(random, n), "y": zeros(n), "n": n}
+    return Problem("gelu", (ceil(n / 256),), (256,), arguments, ("x",), "y")
+
+
+def layernorm(random: Generator) -> Problem:
+    rows, cols = 7, 600
+    arguments = {
+        "x": normal(random, rows, cols) + 0.5,
+        "weight": normal(random, cols),
+        "bias": normal(random, cols),
+        "y": zeros(rows, cols),
+        "cols": cols,
+        "eps": 1e-5,
+    }
+    return Problem("layernorm", (rows,), (256,), arguments, ("x", "weight", "bias"), "y")
+
+
+def softmax(random: Generator) -> Problem:
+    rows, cols = 5, 640
+    arguments = {"x": 2 * normal(random, rows, cols), "y": zeros(rows, cols), "cols": cols}
+    return Problem("softmax", (rows,), (256,), arguments, ("x",), "y", shared_bytes=4 * cols)
+
+
+def grid_sample(random: Generator) -> Problem:
+    batch, channels, h, w, oh, ow = 2, 3, 9, 17, 13, 25
+    arguments = {
+        "image": normal(random, batch, channels, h, w),
+        "grid": uniform(random, -1.2, 1.2, batch, oh, ow, 2),
+        "out": zeros(batch, channels, oh, ow),
+        "channels": channels,
+        "h": h,
+        "w": w,
+        "oh": oh,
+        "ow": ow,
+    }
+    grid = (ceil(oh * ow / 256), batch)
+    return Problem("grid_sample", grid, (256,), arguments, ("image", "grid"), "out")
+
+
+def nbody(random: Generator) -> Problem:
+    n = 300
+    body = np.hstack([normal(random, n, 3), uniform(random, 0.5, 1.5, n, 1) / n])
+    arguments = {"body": body, "acc": zeros(n, 4), "n": n, "eps2": 0.01}
+    return Problem("nbody", (ceil(n / 256),), (256,), arguments, ("body",), "acc")
+
+
+def stencil(random: Generator) -> Problem:
+    nz, ny, nx = shape = (5, 7, 70)
+    arguments = {
+        "u": normal(random, *shape),
+        "u_prev": normal(random, *shape),
+        "vel": uniform(random, 1.0, 2.5, *shape),
+        "u_next": zeros(*shape),
+        "nx": nx,
+        "ny": ny,
+        "nz": nz,
+        "dt": 0.2,
+    }
+    grid = (ceil(nx / 64), ceil(ny / 4), nz)
+    return Problem("stencil", grid, (64, 4), arguments, ("u", "u_prev", "vel"), "u_next")
+
+
+def lbm(random: Generator) -> Problem:
+    ny, nx = 5, 150
+    weights = np.array([4 / 9] + [1 / 9] * 4 + [1 / 36] * 4, np.float32)
+    f = weights[:, None, None] * uniform(random, 0.8, 1.2, 9, ny, nx)
+    arguments = {"f": f, "f_next": zeros(9, ny, nx), "nx": nx, "ny": ny, "omega": 1.2}
+    return Problem("lbm", (ceil(nx / 128), ny), (128,), arguments, ("f",), "f_next")
+
+
+def recurrence(random: Generator) -> Problem:
+    steps, channels = 45, 150
+    arguments = {
+        "gate": normal(random, steps, channels) + 2,
+        "b": normal(random, steps, channels),
+        "h0": normal(random, channels),
+        "h": zeros(steps, channels),
+        "steps": steps,
+        "channels": channels,
+    }
+    grid = (ceil(channels / 128),)
+    return Problem("recurrence", grid, (128,), arguments, ("gate", "b", "h0"), "h")
+
+
+def splat(random: Generator) -> Problem:
+    """Some tiles list more than one batch of 256, and some pixels become opaque early."""
+    width, height, n = 28, 20, 400
+    lists = [np.sort(random.choice(n, count, replace=False)) for count in (330, 70, 0, 256)]
+    diagonal, shear = uniform(random, 2.0, 6.0, 2, n) ** -2, uniform(random, -0.7, 0.7, n)
+    inverse = [diagonal[0], shear * np.sqrt(diagonal.prod(0)), diagonal[1]]
+    arguments = {
+        "mean": np.stack([uniform(random, 0, width, n), uniform(random, 0, height, n)], 1),
+        "conic": np.stack([*inverse, uniform(random, 0.05, 1.0, n)], 1),
+        "color": uniform(random, 0, 1, n, 3),
+        "tile_start": np.cumsum([0, *map(len, lists)], dtype=np.int32),
+        "tile_list": np.concatenate(lists).astype(np.int32),
+        "image": zeros(height, width, 4),
+        "width": width,
+        "height": height,
+    }
+    return Problem("splat", (2, 2), (16, 16), arguments, ("mean", "conic", "color"), "image")
+
+
+def matmul(random: Generator) -> Problem:
+    m, n, k = 40, 45, 70
+    a, b = normal(random, m, k), normal(random, k, n)
+    arguments = {"a": a, "b": b, "c": zeros(m, n), "m": m, "n": n, "k": k}
+    return Problem("matmul", (ceil(n / 32), ceil(m / 32)), (32, 32), arguments, ("a", "b"), "c")
+
+
+PROBLEMS: dict[str, Callable[[Generator], Problem]] = {
+    make.__name__: make
+    for make in (
+        gelu,
+        layernorm,
+        softmax,
+        grid_sample,
+        nbody,
+        stencil,
+        lbm,
+        recurrence,
+        splat,
+        matmul,
+    )
+}
