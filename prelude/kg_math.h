@@ -277,7 +277,7 @@ __KG_FORMS(__KG_MODF, modf, )
 #define __KG_FREXP(__T, __name, ...) \
     __KG_MATH __T __name(__T __x, int *__exponent) \
     { \
-        *__exponent = isfinite(__x) & (__x != 0) ? (int)logb(__x) + 1 : 0; \
+        *__exponent = isfinite(__x) && __x != 0 ? (int)logb(__x) + 1 : 0; \
         return ldexp(__x, -*__exponent); \
     }
 __KG_FORMS(__KG_FREXP, frexp, )
