@@ -149,13 +149,15 @@ int kg_folder_make(const char *path)
     return make_one_folder(path);
 }
 
+const char *kg_temporary_root(void)
+{
+    const char *chosen = kg_environment("TMPDIR");
+    return chosen && access(chosen, W_OK | X_OK) == 0 ? chosen : "/tmp";
+}
+
 int kg_folder_make_temporary(const char *parent, kg_path *out)
 {
-    if (!parent) {
-        const char *chosen = kg_environment("TMPDIR");
-        parent = chosen && access(chosen, W_OK | X_OK) == 0 ? chosen : "/tmp";
-    }
-    if (kg_path_print(out, "%s/kerngrad-XXXXXX", parent) != 0)
+    if (kg_path_print(out, "%s/kerngrad-XXXXXX", parent ? parent : kg_temporary_root()) != 0)
         return ENAMETOOLONG;
     return mkdtemp(out->text) ? 0 : errno;
 }

@@ -33,7 +33,9 @@ bool kg_file_exists(const char *path); /* and is not a folder */
 /* Makes a folder and its missing parents, for their owner alone. It may exist already. */
 int kg_folder_make(const char *path);
 
-/* Makes a new private folder in `parent`, or in the system's place for them if that is NULL. */
+const char *kg_temporary_root(void); /* $TMPDIR if it can be written, else /tmp */
+
+/* Makes a new private folder in `parent`, or in kg_temporary_root if that is NULL. */
 int kg_folder_make_temporary(const char *parent, kg_path *out);
 
 /* Removes a folder and all in it, as far as possible. Follows no links. */

@@ -4,8 +4,10 @@
  */
 #include "base/process.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -233,4 +235,17 @@ bool kg_program_find(const char *name, kg_path *out)
         if (kg_path_print(out, "%s/%s", folder.text, name) == 0 && is_executable(out->text))
             return true;
     return false;
+}
+
+bool kg_own_folder(kg_path *out)
+{
+    /* For a program, dladdr gives argv[0], which need not be a path; its link map has no name. */
+    Dl_info object;
+    struct link_map *map = NULL;
+    bool is_library =
+        dladdr1(&longest_capture, &object, (void **)&map, RTLD_DL_LINKMAP) && map && *map->l_name;
+    if (!realpath(is_library ? map->l_name : "/proc/self/exe", out->text))
+        return false;
+    *strrchr(out->text, '/') = '\0';
+    return true;
 }

@@ -29,4 +29,7 @@ const char *kg_process_describe(const kg_process *process, char *text, size_t si
  */
 bool kg_program_find(const char *name, kg_path *out);
 
+/* The folder of the library, or of the program, that holds this code. */
+bool kg_own_folder(kg_path *out);
+
 #endif

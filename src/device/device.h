@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "base/target.h"
 
+enum { KG_LONGEST_COMPILER_LOG = 4000 }; /* bytes of it in a message */
+
 typedef struct kg_backend kg_backend;
 typedef struct kg_binary kg_binary; /* compiled code, loaded */
 
