@@ -65,6 +65,12 @@ kg_builder kg_build_when(kg_builder *b, kg_value *condition);
 kg_value *kg_if_add_result(kg_module *module, kg_value *branch, kg_value *if_true,
                            kg_value *if_false);
 
+/* Lets a pass use a value beyond the `if` that defines it: afterwards each such use is of a new
+ * result, which is undefined where the other arm ran. */
+void kg_repair_visibility(kg_function *function);
+/* A new result of the `if` around `value`: that value, or `otherwise` from the other arm. */
+kg_value *kg_export(kg_module *module, kg_value *value, kg_value *otherwise);
+
 /* A loop whose body yields `go` true until that is set. `go` NULL is true; `limit` NULL is none,
  * with an i64 trip counter. */
 kg_value *kg_build_loop(kg_builder *b, kg_value *go, kg_value *limit);

@@ -109,11 +109,12 @@ const char *kg_combiner_name(kg_combiner combiner);
 typedef enum kg_fence_scope { KG_FENCE_BLOCK, KG_FENCE_DEVICE } kg_fence_scope;
 
 enum kg_flag {
-    KG_NO_WRAP = 1,       /* ADD, SUB, MUL, SHL: no signed overflow where the result is used */
-    KG_EXACT = 2,         /* float arithmetic that must not be fused or rearranged */
-    KG_VOLATILE = 4,      /* LOAD, STORE */
-    KG_WARP_UNIFORM = 8,  /* known to be the same across the warp, though no rule shows it */
-    KG_BLOCK_UNIFORM = 16 /* the same, across the block */
+    KG_NO_WRAP = 1,        /* ADD, SUB, MUL, SHL: no signed overflow where the result is used */
+    KG_EXACT = 2,          /* float arithmetic that must not be fused or rearranged */
+    KG_VOLATILE = 4,       /* LOAD, STORE */
+    KG_WARP_UNIFORM = 8,   /* known to be the same across the warp, though no rule shows it */
+    KG_BLOCK_UNIFORM = 16, /* the same, across the block */
+    KG_ANY_ORDER = 32      /* FADD: a sum of derivatives, whose order and sign of zero are free */
 };
 
 /* ---- Buffers and scalars ---- */
@@ -140,6 +141,7 @@ typedef struct kg_buffer {
     bool takes_any_type;    /* declared `void *` or `char *` */
     bool is_dynamic;        /* the one `extern __shared__` array: sized when specialising */
     bool is_aligned;        /* global: known to start at a multiple of 16 bytes */
+    bool is_temporary;      /* global: what a function stores matters only to its own loads */
     int parameter;          /* place among the kernel's parameters, or -1 */
     uint64_t size;          /* in bytes; 0 for a pointer argument */
     const uint8_t *initial; /* `size` bytes: a table, or a variable that need not be passed */
@@ -256,6 +258,8 @@ static inline kg_value *kg_loop_limit(const kg_value *loop)
 kg_type kg_access_type(const kg_value *access); /* what a memory op moves */
 bool kg_writes_memory(const kg_value *inst);
 bool kg_reads_memory(const kg_value *inst);
+bool kg_orders_memory(const kg_value *inst);          /* a barrier or a fence */
+bool kg_can_speculate(const kg_value *inst);          /* harmless where it was not going to run */
 kg_region *kg_defining_region(const kg_value *value); /* NULL for a leaf */
 kg_region *kg_region_parent(const kg_region *region); /* NULL for a function's body */
 bool kg_region_encloses(const kg_region *outer, const kg_region *inner); /* or is the same */

@@ -16,6 +16,20 @@ bool kg_reads_memory(const kg_value *inst)
     return kg_class(inst) == KG_CLASS_MEMORY && inst->op != KG_OP_STORE;
 }
 
+bool kg_orders_memory(const kg_value *inst)
+{
+    return inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT ||
+           inst->op == KG_OP_WARP_BARRIER || inst->op == KG_OP_FENCE;
+}
+
+bool kg_can_speculate(const kg_value *inst)
+{
+    /* A vendor's compiler may take a division as proof that the divisor is not zero. */
+    if (inst->op >= KG_OP_SDIV && inst->op <= KG_OP_UREM)
+        return kg_is_const(kg_arg(inst, 1)) && kg_const_signed(kg_arg(inst, 1)) > 0;
+    return kg_op_is_pure(inst->op);
+}
+
 kg_region *kg_defining_region(const kg_value *value)
 {
     if (value->op == KG_OP_PARAM)

@@ -22,6 +22,8 @@ bool kg_unroll(kg_function *function);
 bool kg_promote_private(kg_function *function);
 /* Fuses multiply-adds, then marks all float arithmetic exact so that a replay repeats its bits. */
 bool kg_fuse_multiply_adds(kg_function *function);
+/* Removes barriers that order nothing. Needs convergence. */
+bool kg_prune_barriers(kg_function *function);
 /* Simplifies and removes dead code until nothing changes. */
 bool kg_clean_up(kg_function *function);
 

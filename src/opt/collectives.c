@@ -1,0 +1,222 @@
+/* What convergence does to single collectives, and the steps that prepare for it. */
+#include "opt/collectives.h"
+
+#include "analysis/effects.h"
+
+enum { MOST_COPIED_FOR_LEAVERS = 20000 };
+
+static bool is_barrier(const kg_value *inst)
+{
+    return inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT;
+}
+
+static bool is_shuffle(const kg_value *inst)
+{
+    return kg_op_is_shuffle(inst->op);
+}
+
+bool kg_order_volatile_accesses(kg_function *function)
+{
+    bool changed = false;
+    KG_WALK (inst, function->body) {
+        if (!(inst->flags & KG_VOLATILE) || inst->buffer->space != KG_SHARED ||
+            inst->buffer->role != KG_ROLE_USER)
+            continue;
+        kg_builder before = kg_builder_before(function->module, inst);
+        kg_builder after = kg_builder_after(function->module, inst);
+        kg_build_warp_barrier(&before);
+        kg_build_warp_barrier(&after);
+        inst->flags &= ~(unsigned)KG_VOLATILE;
+        changed = true;
+    }
+    return changed;
+}
+
+typedef struct leavers {
+    kg_module *module;
+    const uint8_t *buffer_uses;
+    size_t copied;
+} leavers;
+
+static bool stores_for_others(const leavers *l, const kg_region *region)
+{
+    KG_WALK (inst, region)
+        if (kg_writes_memory(inst) && inst->buffer->space != KG_PRIVATE &&
+            l->buffer_uses[inst->buffer->id] & KG_LOADED)
+            return true;
+    return false;
+}
+
+/* `region` runs to the end of the kernel, and yields nothing that matters. */
+static void sink_tail(leavers *l, kg_region *region)
+{
+    kg_value *branch = region->last;
+    while (branch && !kg_holds(branch, is_barrier))
+        branch = branch->previous;
+    if (!branch || branch->op != KG_OP_IF)
+        return;
+
+    kg_region tail = {0};
+    while (branch->next) {
+        kg_value *moved = branch->next;
+        kg_remove(moved);
+        kg_insert(&tail, NULL, moved);
+    }
+    if (!stores_for_others(l, &tail) ||
+        (l->copied += kg_region_size(&tail)) > MOST_COPIED_FOR_LEAVERS) {
+        kg_splice(region, NULL, &tail);
+    } else {
+        KG_FOR_EACH_REGION (arm, branch) {
+            kg_map map = {.module = l->module};
+            for (size_t i = 0; i < branch->results.count; i++)
+                kg_map_set(&map, branch->results.items[i], arm->yields.items[i]);
+            kg_builder b = kg_builder_at_end(l->module, arm);
+            kg_clone_region(&b, &tail, &map);
+        }
+        for (size_t i = 0; i < region->yields.count; i++)
+            region->yields.items[i] = kg_undef(l->module, region->yields.items[i]->type);
+    }
+    KG_FOR_EACH_REGION (arm, branch)
+        if (!branch->next)
+            sink_tail(l, arm);
+}
+
+static bool can_miss_barrier(const kg_function *function)
+{
+    const kg_uniformity *uniformity = kg_analyse_uniformity(function);
+    KG_WALK (inst, function->body)
+        if (is_barrier(inst) && kg_region_group(uniformity, inst->parent) > KG_BLOCK)
+            return true;
+    return false;
+}
+
+bool kg_let_leavers_finish(kg_function *function)
+{
+    kg_module *module = function->module;
+    leavers l = {module, kg_buffer_uses(module, function->body), 0};
+    if (!can_miss_barrier(function))
+        return false;
+    sink_tail(&l, function->body);
+    if (l.copied > 0)
+        kg_clean_up(function);
+    return l.copied > 0;
+}
+
+static void watch_shuffles_in(kg_module *module, kg_region *arm, kg_value *other_lanes)
+{
+    KG_WALK (inst, arm) {
+        if (!is_shuffle(inst))
+            continue;
+        kg_builder b = kg_builder_before(module, inst);
+        kg_value *source = kg_build_shuffle_source(&b, inst->op, kg_build_lane(&b), kg_arg(inst, 1),
+                                                   kg_arg(inst, 2));
+        kg_value *named = kg_build2(&b, KG_OP_AND, other_lanes, kg_arg(inst, 3));
+        kg_value *paired = kg_build2(&b, KG_OP_LSHR, named, source);
+        kg_build_fault(&b, kg_build_convert(&b, KG_OP_TRUNC, KG_BOOL, paired),
+                       "shuffles from lane {0}, which is at another shuffle in the other arm of a "
+                       "branch; move the shuffle out of the branch",
+                       kg_build_resize(&b, KG_I64, source, false), NULL);
+    }
+}
+
+bool kg_watch_paired_shuffles(kg_function *function)
+{
+    const kg_uniformity *uniformity = kg_analyse_uniformity(function);
+    kg_values branches = {0};
+    KG_WALK (inst, function->body)
+        if (inst->op == KG_OP_IF && kg_control_group(uniformity, inst) > KG_WARP &&
+            kg_region_holds(inst->regions[0], is_shuffle) &&
+            kg_region_holds(inst->regions[1], is_shuffle))
+            KG_PUSH(function->module->scratch, branches, inst);
+    for (size_t i = 0; i < branches.count; i++) {
+        kg_value *branch = branches.items[i], *condition = kg_arg(branch, 0);
+        kg_builder b = kg_builder_before(function->module, branch);
+        watch_shuffles_in(b.module, branch->regions[0],
+                          kg_build_ballot(&b, kg_build_not(&b, condition)));
+        watch_shuffles_in(b.module, branch->regions[1], kg_build_ballot(&b, condition));
+    }
+    return branches.count > 0;
+}
+
+kg_buffer *kg_watch_barriers(kg_function *function)
+{
+    kg_module *module = function->module;
+    if (!can_miss_barrier(function))
+        return NULL;
+    kg_buffer *missed = kg_module_add_buffer(module, "missed_barrier", KG_PRIVATE, KG_ROLE_INTERNAL,
+                                             KG_DTYPE_INT32, 4);
+    kg_value *start = kg_zero(module, KG_I64);
+    KG_WALK (inst, function->body) {
+        if (!is_barrier(inst))
+            continue;
+        kg_builder b = kg_builder_before(module, inst);
+        kg_value *line = kg_build_load(&b, KG_I32, missed, start);
+        kg_build_fault(
+            &b, kg_build2_int(&b, KG_OP_NE, line, 0),
+            "waits at this barrier, but diverged from the threads that wait at the one on "
+            "line {0}; every thread that has not returned must reach the same barriers",
+            kg_build_resize(&b, KG_I64, line, true), NULL);
+    }
+    kg_builder b = kg_builder_at_start(module, function->body);
+    kg_build_store(&b, missed, start, kg_zero(module, KG_I32));
+    return missed;
+}
+
+static void note_missed_barrier(kg_builder *b, kg_value *on, kg_buffer *missed)
+{
+    kg_value *arrived = kg_build(b, KG_OP_BARRIER_COUNT, KG_I32, 1, &on);
+    kg_value *misses =
+        kg_build2(b, KG_OP_AND, kg_build_not(b, on), kg_build2_int(b, KG_OP_NE, arrived, 0));
+    kg_builder inside = kg_build_when(b, misses);
+    kg_build_store(&inside, missed, kg_zero(b->module, KG_I64),
+                   kg_int(b->module, KG_I32, b->position.line ? (int64_t)b->position.line : -1));
+}
+
+void kg_predicate_collective(kg_module *module, kg_value *collective, kg_value *on,
+                             kg_buffer *missed)
+{
+    kg_builder b = kg_builder_before(module, collective);
+    if (missed && is_barrier(collective))
+        note_missed_barrier(&b, on, missed);
+    if (collective->op == KG_OP_BARRIER || collective->op == KG_OP_WARP_BARRIER)
+        return;
+    kg_value *operand = kg_arg(collective, 0);
+    bool reduces = collective->op == KG_OP_WARP_REDUCE || collective->op == KG_OP_BLOCK_REDUCE;
+    kg_combiner combiner = reduces ? (kg_combiner)collective->imm : KG_COMBINE_ADD;
+    collective->args.items[0] =
+        kg_build_select(&b, on, operand, kg_combiner_identity(module, combiner, operand->type));
+}
+
+static void widen_mask(kg_module *module, kg_value *inst)
+{
+    kg_value **mask = &inst->args.items[inst->args.count - 1];
+    kg_builder b = kg_builder_before(module, inst);
+    if (inst->op == KG_OP_BALLOT) {
+        kg_replace(inst, kg_build2(&b, KG_OP_AND, kg_build_ballot(&b, kg_arg(inst, 0)), *mask));
+        kg_remove(inst);
+        return;
+    }
+    *mask = kg_int(module, KG_I32, -1);
+    if (is_shuffle(inst) && !kg_is_const(kg_arg(inst, 2))) {
+        inst->args.items[1] = kg_build_shuffle_source(&b, inst->op, kg_build_lane(&b),
+                                                      kg_arg(inst, 1), kg_arg(inst, 2));
+        inst->args.items[2] = kg_int(module, KG_I32, KG_WARP_THREADS);
+        inst->op = KG_OP_SHUFFLE_INDEX;
+    }
+}
+
+bool kg_widen_masks(kg_function *function)
+{
+    bool changed = false;
+    KG_WALK (inst, function->body) {
+        if (kg_class(inst) != KG_CLASS_WARP || inst->op == KG_OP_WARP_REDUCE)
+            continue;
+        if (!kg_is_int(kg_arg(inst, inst->args.count - 1), -1) ||
+            (is_shuffle(inst) && !kg_is_const(kg_arg(inst, 2)))) {
+            widen_mask(function->module, inst);
+            changed = true;
+        }
+    }
+    kg_resolve_region(function->body);
+    return changed;
+}

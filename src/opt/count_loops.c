@@ -1,0 +1,340 @@
+/* Finds a loop's counters, writes each as start + trip * step, and turns a test of one into the
+ * loop's limit. A reverse sweep then needs no counter saved, and indices become affine in the trip.
+ *
+ * The trip in which the test fails does little more than leave, so it is peeled off and follows the
+ * loop. A counter is taken not to wrap around on its way up to its bound.
+ */
+#include "analysis/effects.h"
+#include "analysis/range.h"
+#include "opt/suppose.h"
+
+#include <stdlib.h>
+
+enum { LARGEST_EXIT = 200, DEEPEST_CHOICE = 8, LARGEST_STEP = 1 << 24 };
+
+typedef struct counter {
+    kg_value *param, *step;
+    const kg_value *update; /* the ADD or SUB */
+} counter;
+
+/* The loop goes on while `counter + offset`, perhaps widened, stands in `op` to `bound`. */
+typedef struct exit_test {
+    kg_value *compare, *bound;
+    const kg_value *widening, *shift; /* a SEXT or ZEXT, and an ADD; either may be NULL */
+    const counter *counter;
+    kg_op op;
+    bool counter_first, goes_on_if;
+} exit_test;
+
+typedef struct counting {
+    kg_module *module;
+    kg_value *loop;
+    KG_VECTOR(counter) counters;
+    kg_suppositions facts;
+    kg_map copies;
+} counting;
+
+static kg_value *go_of(const kg_value *loop)
+{
+    return loop->regions[0]->yields.items[0];
+}
+
+/* What `go` is when `condition` is `holds`: 0, 1, or -1 if unknown. */
+static int go_given(counting *c, kg_value *condition, bool holds)
+{
+    size_t known = c->facts.facts.count;
+    kg_suppose(&c->facts, condition, kg_int(c->module, KG_BOOL, holds));
+    const kg_value *go = kg_supposed_value(&c->facts, go_of(c->loop));
+    c->facts.facts.count = known;
+    return go ? (int)go->imm : -1;
+}
+
+static bool same_update(const kg_value *x, const kg_value *y)
+{
+    return x == y || (x && y && x->op == y->op && x->op == KG_OP_ADD &&
+                      kg_arg(x, 0) == kg_arg(y, 0) && kg_arg(x, 1) == kg_arg(y, 1));
+}
+
+/* What `value` is on every path that goes round again, or NULL if those paths differ. */
+static kg_value *continuing_value(counting *c, kg_value *value, int depth)
+{
+    bool is_result = value->op == KG_OP_RESULT && value->owner->op == KG_OP_IF;
+    if ((!is_result && value->op != KG_OP_SELECT) || !kg_is_inside(value, c->loop))
+        return value;
+    if (depth == 0)
+        return NULL;
+    kg_value *condition = kg_arg(is_result ? value->owner : value, 0), *found = NULL;
+    for (int arm = 0; arm < 2; arm++) {
+        kg_value *chosen = is_result ? value->owner->regions[arm]->yields.items[value->imm]
+                                     : kg_arg(value, 1 + (size_t)arm);
+        if (chosen->op == KG_OP_UNDEF || go_given(c, condition, !arm) == 0)
+            continue;
+        size_t known = c->facts.facts.count;
+        kg_suppose(&c->facts, condition, kg_int(c->module, KG_BOOL, !arm));
+        chosen = continuing_value(c, chosen, depth - 1);
+        c->facts.facts.count = known;
+        if (!chosen || (found && !same_update(found, chosen)))
+            return NULL;
+        found = chosen;
+    }
+    return found;
+}
+
+static void find_counters(counting *c)
+{
+    const kg_region *body = c->loop->regions[0];
+    c->counters.count = 0;
+    for (size_t i = 1; i < body->params.count; i++) {
+        kg_value *param = body->params.items[i];
+        if (param->type != KG_I32 && param->type != KG_I64)
+            continue;
+        const kg_value *update = continuing_value(c, body->yields.items[i], DEEPEST_CHOICE);
+        if (!update || (update->op != KG_OP_ADD && update->op != KG_OP_SUB))
+            continue;
+        size_t own = update->op == KG_OP_ADD && kg_arg(update, 1) == param;
+        if (kg_arg(update, own) == param && !kg_is_inside(kg_arg(update, !own), c->loop))
+            KG_PUSH(c->module->scratch, c->counters,
+                    (counter){param, kg_arg(update, !own), update});
+    }
+}
+
+static bool match_counter(const counting *c, kg_value *value, exit_test *test)
+{
+    test->widening = test->shift = NULL;
+    if (value->op == KG_OP_SEXT || value->op == KG_OP_ZEXT) {
+        test->widening = value;
+        value = kg_arg(value, 0);
+    }
+    if (value->op == KG_OP_ADD && !kg_is_inside(kg_arg(value, 1), c->loop)) {
+        test->shift = value;
+        value = kg_arg(value, 0);
+    }
+    for (size_t i = 0; i < c->counters.count; i++) {
+        test->counter = &c->counters.items[i];
+        if (test->counter->param == value)
+            return true;
+    }
+    return false;
+}
+
+/* Also a product of launch sizes, whose range alone would allow an overflow. */
+static bool is_positive(const kg_module *module, const kg_value *step, int depth)
+{
+    if (kg_is_const(step))
+        return kg_const_signed(step) > 0 && kg_const_signed(step) < LARGEST_STEP;
+    if (depth > 0 && (step->op == KG_OP_MUL || step->op == KG_OP_ZEXT || step->op == KG_OP_SEXT))
+        return is_positive(module, kg_arg(step, 0), depth - 1) &&
+               is_positive(module, kg_arg(step, step->args.count - 1), depth - 1);
+    return kg_value_range(module, step).low > 0;
+}
+
+/* Whether the counter moves toward its bound, and so the number of trips can be worked out. */
+static bool approaches_bound(const counting *c, const exit_test *test)
+{
+    const kg_value *step = test->counter->step, *update = test->counter->update;
+    bool is_signed = test->op == KG_OP_SLT || test->op == KG_OP_SLE;
+    bool cannot_wrap = is_signed && update->flags & KG_NO_WRAP;
+    if (test->op == KG_OP_EQ)
+        return false;
+    if (test->op == KG_OP_NE)
+        return update->op == KG_OP_ADD && !test->widening &&
+               (kg_is_int(step, 1) || kg_is_int(step, -1));
+    if (test->counter_first)
+        return update->op == KG_OP_ADD &&
+               (is_positive(c->module, step, 3) || (cannot_wrap && !kg_is_const(step)));
+    if (update->op == KG_OP_SUB)
+        return cannot_wrap;
+    return kg_is_const(step) && kg_const_signed(step) < 0 &&
+           kg_const_signed(step) > -LARGEST_STEP &&
+           (cannot_wrap || (kg_is_int(step, -1) && test->op != KG_OP_ULE && !test->widening));
+}
+
+static bool match_test(counting *c, kg_value *compare, exit_test *test)
+{
+    static const kg_op opposite[] = {KG_OP_NE,  KG_OP_EQ,  KG_OP_SLE,
+                                     KG_OP_SLT, KG_OP_ULE, KG_OP_ULT};
+    test->compare = compare;
+    test->op = compare->op;
+    test->counter_first = !kg_is_inside(kg_arg(compare, 1), c->loop);
+    test->bound = kg_arg(compare, test->counter_first);
+    if (kg_is_inside(test->bound, c->loop) ||
+        !match_counter(c, kg_arg(compare, !test->counter_first), test))
+        return false;
+    test->goes_on_if = go_given(c, compare, false) == 0;
+    if (!test->goes_on_if) {
+        if (go_given(c, compare, true) != 0)
+            return false;
+        test->op = opposite[compare->op - KG_OP_EQ];
+        test->counter_first = !test->counter_first;
+    }
+    return approaches_bound(c, test);
+}
+
+/* How many times `low op high` holds while their distance shrinks by `stride`. */
+static kg_value *build_trips(kg_builder *b, kg_op op, kg_value *low, kg_value *high,
+                             kg_value *stride)
+{
+    kg_module *module = b->module;
+    bool strict = op == KG_OP_SLT || op == KG_OP_ULT;
+    if (strict && kg_is_int(stride, 1))
+        return kg_build2(b, KG_OP_SUB,
+                         kg_build2(b, op == KG_OP_SLT ? KG_OP_SMAX : KG_OP_UMAX, high, low), low);
+    kg_value *span = kg_build2_int(b, KG_OP_SUB, kg_build2(b, KG_OP_SUB, high, low), strict);
+    kg_value *further = kg_build2(b, KG_OP_UDIV, span, kg_build2_int(b, KG_OP_UMAX, stride, 1));
+    if (!strict)
+        further = kg_build2_int(b, KG_OP_UMIN, further, -2);
+    kg_value *trips = kg_build2_int(b, KG_OP_ADD, further, 1), *none = kg_zero(module, low->type);
+    if (!is_positive(module, stride, 3))
+        trips = kg_build_select(b, kg_build2(b, KG_OP_SLT, none, stride), trips,
+                                kg_int(module, low->type, -1));
+    return kg_build_select(b, kg_build2(b, op, low, high), trips, none);
+}
+
+static kg_value *build_limit(kg_builder *b, const kg_value *loop, const exit_test *test)
+{
+    kg_value *start = kg_arg(loop, test->counter->param->imm), *step = test->counter->step;
+    kg_type type = test->bound->type;
+    if (test->shift)
+        start = kg_build2(b, KG_OP_ADD, start, kg_arg(test->shift, 1));
+    if (test->widening)
+        start = kg_build_convert(b, test->widening->op, type, start);
+    if (test->op == KG_OP_NE)
+        return kg_is_int(step, 1) ? kg_build2(b, KG_OP_SUB, test->bound, start)
+                                  : kg_build2(b, KG_OP_SUB, start, test->bound);
+    kg_value *stride = kg_is_const(step) ? kg_int(b->module, type, llabs(kg_const_signed(step)))
+                                         : kg_build_resize(b, type, step, true);
+    return test->counter_first ? build_trips(b, test->op, start, test->bound, stride)
+                               : build_trips(b, test->op, test->bound, start, stride);
+}
+
+static kg_value *build_counter(kg_builder *b, const counter *count, kg_value *trip)
+{
+    kg_value *moved =
+        kg_build2(b, KG_OP_MUL, kg_build_resize(b, count->param->type, trip, false), count->step);
+    kg_value *value =
+        kg_build2(b, count->update->op, kg_arg(count->param->owner, count->param->imm), moved);
+    value->flags = moved->flags = count->update->flags & KG_NO_WRAP;
+    value->name = count->param->name;
+    return value;
+}
+
+static bool is_too_much_to_peel(const kg_value *inst)
+{
+    return inst->op == KG_OP_LOOP || kg_is_collective(inst);
+}
+
+/* Appends the trip in which the test fails, to run unless the loop left in another way. Returns
+ * false, with nothing changed, if that trip is more than a small exit. */
+static bool peel_exit(counting *c, const exit_test *test, kg_value *limit)
+{
+    kg_module *module = c->module;
+    kg_value *loop = c->loop;
+    kg_region *body = loop->regions[0];
+    size_t count = body->params.count;
+    kg_builder after = kg_builder_after(module, loop);
+    kg_value *exit = kg_build_if(&after, kg_arg(loop, 0));
+    kg_builder b = kg_builder_inside(&after, exit->regions[0]);
+
+    /* The old results become those of `exit`, so the copy reads stand-ins for the loop's own. */
+    kg_value **finals = KG_NEW_ARRAY(module->scratch, kg_value *, count);
+    for (size_t i = 1; i < count; i++) {
+        finals[i] = kg_value_create(module, KG_OP_RESULT, body->params.items[i]->type);
+        kg_map_set(&c->copies, body->params.items[i], finals[i]);
+    }
+    for (size_t i = 0; i < c->counters.count; i++)
+        kg_map_set(&c->copies, c->counters.items[i].param,
+                   build_counter(&b, &c->counters.items[i], limit));
+    kg_value *failed = kg_int(module, KG_BOOL, !test->goes_on_if);
+    kg_suppose(&c->facts, test->compare, failed);
+    kg_clone_supposing(&b, body, &c->facts, &c->copies);
+    c->facts.facts.count = 0;
+    if (kg_region_size(b.region) > LARGEST_EXIT || kg_region_holds(b.region, is_too_much_to_peel)) {
+        kg_remove(exit);
+        return false;
+    }
+    if (kg_map_get(&c->copies, test->compare))
+        kg_replace(kg_map_get(&c->copies, test->compare), failed);
+
+    for (size_t i = 1; i < count; i++) {
+        kg_value *old = loop->results.items[i];
+        finals[i]->owner = loop;
+        finals[i]->imm = i;
+        finals[i]->name = old->name;
+        loop->results.items[i] = finals[i];
+        kg_value *yielded = kg_map_value(&c->copies, kg_resolve(body->yields.items[i]));
+        kg_replace(old, kg_if_add_result(module, exit, yielded, finals[i]));
+    }
+    kg_value *going = kg_loop_add_variable(module, loop, kg_arg(loop, 0));
+    kg_loop_set_next(going, go_of(loop));
+    exit->args.items[0] = kg_loop_final(going);
+    kg_replace(test->compare, kg_int(module, KG_BOOL, test->goes_on_if));
+    return true;
+}
+
+static bool set_limit(counting *c, const exit_test *test)
+{
+    kg_value *loop = c->loop;
+    kg_builder b = kg_builder_before(c->module, loop);
+    kg_value *limit = build_limit(&b, loop, test);
+    if (!peel_exit(c, test, limit)) {
+        /* A do-while loop: the trip that fails the test is a whole one. */
+        if (go_given(c, test->compare, test->goes_on_if) != 1)
+            return false;
+        limit = kg_build2_int(&b, KG_OP_ADD, kg_build2_int(&b, KG_OP_UMIN, limit, -2), 1);
+        kg_loop_set_go(loop, kg_int(c->module, KG_BOOL, 1));
+    }
+    loop->args.items[loop->args.count - 1] = limit;
+    kg_loop_trip(loop)->type = loop->results.items[0]->type = limit->type;
+    return true;
+}
+
+static bool count_loop(counting *c, kg_value *loop, const uint32_t *uses)
+{
+    kg_region *body = loop->regions[0];
+    c->loop = loop;
+    kg_resolve_all(&loop->args);
+    kg_resolve_region(body);
+    find_counters(c);
+    if (c->counters.count == 0)
+        return false;
+    if (kg_is_int(kg_loop_limit(loop), -1) && !uses[kg_loop_trip(loop)->id] &&
+        !uses[loop->results.items[0]->id]) {
+        exit_test test;
+        KG_WALK (inst, body)
+            if (kg_class(inst) == KG_CLASS_COMPARE && match_test(c, inst, &test)) {
+                set_limit(c, &test);
+                break;
+            }
+    }
+    kg_builder b = kg_builder_at_start(c->module, body);
+    bool changed = false;
+    for (size_t i = 0; i < c->counters.count; i++) {
+        counter *count = &c->counters.items[i];
+        kg_value *old = count->param, *value = build_counter(&b, count, kg_loop_trip(loop));
+        /* The variable stays for the sake of its final value, under a parameter that is unused. */
+        kg_value *unused = kg_value_create(c->module, KG_OP_PARAM, old->type);
+        unused->owner = loop;
+        unused->imm = old->imm;
+        body->params.items[old->imm] = unused;
+        kg_replace(old, value);
+        changed = true;
+    }
+    return changed;
+}
+
+bool kg_count_loops(kg_function *function)
+{
+    kg_module *module = function->module;
+    const uint32_t *uses = kg_count_uses(function);
+    kg_values loops = {0};
+    KG_WALK (inst, function->body)
+        if (inst->op == KG_OP_LOOP)
+            KG_PUSH(module->scratch, loops, inst);
+
+    counting c = {.module = module, .facts.module = module, .copies.module = module};
+    bool changed = false;
+    for (size_t i = loops.count; i-- > 0;)
+        changed |= count_loop(&c, loops.items[i], uses);
+    kg_resolve_region(function->body);
+    return changed;
+}
