@@ -6,8 +6,6 @@ file(STRINGS include/kerngrad.h version REGEX "^#define KG_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(kerngrad VERSION ${version} LANGUAGES C)
 
-include(GNUInstallDirs)
-
 option(KERNGRAD_SANITIZE "Build the library and its tests with ASan and UBSan" OFF)
 option(KERNGRAD_WERROR "Treat compiler warnings as errors" OFF)
 set(KERNGRAD_IMPORTER "" CACHE FILEPATH "An importer to use instead of building one")
