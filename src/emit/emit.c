@@ -1,0 +1,294 @@
+/* Prints a file: each function's parameters, its arrays, and how a launch enters it. */
+#include "emit/emit.h"
+
+#include "emit/printer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { TABLE_ROW = 8 };
+
+/* A parameter, and on cpu the expression that the entry point passes for it. */
+typedef struct parameter {
+    const char *declaration, *argument;
+} parameter;
+
+typedef KG_VECTOR(parameter) parameters;
+
+/* ---- Names and parameters ---- */
+
+/* Whether a thread may see what another wrote. `restrict` would deny that. */
+static bool threads_communicate(const kg_printer *p, const kg_function *function)
+{
+    KG_WALK (inst, function->body) {
+        bool is_atomic = inst->op == KG_OP_ATOMIC || inst->op == KG_OP_COMPARE_SWAP;
+        if (kg_class(inst) == KG_CLASS_WARP || kg_class(inst) == KG_CLASS_BLOCK ||
+            inst->op == KG_OP_FENCE || (is_atomic && kg_notes(p, inst)->uses > 0))
+            return true;
+    }
+    return false;
+}
+
+static const char *declare_pointer(kg_printer *p, const kg_buffer *buffer, bool is_exclusive)
+{
+    kg_buffer_notes *notes = &p->buffers[buffer->id];
+    notes->name = kg_names_claim(&p->names, buffer->name);
+    bool is_restricted = !notes->is_volatile && (is_exclusive || !notes->is_written);
+    return kg_format(p->arena, "%s%s *%s%s%s", notes->is_written ? "" : "const ",
+                     kg_spell_element(p, buffer), is_restricted ? p->language->restricted : "",
+                     is_restricted ? " " : "", notes->name);
+}
+
+static const char *declare_number(kg_printer *p, const kg_value *input)
+{
+    kg_value_notes *notes = kg_notes(p, input);
+    const char *wish = input->buffer ? kg_format(p->arena, "%s_bytes", input->buffer->name)
+                                     : p->module->scalars.items[input->imm].name;
+    notes->name = kg_names_claim(&p->names, wish);
+    return kg_format(p->arena, "%s %s", kg_spell_type(p, input->type, false), notes->name);
+}
+
+static const char *unpack_argument(kg_printer *p, const kg_value *input, size_t index)
+{
+    const char *word = kg_format(p->arena, "arguments[%zu]", index);
+    if (input->op == KG_OP_ADDRESS)
+        return kg_format(p->arena, "(void *)(uintptr_t)%s", word);
+    kg_type bits = kg_integer_type(kg_type_size(input->type));
+    word = kg_format(p->arena, "(%s)%s", kg_spell_type(p, bits, false), word);
+    if (input->type != KG_F32 && input->type != KG_F64)
+        return word;
+    const kg_routine *cast = kg_find_routine(p->language, "bitcast", input->type, bits);
+    return kg_format(p->arena, "%s(%s)", kg_use_routine(p, cast, input->type, bits), word);
+}
+
+static parameters list_inputs(kg_printer *p, const kg_function *function, const kg_values *inputs)
+{
+    bool is_exclusive = !threads_communicate(p, function);
+    parameters list = {0};
+    for (size_t i = 0; i < inputs->count; i++) {
+        const kg_value *input = inputs->items[i];
+        parameter added = {input->op == KG_OP_ADDRESS
+                               ? declare_pointer(p, input->buffer, is_exclusive)
+                               : declare_number(p, input),
+                           NULL};
+        if (p->language->runs_whole_blocks)
+            added.argument = unpack_argument(p, input, i);
+        KG_PUSH(p->arena, list, added);
+    }
+    return list;
+}
+
+static void print_parameters(kg_printer *p, const parameters *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        kg_text_print(&p->code, "%s\n    %s", i ? "," : "", list->items[i].declaration);
+    kg_text_print(&p->code, "%s)\n{\n", list->count ? "" : "void");
+}
+
+/* ---- Arrays ---- */
+
+static uint64_t count_elements(const kg_printer *p, const kg_buffer *buffer)
+{
+    kg_type element = p->buffers[buffer->id].element;
+    uint64_t size = element == KG_VOID ? 1 : kg_type_size(element);
+    return buffer->size ? (buffer->size + size - 1) / size : 1;
+}
+
+static uint64_t table_entry(const kg_buffer *table, uint64_t index, unsigned size)
+{
+    uint64_t bits = 0;
+    for (unsigned i = 0; table->initial && i < size && index * size + i < table->size; i++)
+        bits |= (uint64_t)table->initial[index * size + i] << 8 * i;
+    return bits;
+}
+
+/* Infinities and NaNs have no literals. */
+static bool has_literals(const kg_printer *p, const kg_buffer *table)
+{
+    kg_type type = p->buffers[table->id].element;
+    for (uint64_t i = 0; kg_type_is_float(type) && i < count_elements(p, table); i++)
+        if (!isfinite(kg_bits_to_float(type, table_entry(table, i, kg_type_size(type)))))
+            return false;
+    return true;
+}
+
+static void print_table(kg_printer *p, const kg_buffer *table)
+{
+    kg_buffer_notes *notes = &p->buffers[table->id];
+    if (!has_literals(p, table))
+        notes->element = KG_VOID;
+    uint64_t count = count_elements(p, table);
+    kg_type type = notes->element == KG_VOID ? KG_I8 : notes->element;
+    kg_text_print(&p->code, "    static const %s %s %s[%" PRIu64 "] = {",
+                  p->language->aligned_to_16, kg_spell_element(p, table), notes->name, count);
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t bits = table_entry(table, i, kg_type_size(type));
+        kg_text_print(&p->code, "%s%s,", i % TABLE_ROW ? " " : "\n        ",
+                      kg_spell_constant(p, type, bits, notes->element == KG_VOID).text);
+    }
+    kg_text_print(&p->code, "\n    };\n");
+}
+
+static void print_array(kg_printer *p, const kg_buffer *buffer)
+{
+    const char *name = p->buffers[buffer->id].name = kg_names_claim(&p->names, buffer->name);
+    const char *element = kg_spell_element(p, buffer);
+    bool is_shared = buffer->space == KG_SHARED && !p->language->runs_whole_blocks;
+    if (buffer->space == KG_CONSTANT)
+        print_table(p, buffer);
+    else if (buffer->offset >= 0)
+        kg_print_line(p, "%s *%s = (%s *)(kg_shared + %" PRId64 ");", element, name, element,
+                      buffer->offset);
+    else
+        kg_print_line(p, "%s%s %s %s[%" PRIu64 "];", is_shared ? "__shared__ " : "",
+                      p->language->aligned_to_16, element, name, count_elements(p, buffer));
+}
+
+/* Declares the buffers that are not parameters, and prints the code. */
+static void print_body(kg_printer *p, const kg_function *function)
+{
+    p->depth = 1;
+    for (size_t i = 0; i < p->module->buffers.count; i++) {
+        const kg_buffer *buffer = p->module->buffers.items[i];
+        const kg_buffer_notes *notes = &p->buffers[i];
+        if (notes->is_used && !notes->name)
+            print_array(p, buffer);
+        else if (notes->is_used && buffer->space == KG_GLOBAL && buffer->is_aligned)
+            kg_print_line(p, "%s = (%s%s *)__builtin_assume_aligned(%s, 16);", notes->name,
+                          notes->is_written ? "" : "const ", kg_spell_element(p, buffer),
+                          notes->name);
+    }
+    kg_print_region(p, function->body);
+}
+
+/* ---- Entry points ---- */
+
+static void print_gpu_kernel(kg_printer *p, const kg_function *function, const parameters *list)
+{
+    kg_text_print(&p->code, "\nextern \"C\" __global__ void __launch_bounds__(%u) %s(",
+                  kg_module_block_threads(p->module), function->name);
+    print_parameters(p, list);
+    if (function->dynamic_bytes && kg_names_add(&p->defined, "kg_shared"))
+        kg_text_print(&p->definitions, "\nextern __shared__ %s char kg_shared[];\n",
+                      p->language->aligned_to_16);
+    print_body(p, function);
+    kg_text_print(&p->code, "}\n");
+}
+
+/* Compilers heed `restrict` on parameters alone, so the parts of the scratch memory are passed. */
+static void list_scratch(kg_printer *p, parameters *list)
+{
+    for (size_t i = 0; i < p->module->buffers.count; i++) {
+        const kg_buffer *buffer = p->module->buffers.items[i];
+        if (p->buffers[i].is_used && buffer->space != KG_GLOBAL && buffer->offset >= 0)
+            KG_PUSH(p->arena, *list,
+                    (parameter){declare_pointer(p, buffer, true),
+                                kg_format(p->arena, "(void *)((char *)scratch + %" PRId64 ")",
+                                          buffer->offset)});
+    }
+}
+
+static void list_index(kg_printer *p, parameters *list, const kg_value *leaf)
+{
+    static const char *const axes[] = {"x", "y", "z"};
+    const char *name = kg_spell_operand(p, leaf).text;
+    const char *argument = leaf->op == KG_OP_SLOT ? "worker"
+                           : leaf->op == KG_OP_BLOCK_INDEX
+                               ? axes[leaf->imm]
+                               : kg_format(p->arena, "grid[%" PRIu64 "]", leaf->imm);
+    KG_PUSH(
+        p->arena, *list,
+        (parameter){kg_format(p->arena, "int %s", name), kg_format(p->arena, "(int)%s", argument)});
+}
+
+static void list_indices(kg_printer *p, parameters *list, const kg_values *indices)
+{
+    for (size_t i = 0; i < indices->count; i++)
+        if (kg_notes(p, indices->items[i])->uses > 0)
+            list_index(p, list, indices->items[i]);
+}
+
+static void print_cpu_entry(kg_printer *p, const char *name, const parameters *list)
+{
+    kg_text_print(&p->code,
+                  "\nint %s(const uint64_t *arguments, const uint32_t *grid, uint64_t first,\n"
+                  "    uint64_t end, uint32_t worker, void *scratch)\n{\n"
+                  "    (void)arguments, (void)worker, (void)scratch;\n"
+                  "    uint32_t x = first %% grid[0], y = first / grid[0] %% grid[1];\n"
+                  "    uint32_t z = first / grid[0] / grid[1];\n"
+                  "    for (uint64_t rank = first; rank < end; rank++) {\n"
+                  "        if (kg_block_of_%s(",
+                  name, name);
+    for (size_t i = 0; i < list->count; i++)
+        kg_text_print(&p->code, "%s\n                %s", i ? "," : "", list->items[i].argument);
+    kg_text_print(&p->code, "))\n            return 1;\n"
+                            "        if (++x == grid[0]) {\n"
+                            "            x = 0;\n"
+                            "            y = y + 1 == grid[1] ? 0 : y + 1;\n"
+                            "            z += y == 0;\n"
+                            "        }\n    }\n    return 0;\n}\n");
+}
+
+static void print_cpu_kernel(kg_printer *p, const kg_function *function, parameters *list,
+                             const kg_values *indices)
+{
+    list_scratch(p, list);
+    list_indices(p, list, indices);
+    kg_text_print(&p->code, "\nstatic __attribute__((noinline)) int kg_block_of_%s(",
+                  function->name);
+    print_parameters(p, list);
+    print_body(p, function);
+    kg_text_print(&p->code, "    return 0;\n}\n");
+    print_cpu_entry(p, function->name, list);
+}
+
+/* The leaves that say which block runs. */
+static kg_values block_leaves(kg_module *module)
+{
+    kg_values leaves = {0};
+    for (unsigned axis = 0; axis < 3; axis++) {
+        KG_PUSH(module->scratch, leaves, kg_leaf(module, KG_OP_BLOCK_INDEX, KG_I32, axis, NULL));
+        KG_PUSH(module->scratch, leaves, kg_leaf(module, KG_OP_GRID_SIZE, KG_I32, axis, NULL));
+    }
+    KG_PUSH(module->scratch, leaves, kg_leaf(module, KG_OP_SLOT, KG_I32, 0, NULL));
+    return leaves;
+}
+
+static void print_function(kg_printer *p, const kg_function *original)
+{
+    /* Both make leaves, which must exist before the notes do. */
+    kg_values inputs = kg_function_inputs(original);
+    kg_values indices = block_leaves(p->module);
+    const kg_function *function = kg_prepare_printing(p, original);
+    kg_choose_inlined(p, function->body);
+    p->names = (kg_names){.arena = p->arena};
+
+    parameters list = list_inputs(p, function, &inputs);
+    if (p->language->runs_whole_blocks)
+        print_cpu_kernel(p, function, &list, &indices);
+    else
+        print_gpu_kernel(p, function, &list);
+}
+
+void kg_emit(kg_text *out, kg_function *const *functions, size_t count, const kg_target *target)
+{
+    const kg_language *language = kg_dialect_language(target->dialect);
+    kg_text_print(out, "%s", language->preamble);
+    if (count == 0)
+        return;
+    kg_module *module = functions[0]->module;
+    kg_arena *arena = module->scratch;
+    kg_printer p = {.module = module,
+                    .arena = arena,
+                    .dialect = target->dialect,
+                    .language = language,
+                    .definitions = {.arena = arena},
+                    .code = {.arena = arena},
+                    .defined = {.arena = arena}};
+    for (size_t i = 0; i < count; i++)
+        print_function(&p, functions[i]);
+    if (p.definitions.data)
+        kg_text_append(out, p.definitions.data, p.definitions.length);
+    kg_text_append(out, p.code.data, p.code.length);
+}

@@ -1,0 +1,269 @@
+/* Rewrites a copy of a function into what its language can say directly, and takes notes on it.
+ *
+ * Ensures: every atomic has a routine; shuffles move 32 or 64 bits among lanes that exist; an
+ *          access takes an index wherever its offset is plainly a multiple of its size; and no
+ *          pure value or load is unused.
+ */
+#include "emit/printer.h"
+#include "ir/builder.h"
+
+enum { DEEPEST_OFFSET = 6 };
+
+static void substitute(kg_value *inst, kg_value *with)
+{
+    kg_replace(inst, with);
+    kg_remove(inst);
+}
+
+/* ---- Atomics ---- */
+
+static kg_value *build_plain_update(kg_builder *b, const kg_value *access)
+{
+    kg_value *offset = kg_arg(access, 0);
+    kg_value *operand = kg_arg(access, 1);
+    kg_value *old = kg_build_load(b, access->type, access->buffer, offset);
+    kg_value *updated =
+        access->op == KG_OP_ATOMIC
+            ? kg_build_combine(b, (kg_combiner)access->imm, old, operand)
+            : kg_build_select(b, kg_build2(b, KG_OP_EQ, old, operand), kg_arg(access, 2), old);
+    kg_build_store(b, access->buffer, offset, updated);
+    return old;
+}
+
+/* The loop compares bits, since a NaN never equals itself. */
+static kg_value *build_swap_loop(kg_builder *b, const kg_value *atomic)
+{
+    kg_type bits = kg_integer_type(kg_type_size(atomic->type));
+    kg_value *offset = kg_arg(atomic, 0);
+    kg_value *guess = kg_build_load(b, atomic->type, atomic->buffer, offset);
+    guess->flags = KG_VOLATILE;
+    guess = kg_build_convert(b, KG_OP_BITCAST, bits, guess);
+    kg_value *loop = kg_build_loop(b, NULL, NULL);
+    kg_value *expected = kg_loop_add_variable(b->module, loop, guess);
+    expected->name = "expected";
+
+    kg_builder body = kg_builder_inside(b, loop->regions[0]);
+    kg_value *old = kg_build_convert(&body, KG_OP_BITCAST, atomic->type, expected);
+    kg_value *updated = kg_build_combine(&body, (kg_combiner)atomic->imm, old, kg_arg(atomic, 1));
+    kg_value *args[] = {offset, expected, kg_build_convert(&body, KG_OP_BITCAST, bits, updated)};
+    kg_value *seen = kg_build(&body, KG_OP_COMPARE_SWAP, bits, 3, args);
+    seen->buffer = atomic->buffer;
+    seen->name = "seen";
+    kg_loop_set_next(expected, seen);
+    kg_loop_set_go(loop, kg_build2(&body, KG_OP_NE, seen, expected));
+    return kg_build_convert(b, KG_OP_BITCAST, atomic->type, kg_loop_final(expected));
+}
+
+static void fit_atomic(const kg_printer *p, kg_value *atomic)
+{
+    kg_builder b = kg_builder_before(p->module, atomic);
+    kg_space space = atomic->buffer->space;
+    if (space == KG_PRIVATE || (space == KG_SHARED && p->language->runs_whole_blocks)) {
+        substitute(atomic, build_plain_update(&b, atomic));
+        return;
+    }
+    const char *name = kg_routine_name(p->arena, atomic);
+    if (kg_find_routine(p->language, name, atomic->type, KG_VOID))
+        return;
+
+    kg_type bits = kg_integer_type(kg_type_size(atomic->type));
+    if (atomic->imm == KG_COMBINE_ADD || !kg_find_routine(p->language, name, bits, KG_VOID)) {
+        substitute(atomic, build_swap_loop(&b, atomic));
+        return;
+    }
+    kg_value *operand = kg_build_convert(&b, KG_OP_BITCAST, bits, kg_arg(atomic, 1));
+    kg_value *old =
+        kg_build_atomic(&b, (kg_combiner)atomic->imm, atomic->buffer, kg_arg(atomic, 0), operand);
+    substitute(atomic, kg_build_convert(&b, KG_OP_BITCAST, atomic->type, old));
+}
+
+/* ---- Warps ---- */
+
+/* NULL where every warp is whole. */
+static kg_value *build_member_mask(kg_builder *b)
+{
+    uint32_t threads = kg_module_block_threads(b->module);
+    uint32_t rest = threads % KG_WARP_THREADS;
+    if (rest == 0)
+        return NULL;
+    kg_value *some = kg_int(b->module, KG_I32, (INT64_C(1) << rest) - 1);
+    if (threads == rest)
+        return some;
+    kg_value *is_whole = kg_build2_int(b, KG_OP_SLT, kg_build_thread_rank(b), threads - rest);
+    kg_value *mask = kg_build_select(b, is_whole, kg_int(b->module, KG_I32, -1), some);
+    mask->name = "lanes";
+    return mask;
+}
+
+static kg_value *build_narrow_shuffle(kg_builder *b, const kg_value *shuffle)
+{
+    kg_type bits = kg_integer_type(kg_type_size(shuffle->type));
+    kg_value *narrow = kg_build_convert(b, KG_OP_BITCAST, bits, kg_arg(shuffle, 0));
+    kg_value *args[] = {kg_build_resize(b, KG_I32, narrow, false), kg_arg(shuffle, 1),
+                        kg_arg(shuffle, 2), kg_arg(shuffle, 3)};
+    narrow = kg_build_resize(b, bits, kg_build(b, shuffle->op, KG_I32, 4, args), false);
+    return kg_build_convert(b, KG_OP_BITCAST, shuffle->type, narrow);
+}
+
+/* The hardware leaves it open what a lane that does not exist holds. */
+static kg_value *build_zero_if_absent(kg_builder *b, const kg_value *shuffle, kg_value *got)
+{
+    kg_value *source = kg_build_shuffle_source(b, shuffle->op, kg_build_lane(b), kg_arg(shuffle, 1),
+                                               kg_arg(shuffle, 2));
+    kg_value *bit = kg_build2(b, KG_OP_LSHR, kg_arg(shuffle, 3), source);
+    return kg_build_select(b, kg_build_convert(b, KG_OP_TRUNC, KG_BOOL, bit), got,
+                           kg_zero(b->module, got->type));
+}
+
+static void fit_warp_op(kg_module *module, kg_value *inst, kg_value *members)
+{
+    if (members)
+        inst->args.items[inst->args.count - 1] = members;
+    bool is_narrow = kg_type_size(inst->type) < 4;
+    if (!kg_op_is_shuffle(inst->op) || !(members || is_narrow))
+        return;
+    kg_builder b = kg_builder_before(module, inst);
+    kg_value *got = is_narrow ? build_narrow_shuffle(&b, inst)
+                              : kg_build(&b, inst->op, inst->type, 4, inst->args.items);
+    substitute(inst, members ? build_zero_if_absent(&b, inst, got) : got);
+}
+
+static void fit_ops(const kg_printer *p, const kg_function *function)
+{
+    kg_builder start = kg_builder_at_start(p->module, function->body);
+    kg_value *members = p->language->runs_whole_blocks ? NULL : build_member_mask(&start);
+    KG_WALK (inst, function->body) {
+        if (inst->op == KG_OP_ATOMIC || inst->op == KG_OP_COMPARE_SWAP)
+            fit_atomic(p, inst);
+        else if (kg_class(inst) == KG_CLASS_WARP)
+            fit_warp_op(p->module, inst, members);
+    }
+    kg_resolve_region(function->body);
+}
+
+/* ---- Indices ---- */
+
+/* The constant by which `value` multiplies its first operand, or 0. */
+static int64_t constant_factor(const kg_value *value)
+{
+    if ((value->op != KG_OP_MUL && value->op != KG_OP_SHL) || !kg_is_const(kg_arg(value, 1)))
+        return 0;
+    int64_t constant = kg_const_signed(kg_arg(value, 1));
+    if (value->op == KG_OP_MUL)
+        return constant;
+    return constant >= 0 && constant < 62 ? INT64_C(1) << constant : 0;
+}
+
+static bool is_multiple(const kg_value *offset, int64_t size, int depth)
+{
+    if (kg_is_const(offset))
+        return kg_const_signed(offset) % size == 0;
+    if (constant_factor(offset))
+        return constant_factor(offset) % size == 0;
+    return (offset->op == KG_OP_ADD || offset->op == KG_OP_SUB) && depth < DEEPEST_OFFSET &&
+           is_multiple(kg_arg(offset, 0), size, depth + 1) &&
+           is_multiple(kg_arg(offset, 1), size, depth + 1);
+}
+
+/* `quotients` remembers the results for one size. */
+static kg_value *build_quotient(kg_map *quotients, kg_value *offset, int64_t size)
+{
+    kg_module *module = quotients->module;
+    if (kg_is_const(offset))
+        return kg_int(module, KG_I64, kg_const_signed(offset) / size);
+    int64_t factor = constant_factor(offset);
+    if (factor == size)
+        return kg_arg(offset, 0);
+    kg_value *quotient = kg_map_get(quotients, offset);
+    if (quotient)
+        return quotient;
+
+    kg_value *x = factor ? kg_arg(offset, 0) : build_quotient(quotients, kg_arg(offset, 0), size);
+    kg_value *y = factor ? kg_int(module, KG_I64, factor / size)
+                         : build_quotient(quotients, kg_arg(offset, 1), size);
+    kg_builder b = kg_builder_before(module, offset);
+    quotient = kg_build2(&b, factor ? KG_OP_MUL : offset->op, x, y);
+    quotient->flags = offset->flags;
+    kg_map_set(quotients, offset, quotient);
+    return quotient;
+}
+
+/* Returns the accesses that now take an index. */
+static kg_values recover_indices(kg_module *module, const kg_function *function)
+{
+    kg_map quotients[] = {{.module = module}, {.module = module}, {.module = module}};
+    kg_values indexed = {0};
+    KG_WALK (inst, function->body) {
+        if (kg_class(inst) != KG_CLASS_MEMORY)
+            continue;
+        kg_value *index = kg_arg(inst, 0);
+        unsigned size = kg_type_size(kg_access_type(inst));
+        if (size > 1 && !is_multiple(index, size, 0))
+            continue;
+        if (size > 1)
+            index = build_quotient(&quotients[size / 4], index, size);
+        bool is_signed_int = index->op == KG_OP_SEXT && kg_arg(index, 0)->type == KG_I32;
+        inst->args.items[0] = is_signed_int ? kg_arg(index, 0) : index;
+        KG_PUSH(module->scratch, indexed, inst);
+    }
+    return indexed;
+}
+
+/* ---- Notes ---- */
+
+static void forget_uses(uint32_t *uses, const kg_values *operands)
+{
+    for (size_t i = 0; i < operands->count; i++)
+        uses[operands->items[i]->id]--;
+}
+
+static void remove_unused(kg_region *region, uint32_t *uses)
+{
+    KG_FOR_EACH_REVERSE (inst, region) {
+        KG_FOR_EACH_REGION (inner, inst)
+            remove_unused(inner, uses);
+        if (uses[inst->id] == 0 && (kg_op_is_pure(inst->op) || inst->op == KG_OP_LOAD)) {
+            forget_uses(uses, &inst->args);
+            kg_remove(inst);
+        }
+    }
+}
+
+static void note_access(kg_buffer_notes *notes, const kg_value *inst)
+{
+    notes->is_used = true;
+    notes->is_written |= inst->op != KG_OP_LOAD;
+    notes->is_volatile |= (inst->flags & KG_VOLATILE) != 0;
+    /* No compiler moves an atomic on the strength of its type. */
+    if (inst->op != KG_OP_LOAD && inst->op != KG_OP_STORE) {
+        if (!notes->is_typed)
+            notes->element = inst->type;
+        return;
+    }
+    kg_type type = kg_access_type(inst);
+    notes->element = !notes->is_typed || notes->element == type ? type : KG_VOID;
+    notes->is_typed = true;
+}
+
+kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
+{
+    kg_module *module = p->module;
+    kg_function *copy = kg_clone_function(function, function->name);
+    module->functions.count--; /* the copy is the printer's own */
+    copy->dynamic_bytes = function->dynamic_bytes;
+    fit_ops(p, copy);
+    kg_values indexed = recover_indices(module, copy);
+    uint32_t *uses = kg_count_uses(copy);
+    remove_unused(copy->body, uses);
+
+    p->values = KG_NEW_ARRAY(p->arena, kg_value_notes, module->value_count);
+    for (size_t i = 0; i < module->value_count; i++)
+        p->values[i].uses = uses[i];
+    for (size_t i = 0; i < indexed.count; i++)
+        kg_notes(p, indexed.items[i])->takes_index = true;
+    p->buffers = KG_NEW_ARRAY(p->arena, kg_buffer_notes, module->buffers.count);
+    KG_WALK (inst, copy->body)
+        if (inst->buffer)
+            note_access(&p->buffers[inst->buffer->id], inst);
+    return copy;
+}

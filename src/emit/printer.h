@@ -1,0 +1,92 @@
+/* What the parts of the source printer share. */
+#ifndef KG_EMIT_PRINTER_H
+#define KG_EMIT_PRINTER_H
+
+#include "emit/dialect.h"
+#include "emit/math_helpers.h"
+#include "emit/names.h"
+
+/* How tightly an expression holds together, loosest first. */
+typedef enum kg_binding {
+    KG_BINDS_CHOICE,
+    KG_BINDS_LOGIC,
+    KG_BINDS_BITS,
+    KG_BINDS_COMPARISON,
+    KG_BINDS_SUM,
+    KG_BINDS_PRODUCT,
+    KG_BINDS_PREFIX,
+    KG_BINDS_ATOM
+} kg_binding;
+
+/* The IR's integers have no sign, so each expression says which its text has. */
+typedef struct kg_expression {
+    const char *text;
+    kg_binding binding;
+    bool is_unsigned;
+    const char *symbol, *right; /* if it is binary: the operator, and the end of `text` after it */
+} kg_expression;
+
+typedef struct kg_value_notes {
+    const char *name; /* once it is declared */
+    uint32_t uses;
+    bool is_unsigned;
+    bool is_inlined;     /* printed where it is used */
+    bool takes_index;    /* an access whose first operand counts elements, not bytes */
+    bool is_overwritten; /* a loop variable, while its next values are assigned */
+} kg_value_notes;
+
+typedef struct kg_buffer_notes {
+    const char *name;
+    kg_type element; /* KG_VOID where it is accessed as several types */
+    bool is_used, is_typed, is_written, is_volatile;
+} kg_buffer_notes;
+
+typedef struct kg_printer {
+    kg_module *module;
+    kg_arena *arena;
+    kg_dialect dialect;
+    const kg_language *language;
+    kg_text definitions, code;
+    kg_names defined;
+    uint64_t maths_defined[KG_MATH_PRINTED_WORDS];
+
+    /* For the function in hand. */
+    kg_names names;
+    kg_value_notes *values;
+    kg_buffer_notes *buffers;
+    int depth;
+} kg_printer;
+
+static inline kg_value_notes *kg_notes(const kg_printer *p, const kg_value *value)
+{
+    return &p->values[value->id];
+}
+
+/* A copy of `function` with only ops that the language has; fills in `values` and `buffers`. */
+kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function);
+/* Sets `is_inlined`. */
+void kg_choose_inlined(kg_printer *p, const kg_region *region);
+
+const char *kg_spell_type(const kg_printer *p, kg_type type, bool is_unsigned);
+/* The text, in parentheses if it binds less tightly than `binding`. */
+const char *kg_enclose(const kg_printer *p, kg_expression expression, kg_binding binding);
+kg_expression kg_spell_constant(kg_printer *p, kg_type type, uint64_t bits, bool is_unsigned);
+/* What stands for `value` as an operand; the same, cast to the sign asked for. */
+kg_expression kg_spell_operand(kg_printer *p, const kg_value *value);
+kg_expression kg_spell_as(kg_printer *p, const kg_value *value, bool is_unsigned);
+/* What computes an instruction that has no regions and is no store. */
+kg_expression kg_spell_instruction(kg_printer *p, const kg_value *inst);
+/* The cell that an access touches, and its address as a pointer to the access's type. */
+kg_expression kg_spell_cell(kg_printer *p, const kg_value *access);
+const char *kg_spell_address(kg_printer *p, const kg_value *access, bool is_unsigned);
+/* The type of a buffer's elements as it is declared. */
+const char *kg_spell_element(const kg_printer *p, const kg_buffer *buffer);
+
+/* The name to call; the routine's definition is added to the file if it is not there. */
+const char *kg_use_routine(kg_printer *p, const kg_routine *routine, kg_type type,
+                           kg_type operand_type);
+
+void kg_print_line(kg_printer *p, const char *format, ...) KG_PRINTF(2);
+void kg_print_region(kg_printer *p, const kg_region *region);
+
+#endif

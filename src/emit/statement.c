@@ -1,0 +1,248 @@
+/* Prints regions as statements. What an `if` or a `loop` yields becomes a variable that is declared
+ * before it; a loop's parameter and its result are one variable. */
+#include "analysis/range.h"
+#include "emit/printer.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { DEEPEST_INDENT = 24 };
+
+void kg_print_line(kg_printer *p, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *line = KG_NEW_ARRAY(p->arena, char, length + 1);
+    va_start(arguments, format);
+    (void)vsnprintf(line, length + 1, format, arguments);
+    va_end(arguments);
+    int indent = 4 * (p->depth < DEEPEST_INDENT ? p->depth : DEEPEST_INDENT);
+    kg_text_print(&p->code, "%*s%s\n", indent, "", line);
+}
+
+/* Names `value` and returns its declaration. */
+static const char *declare(kg_printer *p, const kg_value *value, const char *wish, bool is_unsigned)
+{
+    kg_value_notes *notes = kg_notes(p, value);
+    notes->name = kg_names_claim(&p->names, wish);
+    notes->is_unsigned = is_unsigned;
+    return kg_format(p->arena, "%s %s", kg_spell_type(p, value->type, is_unsigned), notes->name);
+}
+
+static void share_variable(const kg_printer *p, const kg_value *value, const kg_value *with)
+{
+    kg_notes(p, value)->name = kg_notes(p, with)->name;
+    kg_notes(p, value)->is_unsigned = kg_notes(p, with)->is_unsigned;
+}
+
+static void print_assignment(kg_printer *p, const char *target, kg_expression value)
+{
+    size_t length = strlen(target);
+    bool updates = value.symbol && value.binding >= KG_BINDS_SUM &&
+                   strncmp(value.text, target, length) == 0 &&
+                   value.right == value.text + length + strlen(" + ");
+    if (updates)
+        kg_print_line(p, "%s %s= %s;", target, value.symbol, value.right);
+    else
+        kg_print_line(p, "%s = %s;", target, value.text);
+}
+
+/* ---- if ---- */
+
+static bool assigns_result(const kg_printer *p, const kg_region *arm, size_t index)
+{
+    const kg_value *result = arm->owner->results.items[index];
+    const kg_region *other = arm->owner->regions[1];
+    if (kg_notes(p, result)->uses == 0)
+        return kg_class(arm->yields.items[index]) != KG_CLASS_LEAF;
+    return arm != other || kg_defining_region(other->yields.items[index]) == other;
+}
+
+static bool is_empty_arm(const kg_printer *p, const kg_region *arm)
+{
+    for (size_t i = 0; i < arm->yields.count; i++)
+        if (assigns_result(p, arm, i))
+            return false;
+    return !arm->first;
+}
+
+static void print_arm(kg_printer *p, const kg_region *arm)
+{
+    p->depth++;
+    kg_print_region(p, arm);
+    for (size_t i = 0; i < arm->yields.count; i++) {
+        const char *name = kg_notes(p, arm->owner->results.items[i])->name;
+        if (!assigns_result(p, arm, i))
+            continue;
+        kg_expression value = kg_spell_as(p, arm->yields.items[i], false);
+        if (name)
+            print_assignment(p, name, value);
+        else
+            kg_print_line(p, "(void)%s;", kg_enclose(p, value, KG_BINDS_PREFIX));
+    }
+    p->depth--;
+}
+
+/* A result starts with what the second arm yields, if that is known before. */
+static void print_if(kg_printer *p, const kg_value *branch)
+{
+    const kg_region *other = branch->regions[1];
+    for (size_t i = 0; i < branch->results.count; i++) {
+        const kg_value *result = branch->results.items[i];
+        if (kg_notes(p, result)->uses == 0)
+            continue;
+        const char *declaration = declare(p, result, result->name, false);
+        if (assigns_result(p, other, i))
+            kg_print_line(p, "%s;", declaration);
+        else
+            kg_print_line(p, "%s = %s;", declaration,
+                          kg_spell_as(p, other->yields.items[i], false).text);
+    }
+    kg_print_line(p, "if (%s) {", kg_spell_operand(p, kg_arg(branch, 0)).text);
+    print_arm(p, branch->regions[0]);
+    if (!is_empty_arm(p, other)) {
+        kg_print_line(p, "} else {");
+        print_arm(p, other);
+    }
+    kg_print_line(p, "}");
+}
+
+/* ---- loop ---- */
+
+static bool reads_overwritten(const kg_printer *p, const kg_value *value)
+{
+    if (!kg_notes(p, value)->is_inlined)
+        return kg_notes(p, value)->is_overwritten;
+    for (size_t i = 0; i < value->args.count; i++)
+        if (reads_overwritten(p, kg_arg(value, i)))
+            return true;
+    return false;
+}
+
+/* All variables change at once, so a value that reads an earlier one goes through a temporary. */
+static void print_next_values(kg_printer *p, const kg_region *body)
+{
+    size_t count = body->params.count;
+    kg_expression *next = KG_NEW_ARRAY(p->arena, kg_expression, count);
+    for (size_t i = 1; i < count; i++) {
+        const kg_value *param = body->params.items[i];
+        if (body->yields.items[i] == param)
+            continue;
+        next[i] = kg_spell_as(p, body->yields.items[i], false);
+        if (reads_overwritten(p, body->yields.items[i])) {
+            const char *name = kg_names_claim(&p->names, "next");
+            kg_print_line(p, "%s %s = %s;", kg_spell_type(p, param->type, false), name,
+                          next[i].text);
+            next[i] = (kg_expression){.text = name};
+        }
+        kg_notes(p, param)->is_overwritten = true;
+    }
+    for (size_t i = 1; i < count; i++) {
+        kg_value_notes *variable = kg_notes(p, body->params.items[i]);
+        variable->is_overwritten = false;
+        if (next[i].text)
+            print_assignment(p, variable->name, next[i]);
+    }
+}
+
+static void declare_variables(kg_printer *p, const kg_value *loop)
+{
+    const kg_values *params = &loop->regions[0]->params;
+    for (size_t i = 1; i < params->count; i++) {
+        const kg_value *param = params->items[i];
+        const kg_value *result = loop->results.items[i];
+        const char *initial = kg_spell_as(p, kg_arg(loop, i), false).text;
+        const char *wish = param->name ? param->name : result->name;
+        kg_print_line(p, "%s = %s;", declare(p, param, wish, false), initial);
+        share_variable(p, result, param);
+    }
+}
+
+/* The test of `go`, or NULL if it always holds. */
+static const char *declare_go(kg_printer *p, const kg_value *loop)
+{
+    if (kg_is_int(kg_arg(loop, 0), 1) && kg_is_int(loop->regions[0]->yields.items[0], 1))
+        return NULL;
+    const char *name = kg_names_claim(&p->names, "go");
+    kg_print_line(p, "bool %s = %s;", name, kg_spell_operand(p, kg_arg(loop, 0)).text);
+    return name;
+}
+
+static void print_loop_head(kg_printer *p, const kg_value *loop, const char *go)
+{
+    const kg_value *trip = loop->regions[0]->params.items[0];
+    const kg_value *trips = loop->results.items[0];
+    const kg_value *limit = kg_loop_limit(loop);
+    bool has_limit = !kg_is_int(limit, -1);
+    if (!has_limit && kg_notes(p, trip)->uses + kg_notes(p, trips)->uses == 0) {
+        kg_print_line(p, "while (%s) {", go ? go : "true");
+        return;
+    }
+    bool is_unsigned = has_limit ? kg_value_range(p->module, limit).low < 0 : trip->type != KG_I64;
+    const char *start = kg_format(p->arena, "%s = 0",
+                                  declare(p, trip, trip->name ? trip->name : "trip", is_unsigned));
+    share_variable(p, trips, trip);
+    if (kg_notes(p, trips)->uses > 0) {
+        kg_print_line(p, "%s;", start);
+        start = "";
+    }
+    const char *name = kg_notes(p, trip)->name;
+    const char *test = go ? go : "";
+    if (has_limit)
+        test = kg_format(p->arena, "%s%s%s < %s", test, go ? " && " : "", name,
+                         kg_spell_as(p, limit, is_unsigned).text);
+    kg_print_line(p, "for (%s; %s; %s++) {", start, test, name);
+}
+
+static void print_loop(kg_printer *p, const kg_value *loop)
+{
+    const kg_region *body = loop->regions[0];
+    declare_variables(p, loop);
+    const char *go = declare_go(p, loop);
+    print_loop_head(p, loop, go);
+    p->depth++;
+    kg_print_region(p, body);
+    if (!kg_is_int(body->yields.items[0], 1))
+        kg_print_line(p, "%s = %s;", go, kg_spell_operand(p, body->yields.items[0]).text);
+    print_next_values(p, body);
+    p->depth--;
+    kg_print_line(p, "}");
+}
+
+/* ---- Instructions ---- */
+
+static void print_store(kg_printer *p, const kg_value *store)
+{
+    const char *cell = kg_spell_cell(p, store).text;
+    kg_expression value = kg_spell_as(p, kg_arg(store, 1), false);
+    if (store->flags & KG_VOLATILE)
+        value.symbol = NULL;
+    print_assignment(p, cell, value);
+}
+
+static void print_computation(kg_printer *p, const kg_value *inst)
+{
+    kg_expression value = kg_spell_instruction(p, inst);
+    if (inst->op == KG_OP_FAULT && p->language->runs_whole_blocks)
+        kg_print_line(p, "return %s;", value.text);
+    else if (kg_notes(p, inst)->uses == 0)
+        kg_print_line(p, "%s;", value.text);
+    else
+        kg_print_line(p, "%s = %s;", declare(p, inst, inst->name, value.is_unsigned), value.text);
+}
+
+void kg_print_region(kg_printer *p, const kg_region *region)
+{
+    KG_FOR_EACH (inst, region) {
+        if (inst->op == KG_OP_IF)
+            print_if(p, inst);
+        else if (inst->op == KG_OP_LOOP)
+            print_loop(p, inst);
+        else if (inst->op == KG_OP_STORE)
+            print_store(p, inst);
+        else if (!kg_notes(p, inst)->is_inlined)
+            print_computation(p, inst);
+    }
+}
