@@ -8,6 +8,7 @@
  * Ensures: no THREAD_INDEX or collective remains; shared memory, and what each thread keeps from
  *          one sweep to the next, lie in the worker's scratch.
  */
+#include "analysis/effects.h"
 #include "analysis/uniformity.h"
 #include "lower/layout.h"
 #include "lower/lower.h"
@@ -50,11 +51,6 @@ static kg_value *next_part(const kg_value *part, const kg_value *whole)
     return next == whole->next ? NULL : next;
 }
 
-static bool is_collective(const kg_value *inst)
-{
-    return kg_class(inst) == KG_CLASS_WARP || kg_class(inst) == KG_CLASS_BLOCK;
-}
-
 /* ---- Before splitting ---- */
 
 /* A vote is a sum: of ones, or of each lane's own bit. */
@@ -83,7 +79,7 @@ static void survey(splitter *t, const kg_region *body)
                         (inst->op == KG_OP_ATOMIC && inst->imm == KG_COMBINE_EXCHANGE);
         if (kg_writes_memory(inst))
             t->buffers[inst->buffer->id].is_written = true;
-        for (const kg_region *region = inst->parent; is_collective(inst) && region->owner;
+        for (const kg_region *region = inst->parent; kg_is_collective(inst) && region->owner;
              region = kg_region_parent(region))
             t->holds_collective[region->owner->id] = true;
     }
@@ -284,7 +280,7 @@ static void split_region(splitter *t, const kg_region *region)
 {
     KG_FOR_EACH (inst, region) {
         t->sweeper.block.position = inst->position;
-        if (is_collective(inst))
+        if (kg_is_collective(inst))
             split_collective(t, inst);
         else if (t->holds_collective[inst->id])
             (inst->op == KG_OP_IF ? split_if : split_loop)(t, inst);
