@@ -79,7 +79,7 @@ static const char *specialise(kg_arena *arena, const char *code, bool is_float)
         else if (is_float)
             kg_text_append(&text, "f", 1);
     }
-    return text.data;
+    return text.data ? text.data : "";
 }
 
 /* The float form of a WIDE helper passes its parameters on. */
