@@ -37,6 +37,9 @@ static void close_descriptor(int *descriptor)
 
 static int open_capture(capture *stream, char **data, size_t *length)
 {
+    stream->text = open_memstream(data, length);
+    if (!stream->text)
+        return ENOMEM;
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return errno;
@@ -45,8 +48,7 @@ static int open_capture(capture *stream, char **data, size_t *length)
     stream->writer = fcntl(ends[1], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     int failure = stream->writer < 0 ? errno : 0;
     close(ends[1]);
-    stream->text = open_memstream(data, length);
-    return stream->text ? failure : ENOMEM;
+    return failure;
 }
 
 static int close_capture(capture *stream)

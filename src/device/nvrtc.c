@@ -11,8 +11,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A replay must repeat the kernel's arithmetic bit for bit, so only the IR fuses multiply-adds. */
-#define COMPILER_FLAGS "--fmad=false", "--std=c++17", "--disable-warnings"
+static const struct flag {
+    const char *text;
+    int since; /* 100 * major + minor */
+} flags[] = {
+    {"--fmad=false", 0}, /* a replay must be exact, so only the IR fuses multiply-adds */
+    {"--std=c++17", 0},   {"--disable-warnings", 0},
+    {"--minimal", 1204},  /* fewer built-in declarations to parse */
+    {"--no-cache", 1209}, /* kerngrad keeps the result itself */
+};
 
 enum { MOST_ARCHITECTURES = 256 };
 
@@ -39,11 +46,10 @@ typedef struct compiler {
 
 kg_hash kg_nvrtc_identity(const char *library)
 {
-    static const char *const flags[] = {COMPILER_FLAGS};
     kg_hash identity = {0};
     kg_hash_add_file_identity(&identity, library);
     for (size_t i = 0; i < KG_LENGTH(flags); i++)
-        kg_hash_add_string(&identity, flags[i]);
+        kg_hash_add_string(&identity, flags[i].text);
     return identity;
 }
 
@@ -135,11 +141,15 @@ static kg_status compile_file(const compiler *nvrtc, int architecture, const cha
         return kg_fail(error, KG_SYSTEM_ERROR, "cannot read %s: %s", source_path,
                        strerror(failure));
     snprintf(target, sizeof target, "--gpu-architecture=sm_%d", architecture);
-    const char *const options[] = {target, COMPILER_FLAGS};
+    const char *options[KG_LENGTH(flags) + 1] = {target};
+    int count = 1;
+    for (size_t i = 0; i < KG_LENGTH(flags); i++)
+        if (flags[i].since <= 100 * nvrtc->major + nvrtc->minor)
+            options[count++] = flags[i].text;
     void *program = NULL;
     int result = nvrtc->nvrtcCreateProgram(&program, source, source_path, 0, NULL, NULL);
     if (result == 0)
-        result = nvrtc->nvrtcCompileProgram(program, (int)KG_LENGTH(options), options);
+        result = nvrtc->nvrtcCompileProgram(program, count, options);
     kg_status status = result == 0 ? save_cubin(nvrtc, program, binary_path, error)
                                    : report_failure(nvrtc, program, result, source_path, error);
     nvrtc->nvrtcDestroyProgram(&program);
