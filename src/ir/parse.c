@@ -389,6 +389,8 @@ static bool parse_buffer_attribute(parser *p, kg_buffer *buffer)
         buffer->is_dynamic = true;
     else if (kg_scan_take_word(s, "aligned"))
         buffer->is_aligned = true;
+    else if (kg_scan_take_word(s, "temporary"))
+        buffer->is_temporary = true;
     else if (!buffer->initial && kg_scan_take_word(s, "size"))
         buffer->size = kg_scan_number(s, INT64_MAX);
     else if (kg_scan_take_word(s, "offset"))

@@ -333,6 +333,7 @@ static void put_buffer(printer *p, const kg_buffer *buffer)
     put(p, buffer->takes_any_type ? " any_type" : "");
     put(p, buffer->is_dynamic ? " dynamic" : "");
     put(p, buffer->is_aligned ? " aligned" : "");
+    put(p, buffer->is_temporary ? " temporary" : "");
     if (buffer->size)
         kg_text_print(p->out, " size %" PRIu64, buffer->size);
     if (buffer->offset >= 0)
