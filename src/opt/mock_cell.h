@@ -1,0 +1,44 @@
+/* Decides what a compare-and-swap loop means, by running it against a mock of its cell. */
+#ifndef KG_OPT_MOCK_CELL_H
+#define KG_OPT_MOCK_CELL_H
+
+#include "opt/opt.h"
+
+/* A loop, or an `if` around one, whose only effect is one compare-and-swap on a fixed cell. */
+typedef struct kg_fragment {
+    kg_module *module;
+    kg_value *swap, *root;
+    kg_values before; /* what runs on the way to `root`, after the cell was last written */
+    kg_values after;  /* the pure instructions that follow `root` */
+    kg_map members;   /* the instructions of all three */
+    uint8_t *uses;    /* kg_use for each buffer, over the fragment */
+} kg_fragment;
+
+/* Whether `x` and `y` are equal because they are computed alike, apart from bit casts. */
+bool kg_fragment_equates(const kg_fragment *fragment, const kg_value *x, const kg_value *y);
+bool kg_fragment_loads_cell(const kg_fragment *fragment, const kg_value *inst);
+
+typedef struct kg_update {
+    kg_combiner combiner;
+    kg_value *operand;
+    bool subtracts;
+} kg_update;
+
+enum kg_meaning { KG_MEANS_OLD = 1, KG_MEANS_NEW = 2, KG_MEANS_CONSTANT = 4 };
+
+/* A result of the root, or an instruction after it, and what it was found to be in every run. */
+typedef struct kg_outcome {
+    kg_value *value;
+    unsigned meanings;
+    uint64_t constant;
+} kg_outcome;
+
+typedef struct kg_verdict {
+    KG_VECTOR(kg_outcome) outcomes; /* in program order */
+    bool stores_nan;                /* a NaN operand gets into the cell */
+} kg_verdict;
+
+/* Whether the fragment does what one atomic `update` does, whatever other threads do meanwhile. */
+bool kg_fragment_performs(const kg_fragment *fragment, kg_update update, kg_verdict *verdict);
+
+#endif
