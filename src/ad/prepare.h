@@ -5,7 +5,11 @@
 
 #include "ir/builder.h"
 
-/* Raises KG_UNSUPPORTED for a device-wide fence or a loop that waits for another block. */
+/* The read by which some loop waits for another thread, or NULL. Without `with_locks`, a lock that
+ * its taker gives back before any collective does not count: it cannot hang on cpu. */
+const kg_value *kg_find_wait(const kg_function *function, bool with_locks);
+
+/* Raises KG_UNSUPPORTED for a device-wide fence or a loop that waits for another thread. */
 void kg_refuse_block_handshakes(const kg_function *function);
 
 /* Ensures that a float whose bits pass through integers, or through floats of another width, moves
@@ -14,5 +18,12 @@ void kg_refuse_block_handshakes(const kg_function *function);
  * buffer id and by scalar index: what is differentiated, and what is seeded or asked for. */
 bool kg_follow_float_bits(kg_function *function, const bool *source_buffers,
                           const bool *source_scalars, const bool *sink_buffers);
+
+/* Rewrites atomic products of floats as sums, after kg_follow_float_bits. Products in a global
+ * buffer append a function to the module, which must run next, with the same block shape.
+ *
+ * Both passes may add global buffers of KG_ROLE_INTERNAL that have an `origin`. Each must start as
+ * zeros, with one element of its own dtype for each element of the origin's. */
+bool kg_expand_atomic_products(kg_function *function);
 
 #endif
