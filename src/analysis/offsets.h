@@ -1,0 +1,20 @@
+/* What the byte offsets of two accesses to one buffer say about each other. */
+#ifndef KG_ANALYSIS_OFFSETS_H
+#define KG_ANALYSIS_OFFSETS_H
+
+#include "analysis/range.h"
+
+/* The bytes that an access may touch, in any thread: `size` of them from an offset that lies in
+ * `range` and is `remainder` plus a multiple of `stride`. */
+typedef struct kg_footprint {
+    kg_range range;
+    int64_t stride, remainder, size;
+} kg_footprint;
+
+kg_footprint kg_access_footprint(const kg_module *module, const kg_value *access);
+bool kg_footprints_meet(const kg_footprint *x, const kg_footprint *y);
+
+/* Whether offset `to` is offset `from` plus a small constant, which goes to `distance`. */
+bool kg_offset_distance(const kg_value *from, const kg_value *to, int64_t *distance);
+
+#endif
