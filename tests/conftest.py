@@ -24,6 +24,8 @@ names one buffer; a field is `**{"params.dt": 0.1}`. `launch` also takes `shared
 `kernel_name`, `compile_options=["-DN=4"]` and `launch_options={"disable": "all"}`.
 tests/support/case.py has the details, and `check_linear` for a derivative in closed form.
 
+`kernel(parameters, body)` in tests.support writes the usual first lines of a kernel.
+
 `command` is the path of the `kerngrad` program, and `device.kind` the word for its --device.
 
 KERNGRAD_TEST_DEVICES  the devices to test, such as "cpu"; one named here must be present

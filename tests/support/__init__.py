@@ -3,6 +3,19 @@
 from kerngrad import Error, Limit, Status
 
 from .case import Case, Result
-from .compare import assert_close, assert_equal, uneven
+from .compare import assert_close, assert_equal, integers, uneven, zeros
+from .source import kernel
 
-__all__ = ["Case", "Error", "Limit", "Result", "Status", "assert_close", "assert_equal", "uneven"]
+__all__ = [
+    "Case",
+    "Error",
+    "Limit",
+    "Result",
+    "Status",
+    "assert_close",
+    "assert_equal",
+    "integers",
+    "kernel",
+    "uneven",
+    "zeros",
+]

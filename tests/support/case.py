@@ -83,19 +83,23 @@ class Case:
             return Result(outputs, _read(gradients), workspace_bytes=record.workspace_bytes)
 
     def check(
-        self, reference: Reference, wrt: Sequence[str] = (), tolerance: float | None = None
+        self,
+        reference: Reference,
+        wrt: Sequence[str] = (),
+        tolerance: float | None = None,
+        pull: LinearMap | None = None,
     ) -> Result:
         """Compares the results and both derivatives with those of a NumPy function.
 
         `reference` takes the arguments by name and returns the final contents of buffers by name.
         It is differentiated by the complex step, so it must accept complex arrays, use analytic
-        functions and compare `.real` parts. It runs once for each element of `wrt`, which is
-        every floating-point argument by default.
+        functions and compare `.real` parts. `wrt` is every floating-point argument by default.
+        `reference` runs once for each of their elements, unless `pull` maps seeds to gradients.
         """
         arguments = {name: self._rounded(name) for name in self.arguments}
         outputs = evaluate(reference, arguments)
         wrt = wrt or [name for name, value in arguments.items() if is_float(value)]
-        return self.check_linear(outputs, complex_step(reference, arguments), wrt, tolerance)
+        return self.check_linear(outputs, complex_step(reference, arguments), wrt, tolerance, pull)
 
     def check_linear(
         self,
@@ -103,10 +107,11 @@ class Case:
         push: LinearMap,
         wrt: Sequence[str],
         tolerance: float | None = None,
+        pull: LinearMap | None = None,
     ) -> Result:
         """Like `check`, given the results and `push`, which maps tangents to final tangents."""
         directions = self._draw(wrt, first_seed=100)
-        pushed = push({name: value.astype(np.float64) for name, value in directions.items()})
+        pushed = push(_widened(directions))
         seeds = self._draw([name for name in pushed if is_float(self._value(name))], first_seed=200)
         plain, forward = self.run(), self.jvp(directions)
         reverse = self.grad(seeds, wrt, repeats=2)
@@ -115,9 +120,20 @@ class Case:
                 assert_close(result[name], expected, tolerance, f"{name} after {mode}")
         for name in seeds:
             assert_close(forward.tangents[name], pushed[name], tolerance, f"tangent of {name}")
-        for name, expected in transpose(push, directions, seeds).items():
-            assert_close(reverse.gradients[name], expected, tolerance, f"gradient of {name}")
+        pulled = pull(_widened(seeds)) if pull else transpose(push, directions, seeds)
+        for name in wrt:
+            assert_close(reverse.gradients[name], pulled[name], tolerance, f"gradient of {name}")
         return reverse
+
+    def check_slopes(self, y: ArrayLike, tolerance: float | None = None, **slopes: Array) -> None:
+        """Like `check`, where `y[i]` depends on element i of each named buffer, with that slope."""
+        self.check_linear(
+            {"y": y},
+            lambda tangents: {"y": np.sum([slopes[n] * tangents[n] for n in slopes], axis=0)},
+            list(slopes),
+            tolerance,
+            lambda seeds: {name: slope * seeds["y"] for name, slope in slopes.items()},
+        )
 
     def lines_with(self, text: str) -> list[int]:
         """The numbers of the source's lines that hold `text`."""
@@ -200,3 +216,7 @@ class Case:
 
 def _read(buffers: Mapping[str, Buffer]) -> Arrays:
     return {name: buffer.read() for name, buffer in buffers.items()}
+
+
+def _widened(arrays: Arrays) -> Arrays:
+    return {name: array.astype(np.float64) for name, array in arrays.items()}

@@ -21,6 +21,15 @@ def uneven(
     return np.random.default_rng(seed).uniform(low, high, shape).astype(dtype)
 
 
+def integers(shape: int | tuple[int, ...], seed: int, below: int) -> Array:
+    """Like `uneven`, for int32 values from 0."""
+    return np.random.default_rng(seed).integers(0, below, shape, np.int32)
+
+
+def zeros(shape: int | tuple[int, ...]) -> Array:
+    return np.zeros(shape, np.float32)
+
+
 def assert_close(
     actual: ArrayLike, expected: ArrayLike, tolerance: float | None = None, label: str = ""
 ) -> None:
