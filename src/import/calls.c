@@ -1,0 +1,206 @@
+/* Translating the calls that inlining leaves: the prelude's primitives and LLVM's intrinsics.
+ *
+ * A primitive is an undefined function __kg_OP, with an optional suffix for its type such as _f32.
+ * It takes the op's operands, after its `imm` if it has one. __kg_exact_OP adds KG_EXACT, and
+ * __kg_atomic_COMBINER is an atomic.
+ */
+#include "import/debug.h"
+#include "import/instructions.h"
+
+#include <string.h>
+
+enum { MOST_OPERANDS = 4 };
+
+static bool is_word(const char *text, size_t length, const char *word)
+{
+    return strlen(word) == length && memcmp(text, word, length) == 0;
+}
+
+/* Applies an arithmetic op to each lane of the call's first arguments. */
+static kg_values translate_arithmetic(kg_importer *importer, LLVMValueRef call, kg_op op,
+                                      unsigned flags)
+{
+    size_t count = (size_t)kg_ops[op].operands;
+    kg_values operands[MOST_OPERANDS] = {0};
+    for (unsigned i = 0; i < count; i++)
+        operands[i] = kg_parts(importer, LLVMGetOperand(call, i));
+    for (size_t lane = 0; lane < operands[0].count; lane++) {
+        kg_value *args[MOST_OPERANDS];
+        for (size_t i = 0; i < count; i++)
+            args[i] = operands[i].items[lane];
+        operands[0].items[lane] = kg_build_arithmetic(&importer->b, op, count, args, flags);
+    }
+    return operands[0];
+}
+
+/* ---- Primitives ---- */
+
+static size_t length_without_type(const char *name)
+{
+    const char *suffix = strrchr(name, '_');
+    for (kg_type type = KG_I8; suffix && type < KG_TYPE_COUNT; type++)
+        if (strcmp(suffix + 1, kg_type_name(type)) == 0)
+            return (size_t)(suffix - name);
+    return strlen(name);
+}
+
+static void translate_fault(kg_importer *importer, LLVMValueRef call)
+{
+    LLVMValueRef text = kg_llvm_without_casts(LLVMGetOperand(call, 0));
+    size_t length = 0;
+    const char *message = LLVMIsAGlobalVariable(text)
+                              ? LLVMGetAsString(LLVMGetInitializer(text), &length)
+                              : "a thread stops the kernel";
+    kg_build_failure(&importer->b, kg_format(importer->arena, "%s", message));
+}
+
+/* A leaf, a collective or a fence. */
+static kg_value *translate_effect(kg_importer *importer, LLVMValueRef call, kg_op op)
+{
+    unsigned count = (unsigned)kg_ops[op].operands, first = LLVMGetNumArgOperands(call) - count;
+    uint64_t imm = first ? LLVMConstIntGetZExtValue(LLVMGetOperand(call, 0)) : 0;
+    kg_type type = kg_llvm_scalar_type(LLVMTypeOf(call));
+    if (kg_ops[op].class == KG_CLASS_LEAF)
+        return kg_leaf(importer->module, op, type, imm, NULL);
+    kg_value *args[MOST_OPERANDS];
+    for (unsigned i = 0; i < count; i++)
+        args[i] = kg_scalar_of(importer, LLVMGetOperand(call, first + i));
+    kg_value *inst = kg_build(&importer->b, op, type, count, args);
+    inst->imm = imm;
+    return inst;
+}
+
+static kg_combiner combiner_named(const char *name, size_t length)
+{
+    kg_combiner combiner = 0;
+    while (combiner < KG_COMBINER_COUNT && !is_word(name, length, kg_combiner_name(combiner)))
+        combiner++;
+    return combiner;
+}
+
+/* Removes `prefix` from the name, if it is there. */
+static bool take_prefix(const char **name, const char *prefix)
+{
+    bool is_there = kg_starts_with(*name, prefix);
+    *name += is_there ? strlen(prefix) : 0;
+    return is_there;
+}
+
+static _Noreturn void refuse_undefined(const kg_importer *importer, LLVMValueRef call)
+{
+    kg_raise(importer->arena, KG_BAD_SOURCE, importer->b.position,
+             "the function '%s' is declared but not defined; include the file that has its body",
+             kg_llvm_plain_name(importer->arena, LLVMGetCalledValue(call)));
+}
+
+static kg_values translate_primitive(kg_importer *importer, LLVMValueRef call, const char *name)
+{
+    unsigned flags = take_prefix(&name, "exact_") ? KG_EXACT : 0;
+    if (take_prefix(&name, "atomic_")) {
+        kg_combiner combiner = combiner_named(name, length_without_type(name));
+        return kg_one_part(importer, kg_translate_atomic(importer, call, KG_OP_ATOMIC, combiner));
+    }
+    kg_op op = kg_op_named(name, length_without_type(name));
+    if (op == KG_OP_COUNT)
+        refuse_undefined(importer, call);
+    if (op == KG_OP_FAULT) {
+        translate_fault(importer, call);
+        return (kg_values){0};
+    }
+    if (op == KG_OP_COMPARE_SWAP)
+        return kg_one_part(importer, kg_translate_atomic(importer, call, op, 0));
+    if (kg_ops[op].class >= KG_CLASS_INTEGER && kg_ops[op].class <= KG_CLASS_MATH)
+        return translate_arithmetic(importer, call, op, flags);
+    return kg_one_part(importer, translate_effect(importer, call, op));
+}
+
+/* ---- Intrinsics ---- */
+
+static kg_op intrinsic_op(const char *name, size_t length)
+{
+    static const struct {
+        const char *name;
+        kg_op op;
+    } renamed[] = {{"minnum", KG_OP_FMIN},        {"maxnum", KG_OP_FMAX},
+                   {"fmuladd", KG_OP_FMA},        {"ctpop", KG_OP_POPCOUNT},
+                   {"ctlz", KG_OP_LEADING_ZEROS}, {"bitreverse", KG_OP_REVERSE_BITS}};
+    for (size_t i = 0; i < KG_LENGTH(renamed); i++)
+        if (is_word(name, length, renamed[i].name))
+            return renamed[i].op;
+    kg_op op = kg_op_named(name, length);
+    return op != KG_OP_COUNT && kg_op_is_pure(op) ? op : KG_OP_COUNT;
+}
+
+static bool has_plain_operands(LLVMValueRef call, kg_op op)
+{
+    for (int i = 0; i < kg_ops[op].operands; i++)
+        if (LLVMTypeOf(LLVMGetOperand(call, i)) != LLVMTypeOf(call))
+            return false;
+    return true;
+}
+
+static kg_value *build_absolute(kg_builder *b, kg_value *x)
+{
+    return kg_build2(b, KG_OP_SMAX, x, kg_build2(b, KG_OP_SUB, kg_zero(b->module, x->type), x));
+}
+
+static kg_values translate_intrinsic(kg_importer *importer, LLVMValueRef call, const char *name)
+{
+    size_t length = strcspn(name, ".");
+    kg_op op = intrinsic_op(name, length);
+    if (op != KG_OP_COUNT && has_plain_operands(call, op))
+        return translate_arithmetic(importer, call, op, 0);
+    if (is_word(name, length, "expect"))
+        return kg_parts(importer, LLVMGetOperand(call, 0));
+    if (is_word(name, length, "abs")) {
+        kg_values lanes = kg_parts(importer, LLVMGetOperand(call, 0));
+        for (size_t i = 0; i < lanes.count; i++)
+            lanes.items[i] = build_absolute(&importer->b, lanes.items[i]);
+        return lanes;
+    }
+    if (LLVMIsAMemIntrinsic(call))
+        kg_translate_copy(importer, call);
+    else if (is_word(name, length, "trap"))
+        kg_build_failure(&importer->b, "a thread reaches a trap; check the condition before it");
+    else if (!is_word(name, length, "assume") && !is_word(name, length, "prefetch") &&
+             !is_word(name, length, "dbg") && !is_word(name, length, "invariant"))
+        KG_REFUSE(importer,
+                  "the compiler builtin '%s' is not supported; use CUDA's own function for it",
+                  name);
+    return (kg_values){0};
+}
+
+/* ---- Other calls ---- */
+
+/* An empty statement only restrains the compiler. */
+static void check_assembly(const kg_importer *importer, LLVMValueRef call)
+{
+    size_t length = 0;
+    const char *text = LLVMGetInlineAsmAsmString(LLVMGetCalledValue(call), &length);
+    text = kg_copy_string(importer->arena, text, length);
+    text += strspn(text, " \t\n{");
+    if (*text || LLVMGetTypeKind(LLVMTypeOf(call)) != LLVMVoidTypeKind)
+        KG_REFUSE(importer, "inline assembly ('%.*s') is not supported; write it in CUDA C++",
+                  (int)strcspn(text, " \t\n;"), text);
+}
+
+kg_values kg_translate_call(kg_importer *importer, LLVMValueRef call)
+{
+    LLVMValueRef callee = LLVMGetCalledValue(call);
+    if (LLVMIsAInlineAsm(callee)) {
+        check_assembly(importer, call);
+        return (kg_values){0};
+    }
+    if (!LLVMIsAFunction(callee))
+        KG_REFUSE(importer, "a call through a function pointer or a virtual function is not "
+                            "supported; choose among direct calls with `if` or `switch`");
+    if (!LLVMIsDeclaration(callee))
+        KG_REFUSE(importer, "'%s' calls itself, and recursion is not supported; write it as a loop",
+                  kg_qualified_name(importer, callee));
+    const char *name = kg_llvm_name(callee);
+    if (take_prefix(&name, "__kg_"))
+        return translate_primitive(importer, call, name);
+    if (take_prefix(&name, "llvm."))
+        return translate_intrinsic(importer, call, name);
+    refuse_undefined(importer, call);
+}

@@ -1,0 +1,143 @@
+/* Finding clang, and the flags that it needs. */
+#include "import/clang.h"
+#include "base/process.h"
+
+#include <llvm/Config/llvm-config.h>
+#include <string.h>
+
+enum { CLANG_SECONDS = 60 };
+
+/* Nothing of the toolkit or of the host is read. clang 22 crashes without a PTX version. */
+static const char language_flags[] =
+    "--cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx80 -nocudainc -nocudalib "
+    "--cuda-path=/nonexistent --no-default-config -std=c++17 -nostdinc -ffreestanding "
+    "-fno-exceptions -O1 -Wno-everything -ferror-limit=1 -fno-caret-diagnostics "
+    "-fno-color-diagnostics -fno-crash-diagnostics -fno-spell-checking";
+
+/* Unoptimised code with names and whole types, in which nothing is assumed that nvcc lets pass. */
+static const char code_flags[] =
+    "-g --cuda-noopt-device-debug -Xclang -debug-info-kind=standalone -fdebug-compilation-dir=. "
+    "-Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers -fno-discard-value-names "
+    "-ffp-contract=off -fno-strict-aliasing -fno-delete-null-pointer-checks -fno-strict-return "
+    "-fno-finite-loops -emit-llvm -c";
+
+static const char *find_clang(kg_arena *arena)
+{
+    const char *chosen = kg_environment("KERNGRAD_CLANG");
+    const char *versioned = kg_format(arena, "clang-%d", LLVM_VERSION_MAJOR);
+    kg_path found;
+    if (chosen ? kg_program_find(chosen, &found)
+               : kg_program_find(KG_LLVM_PROGRAMS "/clang", &found) ||
+                     kg_program_find(versioned, &found))
+        return kg_format(arena, "%s", found.text);
+    if (chosen)
+        kg_raise(arena, KG_UNAVAILABLE, KG_NOWHERE,
+                 "KERNGRAD_CLANG is '%s', which is not a program; set it to the path of %s, or "
+                 "unset it",
+                 chosen, versioned);
+    kg_raise(arena, KG_UNAVAILABLE, KG_NOWHERE,
+             "%s, which reads kernels, was not found; run `sudo apt-get install %s`, or name it in "
+             "KERNGRAD_CLANG",
+             versioned, versioned);
+}
+
+static void add_words(kg_arena *arena, kg_strings *command, const char *words)
+{
+    for (; *words; words += strspn(words, " ")) {
+        size_t length = strcspn(words, " ");
+        KG_PUSH(arena, *command, kg_copy_string(arena, words, length));
+        words += length;
+    }
+}
+
+static void add_option(kg_arena *arena, kg_strings *command, const char *flag, const char *value)
+{
+    KG_PUSH(arena, *command, flag);
+    KG_PUSH(arena, *command, value);
+}
+
+/* The prelude comes before the user's folders, one of which may be the toolkit's. */
+static void add_search_options(const kg_request *request, kg_strings *command, const char *first)
+{
+    kg_arena *arena = request->arena;
+    add_option(arena, command, "-ivfsoverlay", kg_request_path(request, "prelude.yaml"));
+    add_option(arena, command, "-I", kg_request_path(request, "prelude"));
+    add_option(arena, command, "-idirafter", kg_request_path(request, "missing"));
+    add_option(arena, command, "-include", kg_request_path(request, "prelude/kg_cuda.h"));
+    if (first)
+        add_option(arena, command, "-include", first);
+    for (size_t i = 0; i < request->options.count; i++)
+        KG_PUSH(arena, *command, request->options.items[i]);
+    add_option(arena, command, "-MF", kg_request_path(request, "includes"));
+    add_option(arena, command, "-MT", "kernel");
+}
+
+/* The prerequisites in a rule for make. */
+static kg_strings parse_rule(kg_arena *arena, const char *rule)
+{
+    kg_strings names = {0};
+    kg_text name = {.arena = arena};
+    for (const char *at = rule ? strchr(rule, ':') : NULL; at && *at++;) {
+        bool is_escape = *at == '\\' ? at[1] == ' ' || at[1] == '#' : *at == '$' && at[1] == '$';
+        at += is_escape || (at[0] == '\\' && at[1] == '\n');
+        if (is_escape || !strchr(" \n", *at)) {
+            kg_text_append(&name, at, 1);
+        } else if (name.length > 0) {
+            KG_PUSH(arena, names, name.data);
+            name = (kg_text){.arena = arena};
+        }
+    }
+    return names;
+}
+
+static kg_clang_result run(const kg_request *request, const kg_strings *command)
+{
+    kg_arena *arena = request->arena;
+    kg_process process;
+    int failure = kg_process_run(command->items, CLANG_SECONDS, &process);
+    if (failure)
+        kg_raise(arena, KG_UNAVAILABLE, KG_NOWHERE, "cannot start %s: %s; install it again",
+                 command->items[0], strerror(failure));
+    kg_clang_result result = {.succeeded = kg_process_succeeded(&process),
+                              .log = kg_copy_string(arena, process.errors, process.errors_length)};
+    char ending[64];
+    kg_process_describe(&process, ending, sizeof ending);
+    bool has_ended = process.ending == KG_ENDED_BY_EXIT;
+    kg_process_free(&process);
+    if (!has_ended)
+        kg_raise(arena, KG_SYSTEM_ERROR, KG_NOWHERE,
+                 "%s %s while it read %s; move the kernel to a smaller file", command->items[0],
+                 ending, request->file);
+    return result;
+}
+
+kg_clang_result kg_run_clang(const kg_request *request, kg_clang_job job, const char *first,
+                             const char *source)
+{
+    static const char *const job_flags[] = {
+        [KG_CLANG_COMPILE] = "-x cuda -MD",
+        [KG_CLANG_FIND_INCLUDES] = "-x cuda -M -MG",
+        [KG_CLANG_PREPROCESS] = "-x cuda -MD -E",
+        [KG_CLANG_COMPILE_EXPANDED] = "-x cuda-cpp-output",
+    };
+    kg_arena *arena = request->arena;
+    const char *output = kg_request_path(request, "output");
+    kg_strings command = {0};
+    KG_PUSH(arena, command, find_clang(arena));
+    add_words(arena, &command, language_flags);
+    add_words(arena, &command, job_flags[job]);
+    if (job == KG_CLANG_COMPILE || job == KG_CLANG_COMPILE_EXPANDED)
+        add_words(arena, &command, code_flags);
+    if (job != KG_CLANG_COMPILE_EXPANDED)
+        add_search_options(request, &command, first);
+    add_option(arena, &command, "-o", output);
+    KG_PUSH(arena, command, strchr("-@", *source) ? kg_format(arena, "./%s", source) : source);
+    KG_PUSH(arena, command, NULL);
+
+    kg_clang_result result = run(request, &command);
+    result.output = output;
+    if (job != KG_CLANG_COMPILE_EXPANDED)
+        result.includes =
+            parse_rule(arena, kg_read_text(arena, kg_request_path(request, "includes")));
+    return result;
+}

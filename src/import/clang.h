@@ -1,0 +1,25 @@
+/* Running the clang that matches the linked LLVM on CUDA source, with the prelude. */
+#ifndef KG_IMPORT_CLANG_H
+#define KG_IMPORT_CLANG_H
+
+#include "import/request.h"
+
+typedef enum kg_clang_job {
+    KG_CLANG_COMPILE,          /* to bitcode */
+    KG_CLANG_FIND_INCLUDES,    /* also those that do not exist */
+    KG_CLANG_PREPROCESS,       /* with line markers */
+    KG_CLANG_COMPILE_EXPANDED, /* text that is preprocessed already, to bitcode */
+} kg_clang_job;
+
+typedef struct kg_clang_result {
+    bool succeeded;
+    const char *output; /* the path of the bitcode or of the text */
+    const char *log;
+    kg_strings includes; /* every file that was read, as clang spells it */
+} kg_clang_result;
+
+/* `first`, unless NULL, is read ahead of `source`. Raises an error if clang cannot be run. */
+kg_clang_result kg_run_clang(const kg_request *request, kg_clang_job job, const char *first,
+                             const char *source);
+
+#endif

@@ -1,0 +1,295 @@
+/* Splitting copies into scalars.
+ *
+ * clang copies every struct with memcpy, and people move floats as int4. Left to itself LLVM would
+ * make integers of both. So each side of a copy is traced to what declares its type, and a float
+ * or a pointer on either side wins over an integer. An integer temporary takes on the type of the
+ * data that passes through it.
+ */
+#include "import/copies.h"
+
+enum { LARGEST_SPLIT_BYTES = 256, LONGEST_TRACE = 64 };
+
+/* A place `offset` bytes into an endless array of `type`, which is NULL if unknown. */
+typedef struct view {
+    LLVMTypeRef type;
+    int64_t offset;
+} view;
+
+/* One end of a copy. */
+typedef struct side {
+    LLVMValueRef pointer, root;
+    view declared; /* by the variable or the argument */
+    view indexed;  /* by the last indexing of the pointer */
+    unsigned alignment;
+} side;
+
+typedef struct copy {
+    LLVMValueRef call;
+    side sides[2]; /* the destination, then any source */
+    unsigned side_count;
+} copy;
+
+typedef struct splitter {
+    kg_importer *importer;
+    kg_table adopted; /* an integer temporary to the view of what it carries */
+} splitter;
+
+static uint64_t size_of(const splitter *s, LLVMTypeRef type)
+{
+    return LLVMABISizeOfType(s->importer->layout, type);
+}
+
+static bool is_integer(LLVMTypeRef type)
+{
+    return type && LLVMGetTypeKind(type) == LLVMIntegerTypeKind;
+}
+
+/* The scalar that starts `distance` bytes after the view's place, or NULL. */
+static LLVMTypeRef scalar_at(const splitter *s, view from, uint64_t distance)
+{
+    LLVMTypeRef type = from.type;
+    int64_t period = type ? (int64_t)size_of(s, type) : 0;
+    if (period == 0)
+        return NULL;
+    uint64_t offset = (uint64_t)((from.offset + (int64_t)distance) % period + period) % period;
+    while (kg_llvm_is_aggregate(type)) {
+        if (offset >= size_of(s, type))
+            return NULL;
+        unsigned index = LLVMGetTypeKind(type) == LLVMStructTypeKind
+                             ? LLVMElementAtOffset(s->importer->layout, type, offset)
+                             : offset / size_of(s, LLVMGetElementType(type));
+        if (index >= kg_llvm_member_count(type))
+            return NULL;
+        offset -= kg_llvm_member_offset(s->importer->layout, type, index);
+        type = kg_llvm_member_type(type, index);
+    }
+    bool is_usable = kg_llvm_is_pointer(type) || kg_llvm_scalar_type(type) > KG_BOOL;
+    return offset == 0 && is_usable ? type : NULL;
+}
+
+static view root_view(const splitter *s, LLVMValueRef root)
+{
+    const view *adopted = kg_table_get(&s->adopted, root);
+    if (adopted)
+        return *adopted;
+    if (LLVMIsAAllocaInst(root))
+        return (view){LLVMGetAllocatedType(root), 0};
+    if (LLVMIsAGlobalVariable(root)) {
+        LLVMTypeRef type = LLVMGlobalGetValueType(root);
+        return (view){size_of(s, type) ? type : kg_llvm_uniform_scalar(type), 0};
+    }
+    const kg_value *input = kg_input_leaf(s->importer, root);
+    if (!input || input->buffer->dtype == KG_DTYPE_UNKNOWN)
+        return (view){0};
+    return (view){kg_llvm_type(s->importer->context, kg_dtype_type(input->buffer->dtype)), 0};
+}
+
+/* The pointer that `pointer` is made from, or NULL. Of several, any will do for a type. */
+static LLVMValueRef origin(LLVMValueRef pointer)
+{
+    switch (kg_llvm_opcode(pointer)) {
+    case LLVMGetElementPtr:
+    case LLVMAddrSpaceCast:
+    case LLVMPHI: return LLVMGetOperand(pointer, 0);
+    case LLVMSelect: return LLVMGetOperand(pointer, 1);
+    default: return NULL;
+    }
+}
+
+static side trace_side(const splitter *s, LLVMValueRef call, unsigned index)
+{
+    side traced = {.pointer = LLVMGetOperand(call, index), .root = LLVMGetOperand(call, index)};
+    int64_t offset = 0;
+    for (int step = 0; step < LONGEST_TRACE && origin(traced.root); step++) {
+        LLVMValueRef at = traced.root;
+        if (kg_llvm_opcode(at) == LLVMGetElementPtr) {
+            offset += kg_llvm_displacement(s->importer->arena, s->importer->layout, at).constant;
+            if (!traced.indexed.type)
+                traced.indexed = (view){LLVMGetGEPSourceElementType(at), offset};
+        }
+        traced.root = origin(at);
+    }
+    traced.declared = root_view(s, traced.root);
+    traced.declared.offset += offset;
+    LLVMAttributeRef align =
+        LLVMGetCallSiteEnumAttribute(call, index + 1, kg_llvm_attribute_kind("align"));
+    traced.alignment = align ? (unsigned)LLVMGetEnumAttributeValue(align) : 1;
+    return traced;
+}
+
+static copy trace_copy(const splitter *s, LLVMValueRef call)
+{
+    copy traced = {.call = call, .side_count = LLVMIsAMemSetInst(call) ? 1 : 2};
+    for (unsigned i = 0; i < traced.side_count; i++)
+        traced.sides[i] = trace_side(s, call, i);
+    return traced;
+}
+
+static bool is_aligned(const splitter *s, const side *end, uint64_t distance, uint64_t bytes)
+{
+    LLVMTypeRef own = scalar_at(s, end->declared, distance);
+    return (bytes <= end->alignment && distance % bytes == 0) || (own && size_of(s, own) >= bytes);
+}
+
+static bool fits(const splitter *s, const copy *whole, LLVMTypeRef type, uint64_t distance,
+                 uint64_t room)
+{
+    for (unsigned i = 0; type && i < whole->side_count; i++)
+        if (!is_aligned(s, &whole->sides[i], distance, size_of(s, type)))
+            return false;
+    return type && size_of(s, type) <= room;
+}
+
+static int rank(LLVMTypeRef type)
+{
+    if (!type)
+        return 0;
+    if (is_integer(type))
+        return LLVMGetIntTypeWidth(type) == 8 ? 1 : 2;
+    return kg_llvm_is_pointer(type) ? 4 : 3;
+}
+
+/* The type of the piece at `distance`, of at most `room` bytes. */
+static LLVMTypeRef choose_piece(const splitter *s, const copy *whole, uint64_t distance,
+                                uint64_t room)
+{
+    LLVMTypeRef best = NULL;
+    for (unsigned i = 0; i < 2 * whole->side_count; i++) {
+        const side *end = &whole->sides[i % whole->side_count];
+        view seen = i < whole->side_count ? end->declared : end->indexed;
+        LLVMTypeRef type = scalar_at(s, seen, distance);
+        if (rank(type) > rank(best) && fits(s, whole, type, distance, room))
+            best = type;
+    }
+    if (best)
+        return best;
+    LLVMTypeRef word = LLVMInt32TypeInContext(s->importer->context);
+    return fits(s, whole, word, distance, room) ? word
+                                                : LLVMInt8TypeInContext(s->importer->context);
+}
+
+uint64_t kg_repeat_byte(uint64_t byte, kg_type type)
+{
+    return byte * UINT64_C(0x0101010101010101) & kg_type_mask(type);
+}
+
+static LLVMValueRef filling(const splitter *s, LLVMValueRef call, LLVMTypeRef type)
+{
+    kg_type bits = kg_integer_type(size_of(s, type));
+    uint64_t pattern = kg_repeat_byte(LLVMConstIntGetZExtValue(LLVMGetOperand(call, 1)), bits);
+    LLVMValueRef integer = LLVMConstInt(kg_llvm_type(s->importer->context, bits), pattern, false);
+    return kg_llvm_is_pointer(type) ? LLVMConstIntToPtr(integer, type)
+                                    : LLVMConstBitCast(integer, type);
+}
+
+static LLVMValueRef read_piece(const splitter *s, const copy *whole, LLVMTypeRef type,
+                               uint64_t distance)
+{
+    if (whole->side_count == 1)
+        return filling(s, whole->call, type);
+    LLVMBuilderRef builder = s->importer->llvm_builder;
+    return LLVMBuildLoad2(builder, type,
+                          kg_llvm_build_offset(builder, whole->sides[1].pointer, distance), "");
+}
+
+/* All loads come before all stores, which also serves memmove. */
+static void split(const splitter *s, const copy *whole)
+{
+    LLVMBuilderRef builder = s->importer->llvm_builder;
+    LLVMPositionBuilderBefore(builder, whole->call);
+    LLVMSetCurrentDebugLocation2(builder, LLVMInstructionGetDebugLoc(whole->call));
+    uint64_t bytes = LLVMConstIntGetZExtValue(LLVMGetOperand(whole->call, 2));
+    bool is_volatile = LLVMConstIntGetZExtValue(LLVMGetOperand(whole->call, 3));
+    LLVMValueRef pieces[LARGEST_SPLIT_BYTES] = {0};
+    for (uint64_t at = 0; at < bytes; at += size_of(s, LLVMTypeOf(pieces[at]))) {
+        pieces[at] = read_piece(s, whole, choose_piece(s, whole, at, bytes - at), at);
+        if (LLVMIsALoadInst(pieces[at]))
+            LLVMSetVolatile(pieces[at], is_volatile);
+    }
+    for (uint64_t at = 0; at < bytes; at += size_of(s, LLVMTypeOf(pieces[at]))) {
+        LLVMValueRef place = kg_llvm_build_offset(builder, whole->sides[0].pointer, at);
+        LLVMSetVolatile(LLVMBuildStore(builder, pieces[at], place), is_volatile);
+    }
+    LLVMInstructionEraseFromParent(whole->call);
+}
+
+static bool is_small(LLVMValueRef call)
+{
+    LLVMValueRef bytes = LLVMGetOperand(call, 2);
+    return LLVMIsAConstantInt(bytes) && LLVMConstIntGetZExtValue(bytes) <= LARGEST_SPLIT_BYTES &&
+           (!LLVMIsAMemSetInst(call) || LLVMIsAConstantInt(LLVMGetOperand(call, 1)));
+}
+
+static bool holds_integers(view seen)
+{
+    return !seen.type || is_integer(kg_llvm_uniform_scalar(seen.type));
+}
+
+static bool adopt(splitter *s, const side *temporary, const side *data)
+{
+    view carried = holds_integers(data->declared) ? data->indexed : data->declared;
+    if (!LLVMIsAAllocaInst(temporary->root) || !holds_integers(temporary->declared) ||
+        holds_integers(carried))
+        return false;
+    view *adopted = KG_NEW(s->importer->arena, view);
+    *adopted = (view){carried.type, carried.offset - temporary->declared.offset};
+    kg_table_set(&s->adopted, temporary->root, adopted);
+    return true;
+}
+
+static void spread_types(splitter *s, const kg_llvm_values *calls)
+{
+    bool changed = true;
+    for (int round = 0; changed && round < LONGEST_TRACE; round++) {
+        changed = false;
+        for (size_t i = 0; i < calls->count; i++) {
+            copy whole = trace_copy(s, calls->items[i]);
+            for (unsigned end = 0; whole.side_count == 2 && end < 2; end++)
+                changed |= adopt(s, &whole.sides[end], &whole.sides[1 - end]);
+        }
+    }
+}
+
+void kg_split_small_copies(kg_importer *importer)
+{
+    splitter s = {importer, {.arena = importer->arena}};
+    kg_llvm_values all = kg_llvm_instructions(importer->arena, importer->kernel), calls = {0};
+    for (size_t i = 0; i < all.count; i++)
+        if (LLVMIsAMemIntrinsic(all.items[i]) && is_small(all.items[i]))
+            KG_PUSH(importer->arena, calls, all.items[i]);
+    spread_types(&s, &calls);
+
+    /* Splitting adds GEPs of bytes, but none that a later copy starts from. */
+    for (size_t i = 0; i < calls.count; i++) {
+        copy whole = trace_copy(&s, calls.items[i]);
+        split(&s, &whole);
+    }
+}
+
+/* A power of two that divides the integer `value`, at most 8. */
+static uint64_t known_factor(LLVMValueRef value, int depth)
+{
+    if (LLVMIsAConstantInt(value))
+        return UINT64_C(1) << __builtin_ctzll(LLVMConstIntGetZExtValue(value) | 8);
+    LLVMOpcode opcode = depth > 0 ? kg_llvm_opcode(value) : 0;
+    if (opcode == LLVMSExt || opcode == LLVMZExt || opcode == LLVMTrunc)
+        return known_factor(LLVMGetOperand(value, 0), depth - 1);
+    if (opcode != LLVMMul && opcode != LLVMShl)
+        return 1;
+    LLVMValueRef right = LLVMGetOperand(value, 1);
+    uint64_t factor = known_factor(LLVMGetOperand(value, 0), depth - 1);
+    if (opcode == LLVMMul)
+        factor *= known_factor(right, depth - 1);
+    else if (LLVMIsAConstantInt(right))
+        factor <<= LLVMConstIntGetZExtValue(right) < 3 ? LLVMConstIntGetZExtValue(right) : 3;
+    return factor < 8 ? factor : 8;
+}
+
+kg_type kg_copy_element_type(kg_importer *importer, LLVMValueRef call)
+{
+    splitter s = {importer, {.arena = importer->arena}};
+    copy whole = trace_copy(&s, call);
+    uint64_t room = known_factor(LLVMGetOperand(call, 2), 4);
+    LLVMTypeRef type = choose_piece(&s, &whole, 0, room);
+    return kg_llvm_is_pointer(type) ? KG_I64 : kg_llvm_scalar_type(type);
+}

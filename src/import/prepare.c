@@ -1,0 +1,138 @@
+/* The LLVM passes that turn clang's output into one function in SSA form.
+ *
+ * They are few on purpose. gvn and early-cse reuse a __restrict__ load across a barrier. Plain
+ * simplifycfg turns a guarded division into a select. instcombine copies floats as integers.
+ * loop-simplify may split one loop in two, which changes the trips in which threads meet.
+ */
+#include "import/copies.h"
+#include "import/debug.h"
+#include "import/names.h"
+
+#include <llvm-c/Comdat.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+
+enum { MOST_ROUNDS = 8, MOST_INSTRUCTIONS = 1000000 };
+
+static void run_passes(const kg_importer *importer, const char *passes)
+{
+    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+    LLVMErrorRef error = LLVMRunPasses(importer->source, passes, NULL, options);
+    LLVMDisposePassBuilderOptions(options);
+    if (error)
+        kg_raise(importer->arena, KG_INTERNAL_ERROR, KG_NOWHERE,
+                 "LLVM rejects the importer's passes (%s); build kerngrad with LLVM 19 to 22",
+                 LLVMGetErrorMessage(error));
+}
+
+static void allow_inlining(const kg_importer *importer, LLVMValueRef function)
+{
+    LLVMSetLinkage(function, LLVMInternalLinkage);
+    LLVMSetComdat(function, NULL);
+    LLVMRemoveEnumAttributeAtIndex(function, LLVMAttributeFunctionIndex,
+                                   kg_llvm_attribute_kind("noinline"));
+    LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
+                            kg_llvm_attribute(importer->context, "alwaysinline"));
+}
+
+/* The launch may set a __constant__ or __device__ variable, so its initialiser must not be folded
+ * into the code. Afterwards, only a table that cannot change is a constant to LLVM. */
+static void settle_variable(kg_importer *importer, LLVMValueRef global)
+{
+    unsigned space = LLVMGetPointerAddressSpace(LLVMTypeOf(global));
+    if (space != KG_ADDRESS_GLOBAL && space != KG_ADDRESS_CONSTANT)
+        return;
+    LLVMMetadataRef type = kg_global_variable(importer, global).type;
+    bool is_table = !LLVMIsDeclaration(global) &&
+                    (type ? kg_is_declared_const(importer, type) : LLVMIsGlobalConstant(global));
+    LLVMSetGlobalConstant(global, is_table);
+    LLVMSetExternallyInitialized(global, !is_table);
+}
+
+/* Drops all that the kernel does not reach. */
+static void isolate_kernel(kg_importer *importer)
+{
+    static const char *const anchors[] = {"llvm.used", "llvm.compiler.used"};
+    for (size_t i = 0; i < KG_LENGTH(anchors); i++) {
+        LLVMValueRef list = LLVMGetNamedGlobal(importer->source, anchors[i]);
+        if (list)
+            LLVMDeleteGlobal(list);
+    }
+    KG_EACH_GLOBAL(global, importer->source)
+    {
+        settle_variable(importer, global);
+        if (!LLVMIsDeclaration(global)) {
+            LLVMSetLinkage(global, LLVMInternalLinkage);
+            LLVMSetComdat(global, NULL);
+        }
+    }
+    KG_EACH_FUNCTION(function, importer->source)
+    {
+        LLVMRemoveEnumAttributeAtIndex(function, LLVMAttributeFunctionIndex,
+                                       kg_llvm_attribute_kind("optnone"));
+        if (function != importer->kernel && !LLVMIsDeclaration(function))
+            allow_inlining(importer, function);
+    }
+    LLVMSetLinkage(importer->kernel, LLVMExternalLinkage);
+    run_passes(importer, "globaldce");
+}
+
+/* The instructions in `function` once all is inlined, counted no further than needed. */
+static size_t inlined_size(kg_table *sizes, LLVMValueRef function)
+{
+    size_t *size = kg_table_get(sizes, function);
+    if (size)
+        return *size;
+    size = KG_NEW(sizes->arena, size_t);
+    kg_table_set(sizes, function, size);
+    kg_llvm_values all = kg_llvm_instructions(sizes->arena, function);
+    size_t sum = all.count;
+    for (size_t i = 0; i < all.count && sum <= MOST_INSTRUCTIONS; i++)
+        if (*kg_llvm_callee(all.items[i]))
+            sum += inlined_size(sizes, LLVMGetCalledValue(all.items[i]));
+    return *size = sum;
+}
+
+static void check_size(const kg_importer *importer)
+{
+    kg_table sizes = {.arena = importer->arena};
+    if (inlined_size(&sizes, importer->kernel) > MOST_INSTRUCTIONS)
+        KG_REFUSE(importer,
+                  "the kernel grows to more than %d operations once its calls are inlined; "
+                  "turn repeated calls into loops",
+                  MOST_INSTRUCTIONS);
+}
+
+/* Inlining leaves these behind, and they would keep variables in memory. */
+static void erase_markers(const kg_importer *importer)
+{
+    kg_llvm_values all = kg_llvm_instructions(importer->arena, importer->kernel);
+    for (size_t i = 0; i < all.count; i++) {
+        const char *callee = kg_llvm_callee(all.items[i]);
+        if (kg_starts_with(callee, "llvm.lifetime.") ||
+            kg_starts_with(callee, "llvm.experimental.noalias."))
+            LLVMInstructionEraseFromParent(all.items[i]);
+    }
+}
+
+void kg_prepare_kernel(kg_importer *importer)
+{
+    isolate_kernel(importer);
+    KG_EACH_FUNCTION(function, importer->source)
+    kg_mark_names(importer, function);
+
+    /* A round may reveal the target of a function pointer, or the size of a copy. */
+    size_t size = 0;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        check_size(importer);
+        run_passes(importer, "always-inline,globaldce,function(mem2reg)");
+        erase_markers(importer);
+        kg_split_small_copies(importer);
+        run_passes(importer, "function(sroa,sccp,instsimplify,"
+                             "simplifycfg<no-speculate-blocks;no-simplify-cond-branch>,adce)");
+        size_t before = size;
+        size = kg_llvm_instructions(importer->arena, importer->kernel).count;
+        if (size == before)
+            break;
+    }
+    run_passes(importer, "function(lower-switch,fix-irreducible),globaldce");
+}
