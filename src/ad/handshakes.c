@@ -82,7 +82,8 @@ static motion instruction_motion(const survey *s, const kg_value *inst)
     motion fastest = FIXED;
     for (size_t i = 0; i < inst->args.count; i++)
         fastest = faster(fastest, motion_of(s, kg_arg(inst, i)));
-    bool computes = inst->type != KG_BOOL && kg_class(inst) <= KG_CLASS_MATH;
+    bool keeps_flag = inst->type == KG_BOOL || inst->op == KG_OP_AND || inst->op == KG_OP_OR;
+    bool computes = kg_op_is_pure(inst->op) && kg_class(inst) <= KG_CLASS_MATH && !keeps_flag;
     return fastest == CARRIED && computes ? ADVANCING : fastest;
 }
 

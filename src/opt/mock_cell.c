@@ -7,7 +7,8 @@
  * order. Before each access, other threads change the cell or leave it, in every combination.
  *
  * A run is right if one access combines the operand into the cell and no other access changes it.
- * Where combining would change nothing, a read may be that access.
+ * Where combining would change nothing, a read may be that access. A minimum or maximum may be taken
+ * again, which shows only if another thread is undoing it.
  */
 #include "opt/mock_cell.h"
 
@@ -47,8 +48,7 @@ typedef struct machine {
     unsigned choices[MAX_CHOICES], chosen;
     unsigned choice_limit;
     uint64_t operand, cell, old;
-    unsigned changes;
-    bool took_effect, failed;
+    bool took_effect, has_changed, failed;
 } machine;
 
 /* ---- Equal values ---- */
@@ -277,12 +277,13 @@ static datum finish_access(machine *m, uint64_t contents)
 {
     datum seen = {SAMPLE, m->cell};
     bool changes = !same_number(m, contents, m->cell);
-    if (changes || m->changes == 0) {
-        bool combines = same_number(m, contents, combine(m, m->cell));
-        m->took_effect = combines || (m->took_effect && !changes);
-        m->old = combines ? m->cell : m->old;
-    }
-    m->changes += changes;
+    bool combines = same_number(m, contents, combine(m, m->cell));
+    bool may_repeat = m->update.combiner >= KG_COMBINE_SMIN;
+    m->failed |= changes && (!combines || (m->has_changed && !may_repeat));
+    if (combines && (changes || !m->has_changed))
+        m->old = m->cell;
+    m->took_effect |= combines;
+    m->has_changed |= changes;
     m->cell = contents;
     return seen;
 }
@@ -358,8 +359,8 @@ static void run_all(machine *m, const kg_values *instructions)
 
 static void run_fragment(machine *m)
 {
-    m->chosen = m->changes = 0;
-    m->took_effect = m->failed = false;
+    m->chosen = 0;
+    m->took_effect = m->has_changed = m->failed = false;
     interfere(m);
     run_all(m, &m->fragment->before);
     run_instruction(m, m->fragment->root);
@@ -418,7 +419,7 @@ static bool passes_trials(machine *m, uint64_t operand, kg_verdict *verdict, boo
     m->operand = operand;
     do {
         run_fragment(m);
-        if (m->failed || !m->took_effect || m->changes > 1)
+        if (m->failed || !m->took_effect)
             return false;
         for (size_t i = 0; i < verdict->outcomes.count; i++)
             narrow_outcome(m, &verdict->outcomes.items[i], is_first_run);
