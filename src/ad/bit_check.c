@@ -172,8 +172,8 @@ static void tag_write(checker *c, kg_value *write)
 static void guard_read(checker *c, kg_value *read)
 {
     kg_value *tag = tag_of_read(c, read);
-    uint64_t foreign = kg_type_is_float(read->type) ? ~kg_in_every_byte(kg_view_set(read->type))
-                                                    : kg_whole_bytes(c->flow.needed[read->id]);
+    unsigned allowed = kg_type_is_float(read->type) ? kg_view_set(read->type) : 0;
+    uint64_t foreign = kg_guarded_bytes(&c->flow, read) & ~kg_in_every_byte(allowed);
     kg_builder b = kg_builder_before(c->module, read);
     kg_value *found = kg_build2_int(&b, KG_OP_AND, tag, (int64_t)foreign);
     kg_build_fault(&b, kg_build2_int(&b, KG_OP_NE, found, 0),

@@ -37,7 +37,8 @@ unsigned kg_in_any_byte(uint64_t views)
     return (views | views >> 8) & 0xff;
 }
 
-uint64_t kg_whole_bytes(uint64_t bits)
+/* Fills each byte that has a bit set. */
+static uint64_t whole_bytes(uint64_t bits)
 {
     bits |= bits >> 4 & kg_in_every_byte(0x0f);
     bits |= bits >> 2 & kg_in_every_byte(0x03);
@@ -186,6 +187,11 @@ bool kg_can_guard(const kg_bit_flow *flow, const kg_value *read)
            (read->buffer->space == KG_GLOBAL && !flow->ends.source_buffers[read->buffer->id]);
 }
 
+uint64_t kg_guarded_bytes(const kg_bit_flow *flow, const kg_value *read)
+{
+    return kg_type_is_float(read->type) ? UINT64_MAX : whole_bytes(flow->needed[read->id]);
+}
+
 /* The bits of `read` that carry something if memory was written in `view`. */
 static uint64_t bits_from_view(const kg_value *read, unsigned view)
 {
@@ -226,7 +232,7 @@ static edge mixing(const kg_value *from, uint32_t to)
 static edge narrowed(edge whole, uint64_t mask)
 {
     whole.mask &= mask;
-    whole.copied &= kg_whole_bytes(mask);
+    whole.copied &= whole_bytes(mask);
     return whole;
 }
 
@@ -366,10 +372,10 @@ static bool spread_needed(tracer *t, const edge *e)
 
 static bool spread_carried(tracer *t, const edge *e)
 {
-    if (t->guarded && e->crosser && t->flow.needed[e->to] & e->mask &&
-        kg_can_guard(&t->flow, e->crosser))
-        return false;
     uint64_t bits = t->flow.carried[e->from] & e->mask;
+    if (t->guarded && e->crosser && t->flow.needed[e->to] & bits &&
+        kg_can_guard(&t->flow, e->crosser))
+        bits &= ~kg_guarded_bytes(&t->flow, e->crosser);
     return grow(&t->flow.carried[e->to], e->mixes && bits ? UINT64_MAX : shifted(bits, e->shift));
 }
 

@@ -25,7 +25,6 @@ static inline uint64_t kg_in_every_byte(unsigned views)
 }
 
 unsigned kg_in_any_byte(uint64_t views);
-uint64_t kg_whole_bytes(uint64_t bits); /* each byte that has a bit set, filled */
 
 /* What is differentiated, and what is seeded or asked for. */
 typedef struct kg_ends {
@@ -60,6 +59,8 @@ kg_bit_flow kg_trace_bits(const kg_function *function, kg_ends ends, bool guarde
 bool kg_read_crosses(const kg_bit_flow *flow, const kg_value *read);
 /* Whether `read` may as well find only what was written in its own view. */
 bool kg_can_guard(const kg_bit_flow *flow, const kg_value *read);
+/* The bytes of `read` that its guard must cover. */
+uint64_t kg_guarded_bytes(const kg_bit_flow *flow, const kg_value *read);
 /* Whether the buffer's declaration leaves open what it holds. */
 bool kg_is_untyped(const kg_buffer *buffer);
 /* Whether `inst` shifts its first operand by a constant: to the left if `shift` is positive. */

@@ -114,13 +114,16 @@ static void reach(survey *s, kg_value *value)
     }
 }
 
-static void reach_writes(survey *s, const kg_buffer *buffer)
+static void reach_writes(survey *s, const kg_value *read)
 {
-    if (s->reached_buffers[buffer->id])
+    bool is_load = read->op == KG_OP_LOAD;
+    if (s->reached_buffers[read->buffer->id])
         return;
-    s->reached_buffers[buffer->id] = true;
+    s->reached_buffers[read->buffer->id] = is_load;
+    /* What a lock protects may lie beside it, so only writes to an atomic's own cell count. */
     KG_WALK (inst, s->loop->regions[0])
-        if (kg_writes_memory(inst) && inst->buffer == buffer)
+        if (kg_writes_memory(inst) && inst->buffer == read->buffer &&
+            (is_load || kg_arg(inst, 0) == kg_arg(read, 0)))
             reach(s, inst);
 }
 
@@ -137,8 +140,8 @@ static void reach_causes(survey *s, const kg_value *value)
         reach(s, kg_arg(value, i));
     if (value->op == KG_OP_LOOP)
         reach(s, value->regions[0]->yields.items[0]);
-    if (value->op == KG_OP_LOAD)
-        reach_writes(s, value->buffer);
+    if (kg_reads_memory(value))
+        reach_writes(s, value);
 }
 
 static bool makes_progress(const survey *s, const kg_value *value)

@@ -97,7 +97,8 @@ static void expand_product(kg_builder *b, const product *p, kg_value *atomic)
 
 static void expand_load(kg_builder *b, const product *p, kg_value *load)
 {
-    kg_value *cell = kg_clone(b, load, &(kg_map){.module = b->module});
+    kg_value *cell = kg_build_load(b, load->type, p->cells, kg_arg(load, 0));
+    cell->flags = load->flags;
     kg_value *place = build_place(b, p, kg_arg(load, 0));
     kg_builder inside = kg_build_when(b, build_has_factors(b, p, place));
     kg_replace(load, kg_export(b->module, build_value(&inside, p, cell, place), cell));

@@ -7,8 +7,8 @@
  * order. Before each access, other threads change the cell or leave it, in every combination.
  *
  * A run is right if one access combines the operand into the cell and no other access changes it.
- * Where combining would change nothing, a read may be that access. A minimum or maximum may be taken
- * again, which shows only if another thread is undoing it.
+ * Where combining would change nothing, a read may be that access. A minimum or maximum may be
+ * taken again, which shows only if another thread is undoing it.
  */
 #include "opt/mock_cell.h"
 

@@ -4,8 +4,8 @@
  * with its first read and any test that skips it) and the values that could be its operand;
  * mock_cell.c says which update the fragment performs, if any.
  *
- * A minimum or maximum replaces a NaN that is in the cell beforehand, as fmin and fmax do, even
- * where the loop would have kept it. A NaN operand is stored if the loop would have stored it.
+ * A minimum or maximum that would store a NaN operand still does, and the NaN stays. Any other acts
+ * as fmin and fmax do, so it replaces a NaN that the cell starts with, where the loop may not have.
  *
  * Needs:   clean-up has run, and loops have not been counted.
  * Ensures: a recognised loop leaves no other read of its cell, unless the user has another use for

@@ -111,6 +111,9 @@ WORKSHOP_TEST(test_waits_are_told_from_work)
     assert_true(waits(w, lock, "", false));
     assert_true(waits(w, lock, unlock, true));
     assert_false(waits(w, lock, unlock, false));
+    const char *search = "%got = atomic.add i32 $flag, i64:0, i32:0\n%found = eq bool %trip, %t\n"
+                         "if %found {\nstore $flag, i64:0, $n\n}\n";
+    assert_false(waits(w, search, "", true));
     assert_false(waits(w, "%got = atomic.add i32 $flag, i64:0, i32:1\n", "", true));
     assert_false(waits(w, "%got = compare_swap i32 $flag, i64:0, %seen, $n\n", "", true));
     assert_false(waits(w,
