@@ -89,14 +89,15 @@ static kg_byte step_back(const kg_field_builder *f, kg_byte byte)
     return (kg_byte){0};
 }
 
-static void trace(const kg_field_builder *f, kg_field *field)
+static kg_byte find_origin(const kg_field_builder *f, kg_byte byte)
 {
-    for (unsigned i = 0; i < size_of(field); i++)
-        for (kg_byte at = field->bytes[i]; at.value; at = step_back(f, at)) {
-            field->bytes[i] = at;
-            if (is_zero(f, at))
-                break;
-        }
+    while (!is_zero(f, byte)) {
+        kg_byte earlier = step_back(f, byte);
+        if (!earlier.value)
+            break;
+        byte = earlier;
+    }
+    return byte;
 }
 
 /* How many bytes from `first` on are neighbours in one value. */
@@ -357,8 +358,10 @@ static kg_value *follow_widening(kg_field_builder *f, kg_builder *b, kg_field fi
 {
     if (field.type != KG_F32 || !is_zero(f, field.bytes[0]) || !is_zero(f, field.bytes[1]))
         return NULL;
-    kg_field high = {KG_BF16, true, {field.bytes[2], field.bytes[3]}};
-    return kg_build_convert(b, KG_OP_FCONVERT, KG_F32, build_float(f, b, high, depth + 1));
+    field.type = KG_BF16;
+    field.bytes[0] = field.bytes[2];
+    field.bytes[1] = field.bytes[3];
+    return kg_build_convert(b, KG_OP_FCONVERT, KG_F32, build_float(f, b, field, depth + 1));
 }
 
 static kg_value *build_from_bits(kg_builder *b, const kg_field *field)
@@ -377,7 +380,8 @@ static kg_value *build_from_bits(kg_builder *b, const kg_field *field)
 static kg_value *build_float(kg_field_builder *f, kg_builder *b, kg_field field, int depth)
 {
     kg_field origins = field;
-    trace(f, &origins);
+    for (unsigned i = 0; i < size_of(&field); i++)
+        origins.bytes[i] = find_origin(f, field.bytes[i]);
     if (is_one_run(&origins) && origins.bytes[0].value->type == field.type)
         return origins.bytes[0].value;
     if (!kg_type_is_float(field.type) || !carries(f, &origins))

@@ -172,7 +172,7 @@ static const char *check_fields(const validator *v, const kg_value *inst)
 {
     if ((inst->buffer || kg_class(inst) == KG_CLASS_MEMORY) && !owns_buffer(v, inst->buffer))
         return "the instruction needs one of the module's buffers";
-    if (kg_writes_memory(inst) && inst->buffer->space == KG_CONSTANT)
+    if (inst->buffer && inst->buffer->space == KG_CONSTANT && kg_writes_memory(inst))
         return "a constant table is written";
     if (kg_op_has_combiner(inst->op) && !combiner_takes(inst->imm, inst->type))
         return "the combiner does not take this type";
