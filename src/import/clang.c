@@ -9,7 +9,7 @@ enum { CLANG_SECONDS = 60 };
 
 /* Nothing of the toolkit or of the host is read. clang 22 crashes without a PTX version. */
 static const char language_flags[] =
-    "--cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx80 -nocudainc -nocudalib "
+    "-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx80 -nocudainc -nocudalib "
     "--cuda-path=/nonexistent --no-default-config -std=c++17 -nostdinc -ffreestanding "
     "-fno-exceptions -O1 -Wno-everything -ferror-limit=1 -fno-caret-diagnostics "
     "-fno-color-diagnostics -fno-crash-diagnostics -fno-spell-checking";
@@ -57,13 +57,15 @@ static void add_option(kg_arena *arena, kg_strings *command, const char *flag, c
 }
 
 /* The prelude comes before the user's folders, one of which may be the toolkit's. */
-static void add_search_options(const kg_request *request, kg_strings *command, const char *first)
+static void add_search_options(const kg_request *request, kg_clang_job job, kg_strings *command, const char *first)
 {
     kg_arena *arena = request->arena;
     add_option(arena, command, "-ivfsoverlay", kg_request_path(request, "prelude.yaml"));
     add_option(arena, command, "-I", kg_request_path(request, "prelude"));
     add_option(arena, command, "-idirafter", kg_request_path(request, "missing"));
     add_option(arena, command, "-include", kg_request_path(request, "prelude/kg_cuda.h"));
+    if (job != KG_CLANG_COMPILE) /* a missing header may have brought it in */
+        add_option(arena, command, "-include", kg_request_path(request, "prelude/kg_std.h"));
     if (first)
         add_option(arena, command, "-include", first);
     for (size_t i = 0; i < request->options.count; i++)
@@ -115,10 +117,10 @@ kg_clang_result kg_run_clang(const kg_request *request, kg_clang_job job, const 
                              const char *source)
 {
     static const char *const job_flags[] = {
-        [KG_CLANG_COMPILE] = "-x cuda -MD",
-        [KG_CLANG_FIND_INCLUDES] = "-x cuda -M -MG",
-        [KG_CLANG_PREPROCESS] = "-x cuda -MD -E",
-        [KG_CLANG_COMPILE_EXPANDED] = "-x cuda-cpp-output",
+        [KG_CLANG_COMPILE] = "-MD",
+        [KG_CLANG_FIND_INCLUDES] = "-M -MG",
+        [KG_CLANG_PREPROCESS] = "-MD -E",
+        [KG_CLANG_COMPILE_EXPANDED] = "-undef",
     };
     kg_arena *arena = request->arena;
     const char *output = kg_request_path(request, "output");
@@ -129,7 +131,7 @@ kg_clang_result kg_run_clang(const kg_request *request, kg_clang_job job, const 
     if (job == KG_CLANG_COMPILE || job == KG_CLANG_COMPILE_EXPANDED)
         add_words(arena, &command, code_flags);
     if (job != KG_CLANG_COMPILE_EXPANDED)
-        add_search_options(request, &command, first);
+        add_search_options(request, job, &command, first);
     add_option(arena, &command, "-o", output);
     KG_PUSH(arena, command, strchr("-@", *source) ? kg_format(arena, "./%s", source) : source);
     KG_PUSH(arena, command, NULL);

@@ -166,7 +166,7 @@ static void load_slice(kg_importer *importer, kg_request *request, sources input
     const char *text = preprocess(request, input, strstr(whole.text, "file not found") != NULL);
     kg_slice slice = kg_slice_source(request, text);
     kg_clang_result result = kg_run_clang(request, KG_CLANG_COMPILE_EXPANDED, NULL,
-                                          kg_request_write(request, "slice.cui", slice.text));
+                                          kg_request_write(request, "slice.cu", slice.text));
     if (!result.succeeded)
         kg_raise_diagnostic(request,
                             better_diagnostic(whole, kg_first_diagnostic(request, result.log)));

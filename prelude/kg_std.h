@@ -1,0 +1,180 @@
+/* The parts of the C++ library that kernels use, also under cuda::std. Maths is in kg_math.h. */
+#pragma once
+
+#define __KG_CONSTEXPR __KG_INLINE constexpr
+
+// clang-format off
+namespace std {
+
+/* ---- <type_traits> ---- */
+
+template <class __T, __T __v> struct integral_constant {
+    static constexpr __T value = __v;
+    typedef __T value_type;
+    typedef integral_constant type;
+    __KG_CONSTEXPR operator __T() const { return __v; }
+    __KG_CONSTEXPR __T operator()() const { return __v; }
+};
+template <bool __v> using bool_constant = integral_constant<bool, __v>;
+typedef bool_constant<true> true_type;
+typedef bool_constant<false> false_type;
+template <class...> using void_t = void;
+
+template <bool, class = void> struct enable_if {};
+template <class __T> struct enable_if<true, __T> { typedef __T type; };
+template <bool __v, class __T = void> using enable_if_t = typename enable_if<__v, __T>::type;
+template <bool, class __T, class> struct conditional { typedef __T type; };
+template <class __T, class __U> struct conditional<false, __T, __U> { typedef __U type; };
+template <bool __v, class __T, class __U>
+using conditional_t = typename conditional<__v, __T, __U>::type;
+
+#define __KG_TEST(__name) \
+    template <class __T> struct __name : bool_constant<__##__name(__T)> {}; \
+    template <class __T> constexpr bool __name##_v = __##__name(__T);
+__KG_TEST(is_void) __KG_TEST(is_integral) __KG_TEST(is_floating_point) __KG_TEST(is_arithmetic)
+__KG_TEST(is_signed) __KG_TEST(is_unsigned) __KG_TEST(is_pointer) __KG_TEST(is_reference)
+__KG_TEST(is_const) __KG_TEST(is_enum) __KG_TEST(is_class) __KG_TEST(is_array) __KG_TEST(is_empty)
+__KG_TEST(is_scalar) __KG_TEST(is_fundamental) __KG_TEST(is_trivial) __KG_TEST(is_pod)
+__KG_TEST(is_trivially_copyable) __KG_TEST(is_standard_layout)
+
+#define __KG_RELATION(__name) \
+    template <class __T, class __U> struct __name : bool_constant<__##__name(__T, __U)> {}; \
+    template <class __T, class __U> constexpr bool __name##_v = __##__name(__T, __U);
+__KG_RELATION(is_same) __KG_RELATION(is_base_of) __KG_RELATION(is_convertible)
+
+#define __KG_TRANSFORM(__name, ...) \
+    template <class __T> struct __name { typedef __VA_ARGS__ type; }; \
+    template <class __T> using __name##_t = typename __name<__T>::type;
+__KG_TRANSFORM(remove_cv, __remove_cv(__T)) __KG_TRANSFORM(remove_const, __remove_const(__T))
+__KG_TRANSFORM(remove_reference, __remove_reference_t(__T)) __KG_TRANSFORM(decay, __decay(__T))
+__KG_TRANSFORM(remove_pointer, __remove_pointer(__T)) __KG_TRANSFORM(add_const, const __T)
+__KG_TRANSFORM(remove_cvref, __remove_cvref(__T)) __KG_TRANSFORM(type_identity, __T)
+__KG_TRANSFORM(make_signed, __make_signed(__T)) __KG_TRANSFORM(make_unsigned, __make_unsigned(__T))
+__KG_TRANSFORM(underlying_type, __underlying_type(__T))
+
+template <class __T> __host__ __device__ __T &&declval();
+template <class __T, class __U> struct common_type {
+    typedef decay_t<decltype(true ? declval<__T>() : declval<__U>())> type;
+};
+template <class __T, class __U> using common_type_t = typename common_type<__T, __U>::type;
+
+/* ---- <limits> ---- */
+
+template <class __T> struct __kg_float_limits;
+#define __KG_FLOAT_LIMITS(__T, __prefix) \
+    template <> struct __kg_float_limits<__T> { \
+        static constexpr int digits = __prefix##_MANT_DIG, digits10 = __prefix##_DIG; \
+        static constexpr int min_exponent = __prefix##_MIN_EXP, max_exponent = __prefix##_MAX_EXP; \
+        static __KG_CONSTEXPR __T min() { return __prefix##_MIN; } \
+        static __KG_CONSTEXPR __T max() { return __prefix##_MAX; } \
+        static __KG_CONSTEXPR __T lowest() { return -__prefix##_MAX; } \
+        static __KG_CONSTEXPR __T epsilon() { return __prefix##_EPSILON; } \
+        static __KG_CONSTEXPR __T denorm_min() { return __prefix##_TRUE_MIN; } \
+        static __KG_CONSTEXPR __T infinity() { return INFINITY; } \
+        static __KG_CONSTEXPR __T quiet_NaN() { return NAN; } \
+    };
+__KG_FLOAT_LIMITS(float, FLT) __KG_FLOAT_LIMITS(double, DBL)
+
+template <class __T> struct __kg_integer_limits {
+    static constexpr int digits = __is_same(__T, bool) ? 1 : 8 * sizeof(__T) - __is_signed(__T);
+    static __KG_CONSTEXPR __T max() { return ~0ULL >> (64 - digits); }
+    static __KG_CONSTEXPR __T min() { return __is_signed(__T) ? -max() - 1 : 0; }
+    static __KG_CONSTEXPR __T lowest() { return min(); }
+    static __KG_CONSTEXPR __T epsilon() { return 0; }
+    static __KG_CONSTEXPR __T infinity() { return 0; }
+    static __KG_CONSTEXPR __T quiet_NaN() { return 0; }
+};
+
+template <class __T> struct numeric_limits
+    : conditional_t<is_integral_v<__T>, __kg_integer_limits<remove_cv_t<__T>>,
+                    __kg_float_limits<remove_cv_t<__T>>> {
+    static constexpr bool is_specialized = true, is_integer = is_integral_v<__T>;
+    static constexpr bool is_signed = !is_unsigned_v<__T>, is_iec559 = !is_integer;
+    static constexpr bool has_infinity = !is_integer, has_quiet_NaN = !is_integer;
+};
+
+/* ---- <utility> ---- */
+
+template <class __T> __KG_CONSTEXPR remove_reference_t<__T> &&move(__T &&__x) noexcept
+{ return static_cast<remove_reference_t<__T> &&>(__x); }
+template <class __T> __KG_CONSTEXPR __T &&forward(remove_reference_t<__T> &__x) noexcept
+{ return static_cast<__T &&>(__x); }
+template <class __T> __KG_CONSTEXPR void swap(__T &__x, __T &__y)
+{ __T __old = move(__x); __x = move(__y); __y = move(__old); }
+
+template <class __T, class __U> struct pair { __T first; __U second; };
+template <class __T, class __U> __KG_CONSTEXPR pair<__T, __U> make_pair(__T __x, __U __y)
+{ return {__x, __y}; }
+
+template <class __T, __T... __i> struct integer_sequence {
+    static __KG_CONSTEXPR size_t size() { return sizeof...(__i); }
+};
+template <size_t... __i> using index_sequence = integer_sequence<size_t, __i...>;
+template <class __T, __T __n>
+using make_integer_sequence = __make_integer_seq<integer_sequence, __T, __n>;
+template <size_t __n> using make_index_sequence = make_integer_sequence<size_t, __n>;
+
+/* ---- <initializer_list> and <array> ---- */
+
+template <class __T> class initializer_list {
+    const __T *__first = nullptr;
+    size_t __count = 0;
+public:
+    __KG_CONSTEXPR size_t size() const { return __count; }
+    __KG_CONSTEXPR const __T *begin() const { return __first; }
+    __KG_CONSTEXPR const __T *end() const { return __first + __count; }
+};
+
+#define __KG_ARRAY_ACCESS(__const) \
+    __KG_CONSTEXPR __const __T &operator[](size_t __i) __const { return __items[__i]; } \
+    __KG_CONSTEXPR __const __T &front() __const { return __items[0]; } \
+    __KG_CONSTEXPR __const __T &back() __const { return __items[__n - 1]; } \
+    __KG_CONSTEXPR __const __T *data() __const { return __items; } \
+    __KG_CONSTEXPR __const __T *begin() __const { return __items; } \
+    __KG_CONSTEXPR __const __T *end() __const { return __items + __n; }
+template <class __T, size_t __n> struct array {
+    typedef __T value_type;
+    __T __items[__n];
+    __KG_ARRAY_ACCESS() __KG_ARRAY_ACCESS(const)
+    __KG_CONSTEXPR size_t size() const { return __n; }
+    __KG_CONSTEXPR void fill(const __T &__x) { for (__T &__item : __items) __item = __x; }
+};
+
+/* ---- <algorithm> and <functional> ---- */
+
+#define __KG_CHOICE(__name, __takes_second) \
+    template <class __T> __KG_CONSTEXPR const __T &__name(const __T &__x, const __T &__y) \
+    { return __takes_second ? __y : __x; } \
+    template <class __T> __KG_CONSTEXPR __T __name(initializer_list<__T> __all) \
+    { \
+        __T __x = *__all.begin(); \
+        for (size_t __i = 1; __i < __all.size(); __i++) \
+            __x = std::__name<__T>(__x, __all.begin()[__i]); \
+        return __x; \
+    }
+__KG_CHOICE(min, __y < __x) __KG_CHOICE(max, __x < __y)
+template <class __T>
+__KG_CONSTEXPR const __T &clamp(const __T &__x, const __T &__low, const __T &__high)
+{ return __x < __low ? __low : __high < __x ? __high : __x; }
+
+/* A function object for one type, or for any if that is void. */
+#define __KG_OPERATOR(__name, ...) \
+    template <class __T = void> struct __name { \
+        __KG_CONSTEXPR auto operator()(const __T &__x, const __T &__y) const \
+        { return __VA_ARGS__; } \
+    }; \
+    template <> struct __name<void> { \
+        template <class __X, class __Y> \
+        __KG_CONSTEXPR auto operator()(const __X &__x, const __Y &__y) const \
+        { return __VA_ARGS__; } \
+    };
+__KG_OPERATOR(plus, __x + __y) __KG_OPERATOR(minus, __x - __y) __KG_OPERATOR(multiplies, __x * __y)
+__KG_OPERATOR(less, __x < __y) __KG_OPERATOR(greater, __x > __y)
+
+} // namespace std
+
+namespace cuda {
+namespace std { using namespace ::std; }
+__KG_OPERATOR(minimum, __y < __x ? __y : __x) __KG_OPERATOR(maximum, __x < __y ? __y : __x)
+} // namespace cuda
+// clang-format on
