@@ -207,6 +207,7 @@ struct kg_module {
     KG_VECTOR(kg_scalar) scalars;
     KG_VECTOR(kg_function *) functions;
     uint32_t block[3]; /* the block shape that the code is specialised to; zeros before that */
+    struct kg_quantities *quantities; /* what is known of the launch, once specialised */
     uint32_t value_count;
     kg_values leaves; /* a hash table */
 };

@@ -2,7 +2,7 @@
  *
  * Stores to memory that ends with the function live only if a live instruction reads that buffer.
  * A SAVE lives only if a RESTORE of its edge does; then every copy of both ends lives, so that the
- * stack stays balanced.
+ * stack stays balanced. The copies of a LOG_READ likewise live or die together.
  */
 #include "opt/fold.h"
 
@@ -55,14 +55,14 @@ static void mark_needs(marker *m, kg_value *value)
         mark(m, kg_arg(value, i));
     if (kg_reads_memory(value))
         mark_all_once(m, &m->buffer_writes[value->buffer->id]);
-    if (value->op == KG_OP_RESTORE)
+    if (value->op == KG_OP_RESTORE || value->op == KG_OP_LOG_READ)
         mark_all_once(m, &m->edges.items[value->imm]);
 }
 
 static void mark_if_observable(marker *m, kg_value *inst)
 {
     kg_arena *scratch = m->module->scratch;
-    if (inst->op == KG_OP_SAVE || inst->op == KG_OP_RESTORE) {
+    if (inst->op == KG_OP_SAVE || inst->op == KG_OP_RESTORE || inst->op == KG_OP_LOG_READ) {
         while (m->edges.count <= inst->imm)
             KG_PUSH(scratch, m->edges, (kg_values){0});
         KG_PUSH(scratch, m->edges.items[inst->imm], inst);

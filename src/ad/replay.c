@@ -1,0 +1,208 @@
+/* Bringing the forward sweep's values back where the reverse sweep needs them.
+ *
+ * Values outside all branches and loops are still in scope. The reverse of an arm or of a loop's
+ * body starts by replaying that region: arithmetic is repeated, and so is a load whose memory is as
+ * it was. The rest is kept: handed out of the branches around it and, in a loop, saved on the tape.
+ *
+ * Memory is as it was if no store can follow the load, or if the reverse sweep has taken back every
+ * store since. The latter costs one saved value for each store instead of one for each load.
+ */
+#include "ad/sweep.h"
+#include "analysis/effects.h"
+#include "analysis/footprint.h"
+#include "opt/opt.h"
+
+kg_value *kg_primal(const kg_sweep *s, kg_value *value)
+{
+    return kg_map_value(&s->replayed, kg_resolve(value));
+}
+
+static kg_value *save_on_tape(kg_sweep *s, kg_value *value, kg_value *loop, kg_group group)
+{
+    const kg_value *reversed = kg_map_get(&s->reversed_loops, loop);
+    kg_builder end = kg_builder_at_end(s->module, loop->regions[0]);
+    kg_builder start = kg_builder_at_start(s->module, reversed->regions[0]);
+    kg_value *restore = kg_build(&start, KG_OP_RESTORE, value->type, 0, NULL);
+    kg_build(&end, KG_OP_SAVE, KG_VOID, 1, &value)->imm = restore->imm = s->edges.count;
+    KG_PUSH(s->module->arena, s->edges, NULL);
+    restore->name = value->name;
+
+    kg_group control = kg_control_group(s->uniformity, loop);
+    group = group > control ? group : control;
+    restore->flags = group <= KG_BLOCK ? KG_BLOCK_UNIFORM : group == KG_WARP ? KG_WARP_UNIFORM : 0;
+    return restore;
+}
+
+static kg_value *keep(kg_sweep *s, kg_value *value)
+{
+    kg_value *kept = kg_map_get(&s->kept, value);
+    if (kept)
+        return kept;
+    kg_group group = kg_value_group(s->uniformity, value);
+    kg_value *owner = kg_defining_region(value)->owner;
+    for (kept = value; owner && owner->op == KG_OP_IF; owner = owner->parent->owner) {
+        kept = kg_export(s->module, kept, kg_undef(s->module, value->type));
+        kg_group control = kg_control_group(s->uniformity, owner);
+        group = group > control ? group : control;
+    }
+    if (owner)
+        kept = save_on_tape(s, kept, owner, group);
+    kg_map_set(&s->kept, value, kept);
+    return kept;
+}
+
+/* What has happened to memory between a point and the end of the region, going backwards. */
+typedef struct later {
+    bool *stored; /* by buffer id */
+    bool barrier;
+} later;
+
+static void note_later(later *after, const kg_value *inst)
+{
+    if (kg_writes_memory(inst))
+        after->stored[inst->buffer->id] = true;
+    after->barrier |= kg_orders_memory(inst);
+}
+
+static void find_repeatable(kg_sweep *s, const kg_region *region, later *after)
+{
+    KG_FOR_EACH_REVERSE (inst, region) {
+        if (inst->op == KG_OP_LOOP) {
+            KG_WALK (inner, inst->regions[0])
+                note_later(after, inner);
+        } else if (inst->op == KG_OP_IF) {
+            find_repeatable(s, inst->regions[1], after);
+            find_repeatable(s, inst->regions[0], after);
+        } else if (inst->op == KG_OP_LOAD) {
+            const kg_buffer *buffer = inst->buffer;
+            bool unchanged =
+                !after->stored[buffer->id] && (!after->barrier || buffer->space == KG_PRIVATE);
+            bool repeats = kg_map_get(&s->settled, inst) || (s->is_undone[buffer->id] && unchanged);
+            kg_map_set(&s->repeatable, inst, repeats ? inst : NULL);
+        } else {
+            note_later(after, inst);
+        }
+    }
+}
+
+static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *region);
+
+static void replay_branch(kg_sweep *s, kg_builder *b, kg_value *branch)
+{
+    size_t count = branch->results.count;
+    kg_value *copy = kg_build_if(b, kg_primal(s, kg_arg(branch, 0)));
+    copy->position = branch->position;
+    for (int arm = 0; arm < 2; arm++) {
+        kg_builder inside = kg_builder_inside(b, copy->regions[arm]);
+        replay_instructions(s, &inside, branch->regions[arm]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        kg_value *result =
+            kg_if_add_result(s->module, copy, kg_primal(s, branch->regions[0]->yields.items[i]),
+                             kg_primal(s, branch->regions[1]->yields.items[i]));
+        result->name = branch->results.items[i]->name;
+        kg_map_set(&s->replayed, branch->results.items[i], result);
+    }
+}
+
+static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *region)
+{
+    KG_FOR_EACH (inst, region) {
+        if (inst->op == KG_OP_IF) {
+            replay_branch(s, b, inst);
+        } else if (inst->op == KG_OP_LOOP) {
+            for (size_t i = 0; i < inst->results.count; i++)
+                kg_map_set(&s->replayed, inst->results.items[i], keep(s, inst->results.items[i]));
+        } else if (inst->type == KG_VOID || inst->replacement) {
+            continue;
+        } else if (kg_op_is_pure(inst->op) || kg_map_get(&s->repeatable, inst)) {
+            kg_value *copy = kg_clone(b, inst, &s->replayed);
+            if (inst->op == KG_OP_LOAD && !kg_map_get(&s->settled, inst))
+                kg_map_set(&s->undoing, copy, copy);
+        } else {
+            kg_map_set(&s->replayed, inst, keep(s, inst));
+        }
+    }
+}
+
+void kg_replay_region(kg_sweep *s, kg_builder *b, const kg_region *region)
+{
+    later after = {KG_NEW_ARRAY(s->module->scratch, bool, s->module->buffers.count), false};
+    find_repeatable(s, region, &after);
+    for (size_t i = 1; i < region->params.count; i++)
+        kg_map_set(&s->replayed, region->params.items[i], keep(s, region->params.items[i]));
+    replay_instructions(s, b, region);
+}
+
+static void find_settled(kg_sweep *s, const kg_region *region, later *after)
+{
+    KG_FOR_EACH_REVERSE (inst, region) {
+        if (inst->op == KG_OP_LOOP)
+            KG_WALK (inner, inst->regions[0])
+                note_later(after, inner);
+        for (int i = 2; i-- > 0;)
+            if (inst->regions[i])
+                find_settled(s, inst->regions[i], after);
+        note_later(after, inst);
+        if (inst->op == KG_OP_LOAD && !after->stored[inst->buffer->id])
+            kg_map_set(&s->settled, inst, inst);
+    }
+}
+
+/* Two threads that both took back one cell's store would put back different values. */
+static bool has_one_writer_per_cell(const kg_sweep *s, const kg_buffer *buffer)
+{
+    if (buffer->space == KG_PRIVATE)
+        return true;
+    kg_values stores = {0};
+    KG_WALK (inst, s->function->body)
+        if (inst->op == KG_OP_STORE && inst->buffer == buffer)
+            KG_PUSH(s->module->scratch, stores, inst);
+    return kg_accesses_are_owned(kg_analyse_footprints(s->function), &stores);
+}
+
+void kg_choose_what_to_undo(kg_sweep *s)
+{
+    kg_module *module = s->module;
+    later after = {KG_NEW_ARRAY(module->scratch, bool, module->buffers.count), false};
+    find_settled(s, s->function->body, &after);
+    s->is_undone = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
+    if (!(s->request->switches & KG_SWITCH_UNDO_STORES))
+        return;
+
+    /* It pays where a loop only reads the buffer, so that loads outnumber stores. */
+    bool *considered = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
+    KG_WALK (load, s->function->body) {
+        if (load->op != KG_OP_LOAD || load->replacement || considered[load->buffer->id] ||
+            kg_map_get(&s->settled, load))
+            continue;
+        const kg_value *loop = kg_enclosing_loop(load->parent);
+        if (loop && !kg_may_change(loop, load->buffer)) {
+            considered[load->buffer->id] = true;
+            s->is_undone[load->buffer->id] = has_one_writer_per_cell(s, load->buffer);
+        }
+    }
+}
+
+void kg_undo_store(kg_sweep *s, kg_builder *b, kg_value *store)
+{
+    if (!s->is_undone[store->buffer->id])
+        return;
+    kg_builder before = kg_builder_before(s->module, store);
+    kg_value *old = kg_build_load(&before, kg_access_type(store), store->buffer, kg_arg(store, 0));
+    kg_value *undo = kg_build_store(b, store->buffer, kg_primal(s, kg_arg(store, 0)), keep(s, old));
+    kg_map_set(&s->undoing, undo, undo);
+}
+
+void kg_drop_needless_undoing(kg_sweep *s)
+{
+    kg_remove_dead_code(s->function);
+    bool *relied_on = KG_NEW_ARRAY(s->module->scratch, bool, s->module->buffers.count);
+    KG_WALK (inst, s->function->body)
+        if (inst->op == KG_OP_LOAD && kg_map_get(&s->undoing, inst))
+            relied_on[inst->buffer->id] = true;
+    KG_WALK (inst, s->function->body)
+        if (inst->op == KG_OP_STORE && kg_map_get(&s->undoing, inst) &&
+            !relied_on[inst->buffer->id])
+            kg_remove(inst);
+}

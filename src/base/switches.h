@@ -1,0 +1,29 @@
+/* The optimisations that can be switched off by name. Results must not depend on them. */
+#ifndef KG_BASE_SWITCHES_H
+#define KG_BASE_SWITCHES_H
+
+#define KG_SWITCHES(X)                                                                             \
+    X(HOIST, "hoist")                                                                              \
+    X(COUNT_LOOPS, "count-loops")                                                                  \
+    X(UNROLL, "unroll")                                                                            \
+    X(PROMOTE, "promote")                                                                          \
+    X(FUSE, "fuse")                                                                                \
+    X(PRUNE_BARRIERS, "prune-barriers")                                                            \
+    X(UNDO_STORES, "undo-stores")
+
+enum kg_switch_index {
+#define KG_SWITCH(id, name) KG_SWITCH_INDEX_##id,
+    KG_SWITCHES(KG_SWITCH)
+#undef KG_SWITCH
+        KG_SWITCH_COUNT
+};
+
+/* A set of these says which are on. */
+enum kg_switch {
+#define KG_SWITCH(id, name) KG_SWITCH_##id = 1 << KG_SWITCH_INDEX_##id,
+    KG_SWITCHES(KG_SWITCH)
+#undef KG_SWITCH
+        KG_ALL_SWITCHES = (1 << KG_SWITCH_COUNT) - 1
+};
+
+#endif

@@ -1,0 +1,135 @@
+/* Building, comparing and evaluating quantities. */
+#include "ir/quantity.h"
+
+static int64_t combine(kg_quantity_kind kind, int64_t x, int64_t y)
+{
+    int64_t result;
+    switch (kind) {
+    case KG_SUM:
+        return !__builtin_add_overflow(x, y, &result) ? result : x < 0 ? INT64_MIN : INT64_MAX;
+    case KG_DIFFERENCE:
+        return !__builtin_sub_overflow(x, y, &result) ? result : x < 0 ? INT64_MIN : INT64_MAX;
+    case KG_PRODUCT:
+        if (__builtin_mul_overflow(x, y, &result))
+            return (x < 0) != (y < 0) ? INT64_MIN : INT64_MAX;
+        return result;
+    case KG_QUOTIENT: return y > 0 ? x / y - (x % y < 0) : 0;
+    case KG_SMALLER: return x < y ? x : y;
+    case KG_LARGER: return x > y ? x : y;
+    default: return x <= y;
+    }
+}
+
+static int64_t look_up(const kg_module *module, const kg_quantity *leaf,
+                       const kg_launch_facts *facts)
+{
+    switch (leaf->kind) {
+    case KG_SCALAR_VALUE:
+        return kg_bits_to_signed(kg_dtype_type(module->scalars.items[leaf->imm].dtype),
+                                 facts->scalars[leaf->imm]);
+    case KG_GRID_BLOCKS: return facts->grid[leaf->imm];
+    case KG_BUFFER_BYTES: return (int64_t)facts->sizes[leaf->imm];
+    default: return leaf->imm;
+    }
+}
+
+static kg_quantity *intern(kg_quantities *q, kg_quantity key)
+{
+    uint64_t hash = (uint64_t)key.imm * 131 + key.kind;
+    if (key.x)
+        hash += key.x->index * UINT64_C(8191) + key.y->index * UINT64_C(524287);
+    kg_quantity **bucket = &q->buckets[(hash ^ hash >> 17) % KG_QUANTITY_BUCKETS];
+    for (kg_quantity *old = *bucket; old; old = old->next_in_bucket)
+        if (old->kind == key.kind && old->imm == key.imm && old->x == key.x && old->y == key.y)
+            return old;
+    kg_quantity *made = KG_NEW(q->module->arena, kg_quantity);
+    *made = key;
+    made->sample = key.x ? combine(key.kind, key.x->sample, key.y->sample)
+                         : look_up(q->module, made, &q->sample);
+    made->index = (uint32_t)q->all.count;
+    made->next_in_bucket = *bucket;
+    KG_PUSH(q->module->arena, q->all, made);
+    return *bucket = made;
+}
+
+const kg_quantity *kg_number(kg_quantities *q, int64_t number)
+{
+    return intern(q, (kg_quantity){.kind = KG_NUMBER, .imm = number});
+}
+
+const kg_quantity *kg_launch_fact(kg_quantities *q, kg_quantity_kind kind, uint64_t which)
+{
+    return intern(q, (kg_quantity){.kind = kind, .imm = (int64_t)which});
+}
+
+static bool is_number(const kg_quantity *x, int64_t number)
+{
+    return x->kind == KG_NUMBER && x->imm == number;
+}
+
+const kg_quantity *kg_calculate(kg_quantities *q, kg_quantity_kind kind, const kg_quantity *x,
+                                const kg_quantity *y)
+{
+    if (x->kind == KG_NUMBER && y->kind == KG_NUMBER)
+        return kg_number(q, combine(kind, x->imm, y->imm));
+    bool commutes = kind == KG_SUM || kind == KG_PRODUCT || kind == KG_SMALLER || kind == KG_LARGER;
+    if (commutes && y->kind != KG_NUMBER && (x->kind == KG_NUMBER || x->index > y->index)) {
+        const kg_quantity *first = x;
+        x = y;
+        y = first;
+    }
+    if (x == y && kind != KG_SUM && kind != KG_PRODUCT && kind != KG_QUOTIENT)
+        return kind == KG_SMALLER || kind == KG_LARGER ? x : kg_number(q, kind == KG_AT_MOST);
+    if (is_number(y, 0) && (kind == KG_SUM || kind == KG_DIFFERENCE || kind == KG_PRODUCT))
+        return kind == KG_PRODUCT ? y : x;
+    if (is_number(y, 1) && (kind == KG_PRODUCT || kind == KG_QUOTIENT))
+        return x;
+    return intern(q, (kg_quantity){.kind = kind, .x = x, .y = y});
+}
+
+const kg_quantity *kg_scaled(kg_quantities *q, const kg_quantity *x, int64_t factor)
+{
+    return kg_calculate(q, KG_PRODUCT, x, kg_number(q, factor));
+}
+
+const kg_quantity *kg_shifted(kg_quantities *q, const kg_quantity *x, int64_t amount)
+{
+    return kg_calculate(q, KG_SUM, x, kg_number(q, amount));
+}
+
+const kg_quantity *kg_grid_block_count(kg_quantities *q)
+{
+    const kg_quantity *count = kg_number(q, 1);
+    for (unsigned axis = 0; axis < 3; axis++)
+        count = kg_calculate(q, KG_PRODUCT, count, kg_launch_fact(q, KG_GRID_BLOCKS, axis));
+    return count;
+}
+
+bool kg_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y)
+{
+    const kg_quantity *answer = kg_calculate(q, KG_AT_MOST, x, y);
+    if (answer->kind != KG_NUMBER)
+        q->all.items[answer->index]->is_guard = true;
+    return answer->sample;
+}
+
+bool kg_same(kg_quantities *q, const kg_quantity *x, const kg_quantity *y)
+{
+    /* Ask first what settles it, so that an unequal pair leaves one guard. */
+    if (x->sample > y->sample)
+        return kg_at_most(q, x, y);
+    return kg_at_most(q, y, x) && kg_at_most(q, x, y);
+}
+
+bool kg_evaluate_quantities(const kg_quantities *q, const kg_launch_facts *facts, int64_t *values)
+{
+    for (size_t i = 0; i < q->all.count; i++) {
+        const kg_quantity *quantity = q->all.items[i];
+        values[i] = quantity->x ? combine(quantity->kind, values[quantity->x->index],
+                                          values[quantity->y->index])
+                                : look_up(q->module, quantity, facts);
+        if (quantity->is_guard && values[i] != quantity->sample)
+            return false;
+    }
+    return true;
+}

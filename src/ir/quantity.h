@@ -1,0 +1,67 @@
+/* Quantities: integers that the host works out from a launch's scalars, grid and buffer sizes.
+ *
+ * Each also has a sample, its value for the launch that is being compiled. A pass may decide by
+ * comparing samples, through kg_at_most. The comparison is then kept as a guard, and the compiled
+ * code serves exactly the launches that give the same answers. Arithmetic saturates.
+ */
+#ifndef KG_IR_QUANTITY_H
+#define KG_IR_QUANTITY_H
+
+#include "ir/ir.h"
+
+typedef enum kg_quantity_kind {
+    KG_NUMBER,
+    KG_SCALAR_VALUE, /* an integer scalar, read as signed */
+    KG_GRID_BLOCKS,  /* along one axis */
+    KG_BUFFER_BYTES, /* of a buffer that the user passes */
+    KG_SUM,
+    KG_DIFFERENCE,
+    KG_PRODUCT,
+    KG_QUOTIENT, /* rounded down; zero unless the divisor is positive */
+    KG_SMALLER,
+    KG_LARGER,
+    KG_AT_MOST /* 1 or 0 */
+} kg_quantity_kind;
+
+/* Equal expressions are one object. */
+typedef struct kg_quantity {
+    kg_quantity_kind kind;
+    int64_t imm; /* the number, or which scalar, axis or buffer */
+    const struct kg_quantity *x, *y;
+    int64_t sample;
+    uint32_t index;
+    bool is_guard;
+    struct kg_quantity *next_in_bucket;
+} kg_quantity;
+
+typedef struct kg_launch_facts {
+    const uint64_t *scalars; /* bits, by index in the module */
+    const uint64_t *sizes;   /* by buffer id */
+    uint32_t grid[3];
+} kg_launch_facts;
+
+enum { KG_QUANTITY_BUCKETS = 512 };
+
+typedef struct kg_quantities {
+    const kg_module *module;
+    kg_launch_facts sample;
+    KG_VECTOR(kg_quantity *) all; /* operands first */
+    kg_quantity *buckets[KG_QUANTITY_BUCKETS];
+} kg_quantities;
+
+const kg_quantity *kg_number(kg_quantities *q, int64_t number);
+const kg_quantity *kg_launch_fact(kg_quantities *q, kg_quantity_kind kind, uint64_t which);
+const kg_quantity *kg_calculate(kg_quantities *q, kg_quantity_kind kind, const kg_quantity *x,
+                                const kg_quantity *y);
+const kg_quantity *kg_scaled(kg_quantities *q, const kg_quantity *x, int64_t factor);
+const kg_quantity *kg_shifted(kg_quantities *q, const kg_quantity *x, int64_t amount);
+const kg_quantity *kg_grid_block_count(kg_quantities *q);
+
+/* These answer for the sample, and guard the answer. */
+bool kg_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);
+bool kg_same(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);
+
+/* Fills `values`, by index, and returns whether every guard holds. Needs no arena. */
+bool kg_evaluate_quantities(const kg_quantities *q, const kg_launch_facts *facts, int64_t *values);
+
+#endif

@@ -1,0 +1,80 @@
+/* Lets each block of the real launch run several of the user's blocks in turn. Memory that a block
+ * needs while it runs is then sized by the chip, not by the grid. */
+#include "analysis/effects.h"
+#include "ir/builder.h"
+#include "lower/workspace.h"
+
+static void substitute(const kg_map *map, kg_values *operands)
+{
+    for (size_t i = 0; i < operands->count; i++)
+        operands->items[i] = kg_map_value(map, operands->items[i]);
+}
+
+/* Maps the user's block index and grid to what they are for the block of this rank. */
+static void map_user_grid(kg_plan *plan, kg_builder *b, kg_value *rank, kg_map *map)
+{
+    static const char *const names[] = {"grid_x", "grid_y", "grid_z"};
+    kg_module *module = plan->module;
+    kg_quantities *q = module->quantities;
+    const kg_quantity *remaining = kg_grid_block_count(q);
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const kg_quantity *blocks = kg_launch_fact(q, KG_GRID_BLOCKS, axis);
+        kg_value *size = kg_plan_add_scalar(plan, names[axis], KG_DTYPE_INT32, blocks),
+                 *index = rank;
+        if (kg_at_most(q, remaining, blocks)) {
+            rank = kg_zero(module, rank->type);
+        } else {
+            kg_value *divisor = kg_build_resize(b, rank->type, size, false);
+            index = kg_build2(b, KG_OP_UREM, rank, divisor);
+            rank = kg_build2(b, KG_OP_UDIV, rank, divisor);
+        }
+        remaining = kg_calculate(q, KG_QUOTIENT, remaining, blocks);
+        kg_map_set(map, kg_leaf(module, KG_OP_GRID_SIZE, KG_I32, axis, NULL), size);
+        kg_map_set(map, kg_leaf(module, KG_OP_BLOCK_INDEX, KG_I32, axis, NULL),
+                   kg_build_resize(b, KG_I32, index, false));
+    }
+}
+
+static bool shares_memory(const kg_value *inst)
+{
+    return kg_orders_memory(inst) || (inst->buffer && inst->buffer->space == KG_SHARED);
+}
+
+bool kg_lower_block_loop(kg_plan *plan, kg_step *step)
+{
+    if (!step->tape && step->slot_buffers.count == 0)
+        return false;
+    kg_module *module = plan->module;
+    kg_quantities *q = module->quantities;
+    kg_region *body = step->function->body, contents = {0};
+    kg_splice(&contents, NULL, body);
+
+    const kg_quantity *count = kg_grid_block_count(q);
+    kg_type type = kg_at_most(q, count, kg_number(q, INT32_MAX)) ? KG_I32 : KG_I64;
+    kg_builder b = {module, body, NULL, step->function->position};
+    kg_value *blocks = kg_plan_add_scalar(plan, "blocks", kg_type_dtype(type), count);
+    kg_value *slot = kg_build_resize(&b, type, kg_leaf(module, KG_OP_SLOT, KG_I32, 0, NULL), false);
+    kg_value *slots =
+        kg_build_resize(&b, type, kg_leaf(module, KG_OP_GRID_SIZE, KG_I32, 0, NULL), false);
+    kg_value *loop = kg_build_loop(&b, NULL, NULL);
+    kg_value *rank = kg_loop_add_variable(module, loop, slot);
+    rank->name = "block";
+
+    b = kg_builder_inside(&b, loop->regions[0]);
+    kg_map map = {.module = module};
+    map_user_grid(plan, &b, rank, &map);
+    KG_WALK (inst, &contents) {
+        substitute(&map, &inst->args);
+        KG_FOR_EACH_REGION (inner, inst)
+            substitute(&map, &inner->yields);
+    }
+    bool needs_barrier = step->slot_buffers.count > 0 || kg_region_holds(&contents, shares_memory);
+    kg_splice(b.region, NULL, &contents);
+    if (needs_barrier)
+        kg_build_barrier(&b);
+    kg_value *next = kg_build2(&b, KG_OP_ADD, rank, slots);
+    kg_loop_set_next(rank, next);
+    kg_loop_set_go(loop, kg_build2(&b, KG_OP_ULT, next, blocks));
+    step->loops_over_blocks = true;
+    return true;
+}

@@ -1,0 +1,227 @@
+/* Puts saved values in memory: the tape, a stack between a kernel's two sweeps, and the log, a
+ * queue from the forward kernel to the backward one.
+ *
+ * Each thread has `capacity` words, and a spare one that takes whatever does not fit. The thread
+ * goes on counting, so the host learns how much room a second try needs. On a GPU the threads'
+ * words are interleaved, so that a warp's accesses coalesce.
+ */
+#include "analysis/effects.h"
+#include "analysis/span.h"
+#include "ir/builder.h"
+#include "lower/workspace.h"
+
+enum { WORD = 4 };
+
+typedef struct cursor {
+    kg_module *module;
+    const kg_stack *stack;
+    kg_buffer *top;  /* private: the words written, or read from a log */
+    kg_value *first; /* the index of the thread's first word */
+    int64_t stride;
+} cursor;
+
+static int64_t words_for(kg_type type)
+{
+    return kg_type_size(type) > WORD ? 2 : 1;
+}
+
+/* The most words that one run of `region` writes, or NULL. */
+static const kg_quantity *bound_words(kg_map *spans, const kg_region *region, kg_op write,
+                                      kg_stack *stack)
+{
+    kg_quantities *q = spans->module->quantities;
+    const kg_quantity *none = kg_number(q, 0), *total = none;
+    KG_FOR_EACH (inst, region) {
+        const kg_quantity *words =
+            inst->op == write ? kg_number(q, words_for(kg_arg(inst, 0)->type)) : none;
+        KG_FOR_EACH_REGION (inner, inst) {
+            const kg_quantity *within = bound_words(spans, inner, write, stack);
+            words = words && within ? kg_calculate(q, KG_LARGER, words, within) : NULL;
+        }
+        if (inst->op == KG_OP_LOOP && words != none) {
+            const kg_quantity *trips = kg_most_trips(spans, inst);
+            if (!stack->position.file || (!trips && total))
+                stack->position = inst->position;
+            stack->bound_is_tight &= kg_loop_is_counted(inst);
+            words = words && trips ? kg_calculate(q, KG_PRODUCT, words, trips) : NULL;
+        }
+        total = total && words ? kg_calculate(q, KG_SUM, total, words) : NULL;
+    }
+    return total;
+}
+
+static kg_stack *create_stack(kg_plan *plan, const kg_function *function, kg_op write,
+                              const char *name)
+{
+    kg_module *module = plan->module;
+    kg_stack *stack = KG_NEW(module->arena, kg_stack);
+    stack->words =
+        kg_module_add_buffer(module, name, KG_GLOBAL, KG_ROLE_INTERNAL, KG_DTYPE_INT32, 0);
+    stack->need = kg_module_add_buffer(module, kg_format(module->arena, "%s_need", name), KG_GLOBAL,
+                                       KG_ROLE_INTERNAL, KG_DTYPE_INT64, 0);
+    stack->capacity = kg_module_add_scalar(module, kg_format(module->arena, "%s_capacity", name),
+                                           KG_DTYPE_INT64, -1);
+    stack->must_fit = kg_module_add_scalar(module, kg_format(module->arena, "%s_must_fit", name),
+                                           KG_DTYPE_BOOL, -1);
+    stack->bound_is_tight = true;
+    kg_map spans = {.module = module};
+    stack->bound = bound_words(&spans, function->body, write, stack);
+    if (!stack->position.file)
+        stack->position = function->position;
+    return stack;
+}
+
+static cursor open_stack(kg_function *function, const kg_stack *stack, bool by_slot,
+                         const kg_target *target)
+{
+    kg_module *module = function->module;
+    kg_builder b = kg_builder_at_start(module, function->body);
+    int64_t threads = kg_module_block_threads(module);
+    kg_value *block =
+        by_slot ? kg_build_resize(&b, KG_I64, kg_leaf(module, KG_OP_SLOT, KG_I32, 0, NULL), false)
+                : kg_build_block_rank(&b);
+    kg_value *row = kg_build2_int(&b, KG_OP_MUL, block, threads);
+    kg_value *rank = kg_build_resize(&b, KG_I64, kg_build_thread_rank(&b), false);
+    kg_value *words = kg_build2_int(&b, KG_OP_ADD, stack->capacity, 1);
+
+    cursor c = {module, stack,
+                kg_module_add_buffer(module, kg_format(module->arena, "%s_top", stack->words->name),
+                                     KG_PRIVATE, KG_ROLE_INTERNAL, KG_DTYPE_INT64, 8),
+                .stride = target->dialect == KG_DIALECT_C ? 1 : threads};
+    c.first = target->dialect == KG_DIALECT_C
+                  ? kg_build2(&b, KG_OP_MUL, kg_build2(&b, KG_OP_ADD, row, rank), words)
+                  : kg_build2(&b, KG_OP_ADD, kg_build2(&b, KG_OP_MUL, row, words), rank);
+    kg_build_store(&b, c.top, kg_zero(module, KG_I64), kg_zero(module, KG_I64));
+    return c;
+}
+
+static kg_value *load_top(const cursor *c, kg_builder *b)
+{
+    return kg_build_load(b, KG_I64, c->top, kg_zero(c->module, KG_I64));
+}
+
+/* Moves the top by `words`, and returns the lower of its two places. */
+static kg_value *move_top(const cursor *c, kg_builder *b, int64_t words)
+{
+    kg_value *old = load_top(c, b), *moved = kg_build2_int(b, KG_OP_ADD, old, words);
+    moved->name = c->top->name;
+    kg_build_store(b, c->top, kg_zero(c->module, KG_I64), moved);
+    return words > 0 ? old : moved;
+}
+
+static kg_value *word_offset(const cursor *c, kg_builder *b, kg_value *place, int64_t word,
+                             bool may_overflow)
+{
+    place = kg_build2_int(b, KG_OP_ADD, place, word);
+    if (may_overflow)
+        place = kg_build2(b, KG_OP_UMIN, place, c->stack->capacity);
+    return kg_build_offset(
+        b, kg_build2(b, KG_OP_ADD, c->first, kg_build2_int(b, KG_OP_MUL, place, c->stride)), WORD);
+}
+
+static kg_type bits_type(kg_type type)
+{
+    return type == KG_BOOL ? type : kg_integer_type(kg_type_size(type));
+}
+
+static void lower_write(const cursor *c, kg_value *write)
+{
+    kg_builder b = kg_builder_before(c->module, write);
+    kg_type type = kg_arg(write, 0)->type;
+    kg_value *bits = kg_build_convert(&b, KG_OP_BITCAST, bits_type(type), kg_arg(write, 0));
+    kg_value *place = move_top(c, &b, words_for(type));
+    for (int64_t word = 0; word < words_for(type); word++) {
+        kg_value *part = word ? kg_build2_int(&b, KG_OP_LSHR, bits, 32) : bits;
+        kg_build_store(&b, c->stack->words, word_offset(c, &b, place, word, true),
+                       kg_build_resize(&b, KG_I32, part, false));
+    }
+    kg_remove(write);
+}
+
+static void lower_read(const cursor *c, kg_value *read)
+{
+    kg_builder b = kg_builder_before(c->module, read);
+    int64_t words = words_for(read->type);
+    bool is_log = read->op == KG_OP_LOG_READ;
+    kg_value *place = move_top(c, &b, is_log ? words : -words), *bits = NULL;
+    for (int64_t word = 0; word < words; word++) {
+        kg_value *part =
+            kg_build_load(&b, KG_I32, c->stack->words, word_offset(c, &b, place, word, is_log));
+        part->flags = read->flags;
+        part = kg_build_resize(&b, bits_type(read->type), part, false);
+        bits = word ? kg_build2(&b, KG_OP_OR, bits, kg_build2_int(&b, KG_OP_SHL, part, 32)) : part;
+    }
+    kg_replace(read, kg_build_convert(&b, KG_OP_BITCAST, read->type, bits));
+    kg_remove(read);
+}
+
+/* Tells the host if the thread has overflowed, and returns whether it has. */
+static kg_value *report_overflow(const cursor *c, kg_builder *b)
+{
+    b->position = c->stack->position;
+    kg_value *top = load_top(c, b), *overflows = kg_build2(b, KG_OP_ULT, c->stack->capacity, top);
+    kg_builder inside = kg_build_when(b, overflows);
+    kg_build_fault(
+        &inside, c->stack->must_fit,
+        "must save {0} words for this loop, but a captured launch cannot grow its room of "
+        "{1}; run it once outside the capture, on data with loops as long",
+        top, c->stack->capacity);
+    inside = kg_build_when(&inside, kg_build_not(&inside, c->stack->must_fit));
+    kg_build_atomic(&inside, KG_COMBINE_UMAX, c->stack->need, kg_zero(c->module, KG_I64), top);
+    return overflows;
+}
+
+static void lower_saves_fit(const cursor *c, kg_value *fits, const kg_function *function)
+{
+    kg_builder b = kg_builder_before(c->module, fits);
+    kg_value *overflows = report_overflow(c, &b);
+    if (kg_region_holds(function->body, kg_is_collective))
+        overflows = kg_build2_int(&b, KG_OP_NE,
+                                  kg_build(&b, KG_OP_BARRIER_COUNT, KG_I32, 1, &overflows), 0);
+    kg_replace(fits, kg_build_not(&b, overflows));
+    kg_remove(fits);
+}
+
+static void lower_edges(kg_function *function, const cursor *c, kg_op write, kg_op read)
+{
+    KG_WALK (inst, function->body) {
+        if (inst->op == write)
+            lower_write(c, inst);
+        else if (inst->op == read)
+            lower_read(c, inst);
+        else if (inst->op == KG_OP_SAVES_FIT && write == KG_OP_SAVE)
+            lower_saves_fit(c, inst, function);
+    }
+    kg_resolve_region(function->body);
+}
+
+static kg_value *find_op(const kg_function *function, kg_op op)
+{
+    KG_WALK (inst, function->body)
+        if (inst->op == op)
+            return inst;
+    return NULL;
+}
+
+bool kg_lower_stacks(kg_plan *plan, kg_step *step, const kg_target *target)
+{
+    kg_function *function = step->function;
+    if (find_op(function, KG_OP_LOG_WRITE)) {
+        step->log = create_stack(plan, function, KG_OP_LOG_WRITE, "log");
+        cursor c = open_stack(function, step->log, false, target);
+        lower_edges(function, &c, KG_OP_LOG_WRITE, KG_OP_LOG_READ);
+        kg_builder end = kg_builder_at_end(plan->module, function->body);
+        report_overflow(&c, &end);
+    }
+    bool reads_log = step->replays && step->replays->log;
+    if (reads_log) {
+        cursor c = open_stack(function, step->replays->log, false, target);
+        lower_edges(function, &c, KG_OP_LOG_WRITE, KG_OP_LOG_READ);
+    }
+    if (find_op(function, KG_OP_SAVES_FIT)) {
+        step->tape = create_stack(plan, function, KG_OP_SAVE, "tape");
+        cursor c = open_stack(function, step->tape, true, target);
+        lower_edges(function, &c, KG_OP_SAVE, KG_OP_RESTORE);
+    }
+    return step->log || reads_log || step->tape;
+}

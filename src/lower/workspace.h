@@ -1,0 +1,30 @@
+/* Passes that give a launch what it needs from the workspace, and note that in its step. */
+#ifndef KG_LOWER_WORKSPACE_H
+#define KG_LOWER_WORKSPACE_H
+
+#include "plan/plan.h"
+
+/* Turns SAVE, RESTORE and LOG_* into accesses to stacks. A forward step comes before the step that
+ * replays it. */
+bool kg_lower_stacks(kg_plan *plan, kg_step *step, const kg_target *target);
+
+/* GPU: moves shared buffers into the workspace until the rest fit the target. */
+bool kg_lower_spills(kg_step *step, const kg_target *target);
+
+/* GPU: where each running block needs memory of its own, lets a limited number of blocks loop over
+ * the user's. */
+bool kg_lower_block_loop(kg_plan *plan, kg_step *step);
+
+typedef struct kg_fault_site {
+    uint32_t number; /* a hash of the rest, so that printed code depends on nothing else */
+    const char *kernel, *text;
+    kg_position position;
+} kg_fault_site;
+
+typedef KG_VECTOR(kg_fault_site) kg_fault_sites;
+
+/* Gives each FAULT its site and the plan's record, and adds the site to `sites`. */
+bool kg_lower_faults(kg_plan *plan, kg_function *function, const char *kernel,
+                     kg_fault_sites *sites);
+
+#endif

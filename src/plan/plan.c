@@ -1,0 +1,80 @@
+/* Building a plan. */
+#include "plan/plan.h"
+
+kg_plan *kg_plan_create(kg_module *module, size_t parameter_count)
+{
+    kg_plan *plan = KG_NEW(module->arena, kg_plan);
+    plan->module = module;
+    plan->given = KG_NEW_ARRAY(module->arena, kg_buffer *, parameter_count);
+    plan->wanted = KG_NEW_ARRAY(module->arena, kg_buffer *, parameter_count);
+    plan->scalar_tangents = KG_NEW_ARRAY(module->arena, kg_value *, parameter_count);
+    return plan;
+}
+
+void kg_plan_provide(kg_plan *plan, kg_buffer *buffer, kg_provider provider,
+                     const kg_quantity *bytes)
+{
+    buffer->is_aligned |= provider != KG_FROM_CALLER;
+    KG_PUSH(plan->module->arena, plan->allocations, (kg_allocation){buffer, provider, bytes});
+}
+
+kg_buffer *kg_plan_add_buffer(kg_plan *plan, const char *name, kg_role role, kg_dtype dtype,
+                              kg_provider provider, const kg_quantity *bytes)
+{
+    kg_buffer *buffer = kg_module_add_buffer(plan->module, name, KG_GLOBAL, role, dtype, 0);
+    buffer->is_aligned = true; /* the runtime stages a caller's pointer that is not */
+    kg_plan_provide(plan, buffer, provider, bytes);
+    return buffer;
+}
+
+const kg_quantity *kg_plan_bytes(const kg_plan *plan, const kg_buffer *buffer)
+{
+    for (size_t i = 0; i < plan->allocations.count; i++)
+        if (plan->allocations.items[i].buffer == buffer)
+            return plan->allocations.items[i].bytes;
+    return kg_number(plan->module->quantities, (int64_t)buffer->size);
+}
+
+kg_value *kg_plan_add_scalar(kg_plan *plan, const char *name, kg_dtype dtype,
+                             const kg_quantity *value)
+{
+    for (size_t i = 0; i < plan->scalars.count; i++) {
+        const kg_derived_scalar *old = &plan->scalars.items[i];
+        if (old->value == value && old->leaf->type == kg_dtype_type(dtype))
+            return kg_leaf(plan->module, KG_OP_SCALAR, old->leaf->type, old->leaf->imm, NULL);
+    }
+    kg_value *leaf = kg_module_add_scalar(plan->module, name, dtype, -1);
+    KG_PUSH(plan->module->arena, plan->scalars, (kg_derived_scalar){leaf, value});
+    return leaf;
+}
+
+static kg_step *add_step(kg_plan *plan, kg_phase phase, kg_step_kind kind, kg_buffer *to)
+{
+    kg_step *step = KG_NEW(plan->module->arena, kg_step);
+    step->kind = kind;
+    step->to = to;
+    KG_PUSH(plan->module->arena, plan->steps[phase], step);
+    return step;
+}
+
+void kg_plan_zero(kg_plan *plan, kg_phase phase, kg_buffer *buffer)
+{
+    add_step(plan, phase, KG_STEP_ZERO, buffer);
+}
+
+void kg_plan_copy(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer *from)
+{
+    add_step(plan, phase, KG_STEP_COPY, to)->from = from;
+}
+
+void kg_plan_upload(kg_plan *plan, kg_buffer *buffer)
+{
+    add_step(plan, KG_FORWARD, KG_STEP_UPLOAD, buffer);
+}
+
+kg_step *kg_plan_launch(kg_plan *plan, kg_phase phase, kg_function *function)
+{
+    kg_step *step = add_step(plan, phase, KG_STEP_LAUNCH, NULL);
+    step->function = function;
+    return step;
+}

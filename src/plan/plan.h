@@ -1,0 +1,98 @@
+/* A plan: the fills, copies and launches that one call makes, in order, with the size of everything
+ * that they need as a quantity. It lives in its module's arena. */
+#ifndef KG_PLAN_PLAN_H
+#define KG_PLAN_PLAN_H
+
+#include "ir/quantity.h"
+
+/* `run` and `jvp` have only the forward phase. */
+typedef enum kg_phase { KG_FORWARD, KG_BACKWARD, KG_PHASE_COUNT } kg_phase;
+
+typedef enum kg_provider {
+    KG_FROM_CALLER,
+    KG_KEPT,      /* workspace from the forward phase until the record goes */
+    KG_TEMPORARY, /* workspace for the plan's last phase */
+} kg_provider;
+
+/* Where a global buffer comes from. */
+typedef struct kg_allocation {
+    kg_buffer *buffer;
+    kg_provider provider;
+    const kg_quantity *bytes;
+} kg_allocation;
+
+/* Room for each thread's saved values. The kernel counts how much it would have needed, so a launch
+ * that overflows can be repeated with enough. */
+typedef struct kg_stack {
+    kg_buffer *words;            /* capacity + 1 words of 4 bytes for each thread */
+    kg_buffer *need;             /* an i64: the most words that a thread wanted, if over capacity */
+    kg_value *capacity;          /* an i64 scalar */
+    kg_value *must_fit;          /* a bool scalar: an overflow is a fault */
+    const kg_quantity *bound;    /* words that are always enough, or NULL */
+    bool bound_is_tight;         /* no loop can end early */
+    kg_position position;        /* of the loop that fills it */
+    _Atomic uint64_t remembered; /* the capacity that was last enough */
+} kg_stack;
+
+typedef enum kg_step_kind {
+    KG_STEP_ZERO,
+    KG_STEP_COPY,
+    KG_STEP_UPLOAD,
+    KG_STEP_LAUNCH
+} kg_step_kind;
+
+typedef struct kg_step {
+    kg_step_kind kind;
+    kg_buffer *to, *from; /* an upload is of `to->initial` */
+
+    kg_function *function;
+    const kg_quantity *grid[3];          /* NULL: the user's */
+    kg_stack *log;                       /* written by this launch, for every block */
+    const struct kg_step *replays;       /* the launch whose log this one reads */
+    kg_stack *tape;                      /* for each slot */
+    KG_VECTOR(kg_buffer *) slot_buffers; /* `size` bytes for each slot */
+    bool loops_over_blocks;              /* it is launched with one block for each slot */
+    uint32_t most_slots;                 /* 0: as many as memory allows */
+
+    kg_values inputs; /* these two are filled in when the function has been compiled */
+    void *entry;
+} kg_step;
+
+/* A scalar that the host sets. */
+typedef struct kg_derived_scalar {
+    const kg_value *leaf;
+    const kg_quantity *value;
+} kg_derived_scalar;
+
+typedef struct kg_plan {
+    kg_module *module;
+    KG_VECTOR(kg_step *) steps[KG_PHASE_COUNT];
+    KG_VECTOR(kg_allocation) allocations;
+    KG_VECTOR(kg_derived_scalar) scalars;
+    /* Of each `origin` that the forward phase writes, in case a log overflows and it starts again.
+     */
+    KG_VECTOR(kg_buffer *) backups;
+    kg_buffer *faults; /* NULL if nothing can fault */
+    /* By parameter: the buffer for its seed or initial tangent, and for its gradient or final
+     * tangent. A scalar's tangent is a scalar. */
+    kg_buffer **given, **wanted;
+    kg_value **scalar_tangents;
+} kg_plan;
+
+kg_plan *kg_plan_create(kg_module *module, size_t parameter_count);
+
+/* A new global buffer, in the plan and its module. */
+kg_buffer *kg_plan_add_buffer(kg_plan *plan, const char *name, kg_role role, kg_dtype dtype,
+                              kg_provider provider, const kg_quantity *bytes);
+void kg_plan_provide(kg_plan *plan, kg_buffer *buffer, kg_provider provider,
+                     const kg_quantity *bytes);
+const kg_quantity *kg_plan_bytes(const kg_plan *plan, const kg_buffer *buffer);
+kg_value *kg_plan_add_scalar(kg_plan *plan, const char *name, kg_dtype dtype,
+                             const kg_quantity *value);
+
+void kg_plan_zero(kg_plan *plan, kg_phase phase, kg_buffer *buffer);
+void kg_plan_copy(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer *from);
+void kg_plan_upload(kg_plan *plan, kg_buffer *buffer);
+kg_step *kg_plan_launch(kg_plan *plan, kg_phase phase, kg_function *function);
+
+#endif

@@ -1,0 +1,296 @@
+/* Runs the steps of a plan on a device.
+ *
+ * A stack whose size is not known gets the room that was last enough. The host then waits for the
+ * kernel, and if it overflowed, starts the phase again with the room that it asked for. A backward
+ * phase can simply be repeated; a forward phase first gets back the buffers that it wrote.
+ */
+#include "runtime/runtime.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+    WORD = 4,
+    FIRST_CAPACITY = 63,
+    SMALL_BOUND = 255, /* words that are cheaper to set aside than to wait for the need */
+    MOST_WAVES = 8,    /* of resident blocks: more slots than that no longer even out the load */
+    FEW_ARGUMENTS = 64
+};
+static const uint64_t default_budget = UINT64_C(2) << 30;
+
+typedef struct execution {
+    kg_frame *frame;
+    kg_backend *backend;
+    const kg_plan *plan;
+    bool overflowed;
+    kg_fault fault;
+} execution;
+
+static uint64_t product(uint64_t x, uint64_t y)
+{
+    uint64_t result;
+    return __builtin_mul_overflow(x, y, &result) || result > INT64_MAX ? INT64_MAX : result;
+}
+
+static uint64_t smaller(uint64_t x, uint64_t y)
+{
+    return x < y ? x : y;
+}
+
+static uint64_t block_bytes(const execution *e, uint64_t capacity)
+{
+    return product(capacity + 1, (uint64_t)WORD * kg_module_block_threads(e->plan->module));
+}
+
+static uint64_t budget(const execution *e)
+{
+    return e->frame->budget ? e->frame->budget : default_budget;
+}
+
+/* Sets the stack's capacity, and returns whether that is sure to be enough. */
+static bool choose_capacity(const execution *e, kg_stack *stack)
+{
+    uint64_t capacity = atomic_load(&stack->remembered);
+    if (capacity == 0 || block_bytes(e, capacity) > budget(e))
+        capacity = smaller(FIRST_CAPACITY,
+                           budget(e) / block_bytes(e, 0) - (budget(e) >= block_bytes(e, 0)));
+    uint64_t *chosen = &e->frame->scalars[stack->capacity->imm];
+    if (capacity < *chosen)
+        capacity = *chosen; /* what this call has already found that it needs */
+
+    uint64_t bound =
+        stack->bound ? (uint64_t)e->frame->quantities[stack->bound->index] : UINT64_MAX;
+    bool is_sure =
+        bound <= capacity || (stack->bound && (stack->bound_is_tight || bound <= SMALL_BOUND) &&
+                              block_bytes(e, bound) <= budget(e));
+    *chosen = is_sure ? bound : capacity;
+    return is_sure;
+}
+
+static kg_status open_stack(execution *e, kg_stack *stack, kg_error **error)
+{
+    kg_frame *frame = e->frame;
+    bool must_fit =
+        choose_capacity(e, stack) || e->backend->functions->is_capturing(e->backend, frame->stream);
+    frame->scalars[stack->must_fit->imm] = must_fit;
+    if (must_fit)
+        return KG_OK;
+    KG_TRY(kg_frame_acquire(frame, stack->need, sizeof(uint64_t), error));
+    return e->backend->functions->zero(e->backend, frame->addresses[stack->need->id],
+                                       sizeof(uint64_t), frame->stream, error);
+}
+
+static kg_status close_stack(execution *e, kg_stack *stack, kg_error **error)
+{
+    kg_frame *frame = e->frame;
+    if (frame->scalars[stack->must_fit->imm])
+        return KG_OK;
+    uint64_t need = 0;
+    KG_TRY(kg_device_read(frame->program->device, &need, frame->addresses[stack->need->id],
+                          sizeof need, frame->stream, error));
+    kg_frame_release(frame, stack->need);
+    if (need == 0)
+        return KG_OK;
+    /* Atomics may come in another order next time, so leave some slack where it is affordable. */
+    uint64_t roomy = need + need / 4;
+    frame->scalars[stack->capacity->imm] = block_bytes(e, roomy) <= budget(e) ? roomy : need;
+    atomic_store(&stack->remembered, frame->scalars[stack->capacity->imm]);
+    e->overflowed = true;
+    return KG_OK;
+}
+
+static kg_status acquire_words(execution *e, const kg_stack *stack, uint64_t blocks,
+                               kg_error **error)
+{
+    uint64_t capacity = e->frame->scalars[stack->capacity->imm];
+    uint64_t bytes = product(block_bytes(e, capacity), blocks);
+    if (kg_frame_acquire(e->frame, stack->words, bytes, NULL) == KG_OK)
+        return KG_OK;
+    return kg_fail_at(error, KG_OUT_OF_MEMORY, stack->position,
+                      "reversing this loop needs %" PRIu64
+                      " bytes of saved values, more than %s has "
+                      "free; free some, set a smaller workspace, or split the loop over launches",
+                      bytes, e->backend->name);
+}
+
+/* Acquires what each running block needs, and gives the number of blocks that may run at once. */
+static kg_status acquire_slots(execution *e, const kg_step *step, uint64_t blocks, uint64_t *slots,
+                               kg_error **error)
+{
+    const kg_target *target = &e->backend->target;
+    uint64_t bytes = 0,
+             resident = target->processor_threads / kg_module_block_threads(e->plan->module);
+    if (step->tape) {
+        KG_TRY(open_stack(e, step->tape, error));
+        bytes = block_bytes(e, e->frame->scalars[step->tape->capacity->imm]);
+        if (e->frame->budget && bytes > e->frame->budget)
+            return kg_fail_at(
+                error, KG_OUT_OF_MEMORY, step->tape->position,
+                "reversing this loop needs %" PRIu64 " bytes of saved values for one block, "
+                "but the workspace is set to %" PRIu64 "; raise it, or use smaller blocks",
+                bytes, e->frame->budget);
+    }
+    for (size_t i = 0; i < step->slot_buffers.count; i++)
+        bytes += step->slot_buffers.items[i]->size;
+
+    *slots = smaller(blocks, step->most_slots
+                                 ? step->most_slots
+                                 : target->processors * (resident ? resident * MOST_WAVES : 1));
+    if (bytes > 0)
+        *slots = smaller(*slots, budget(e) >= bytes ? budget(e) / bytes : 1);
+    for (size_t i = 0; i < step->slot_buffers.count; i++)
+        KG_TRY(kg_frame_acquire(e->frame, step->slot_buffers.items[i],
+                                *slots * step->slot_buffers.items[i]->size, error));
+    return step->tape ? acquire_words(e, step->tape, *slots, error) : KG_OK;
+}
+
+static uint64_t input_bits(const kg_frame *frame, const kg_value *input)
+{
+    if (input->op == KG_OP_SCALAR)
+        return frame->scalars[input->imm];
+    return input->op == KG_OP_ADDRESS ? (uintptr_t)frame->addresses[input->buffer->id]
+                                      : frame->sizes[input->buffer->id];
+}
+
+static kg_status dispatch_step(execution *e, const kg_step *step, kg_dispatch *dispatch,
+                               kg_error **error)
+{
+    uint64_t few[FEW_ARGUMENTS];
+    size_t count = step->inputs.count;
+    uint64_t *arguments = count <= FEW_ARGUMENTS ? few : malloc(count * sizeof *arguments);
+    if (!arguments)
+        return kg_fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        arguments[i] = input_bits(e->frame, step->inputs.items[i]);
+    kg_dispatch whole = *dispatch;
+    whole.arguments = arguments;
+    whole.argument_count = count;
+    kg_status status = e->backend->functions->launch(e->backend, &whole, e->frame->stream, error);
+    if (arguments != few)
+        free(arguments);
+    if (status == KG_OK && e->fault.site)
+        return kg_report_fault(e->frame->program->device, &e->fault, error);
+    return status;
+}
+
+static kg_status launch(execution *e, const kg_step *step, kg_error **error)
+{
+    kg_frame *frame = e->frame;
+    kg_dispatch dispatch = {.entry = step->entry, .dynamic_bytes = step->function->dynamic_bytes};
+    uint64_t blocks = 1, slots = 0;
+    for (int axis = 0; axis < 3; axis++) {
+        dispatch.block[axis] = e->plan->module->block[axis];
+        dispatch.grid[axis] = step->grid[0] ? (uint32_t)frame->quantities[step->grid[axis]->index]
+                                            : frame->grid[axis];
+        blocks *= dispatch.grid[axis];
+    }
+    if (blocks == 0)
+        return KG_OK;
+    if (step->log) {
+        KG_TRY(open_stack(e, step->log, error));
+        KG_TRY(acquire_words(e, step->log, blocks, error));
+    }
+    if (step->tape || step->loops_over_blocks)
+        KG_TRY(acquire_slots(e, step, blocks, &slots, error));
+    dispatch.max_workers = (uint32_t)slots;
+    for (int axis = 0; step->loops_over_blocks && axis < 3; axis++)
+        dispatch.grid[axis] = axis ? 1 : (uint32_t)slots;
+    KG_TRY(dispatch_step(e, step, &dispatch, error));
+
+    for (size_t i = 0; i < step->slot_buffers.count; i++)
+        kg_frame_release(frame, step->slot_buffers.items[i]);
+    if (step->tape)
+        kg_frame_release(frame, step->tape->words);
+    kg_stack *stack = step->tape ? step->tape : step->log;
+    return stack ? close_stack(e, stack, error) : KG_OK;
+}
+
+static kg_status copy(const execution *e, void *to, const void *from, uint64_t bytes,
+                      kg_error **error)
+{
+    if (to == from || bytes == 0)
+        return KG_OK;
+    return e->backend->functions->copy(e->backend, to, from, bytes, e->frame->stream, error);
+}
+
+static kg_status run_step(execution *e, const kg_step *step, kg_error **error)
+{
+    if (step->kind == KG_STEP_LAUNCH)
+        return launch(e, step, error);
+    const kg_frame *frame = e->frame;
+    void *to = frame->addresses[step->to->id];
+    uint64_t bytes = frame->sizes[step->to->id];
+    if (step->kind == KG_STEP_COPY)
+        return copy(e, to, frame->addresses[step->from->id], bytes, error);
+    if (step->kind == KG_STEP_UPLOAD)
+        return e->backend->functions->write(e->backend, to, step->to->initial, bytes, frame->stream,
+                                            error);
+    return bytes ? e->backend->functions->zero(e->backend, to, bytes, frame->stream, error) : KG_OK;
+}
+
+static bool may_repeat_forward(const execution *e)
+{
+    for (size_t i = 0; i < e->plan->steps[KG_FORWARD].count; i++) {
+        kg_stack *log = e->plan->steps[KG_FORWARD].items[i]->log;
+        if (log && !choose_capacity(e, log))
+            return true;
+    }
+    return false;
+}
+
+/* Copies the buffers that the forward phase writes to their backups, or back. */
+static kg_status move_backups(execution *e, bool restore, kg_error **error)
+{
+    kg_frame *frame = e->frame;
+    for (size_t i = 0; i < e->plan->backups.count; i++) {
+        const kg_buffer *backup = e->plan->backups.items[i], *own = backup->origin;
+        if (!restore)
+            KG_TRY(kg_frame_acquire(frame, backup, frame->sizes[own->id], error));
+        KG_TRY(copy(e, frame->addresses[(restore ? own : backup)->id],
+                    frame->addresses[(restore ? backup : own)->id], frame->sizes[own->id], error));
+    }
+    return KG_OK;
+}
+
+static kg_status run_phase(execution *e, kg_phase phase, kg_provider provider, kg_error **error)
+{
+    const kg_plan *plan = e->plan;
+    for (size_t i = 0; i < plan->allocations.count; i++) {
+        const kg_allocation *allocation = &plan->allocations.items[i];
+        if (allocation->provider == provider ||
+            (allocation->provider == KG_KEPT && phase == KG_FORWARD))
+            KG_TRY(kg_frame_acquire(e->frame, allocation->buffer,
+                                    e->frame->sizes[allocation->buffer->id], error));
+    }
+    if (phase == KG_FORWARD && may_repeat_forward(e))
+        KG_TRY(move_backups(e, false, error));
+    for (;;) {
+        e->overflowed = false;
+        for (size_t i = 0; i < plan->steps[phase].count && !e->overflowed; i++)
+            KG_TRY(run_step(e, plan->steps[phase].items[i], error));
+        if (!e->overflowed)
+            return KG_OK;
+        if (phase == KG_FORWARD)
+            KG_TRY(move_backups(e, true, error));
+    }
+}
+
+kg_status kg_execute(kg_frame *frame, kg_phase phase, kg_error **error)
+{
+    const kg_plan *plan = frame->program->plan;
+    execution e = {.frame = frame, .backend = frame->program->device->backend, .plan = plan};
+    if (plan->faults)
+        frame->addresses[plan->faults->id] =
+            e.backend->fault_on_device ? e.backend->fault_on_device : &e.fault;
+    bool is_last = phase == KG_BACKWARD || frame->program->variant->mode != KG_MODE_GRAD;
+    kg_status status = run_phase(&e, phase, is_last ? KG_TEMPORARY : KG_KEPT, error);
+
+    if (plan->faults)
+        frame->addresses[plan->faults->id] = NULL;
+    for (size_t i = 0; i < plan->backups.count; i++)
+        kg_frame_release(frame, plan->backups.items[i]);
+    for (size_t i = 0; i < plan->allocations.count; i++)
+        if (plan->allocations.items[i].provider == KG_TEMPORARY)
+            kg_frame_release(frame, plan->allocations.items[i].buffer);
+    return status;
+}

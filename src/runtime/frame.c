@@ -1,0 +1,88 @@
+/* Frames: the addresses, sizes and scalars of one call, and the workspace that it holds. */
+#include "runtime/runtime.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void work_out_plan(kg_frame *frame)
+{
+    const kg_plan *plan = frame->program->plan;
+    kg_launch_facts facts = {
+        frame->scalars, frame->sizes, {frame->grid[0], frame->grid[1], frame->grid[2]}};
+    kg_evaluate_quantities(plan->module->quantities, &facts, frame->quantities);
+    for (size_t i = 0; i < plan->allocations.count; i++) {
+        const kg_allocation *allocation = &plan->allocations.items[i];
+        frame->sizes[allocation->buffer->id] =
+            (uint64_t)frame->quantities[allocation->bytes->index];
+    }
+    for (size_t i = 0; i < plan->scalars.count; i++) {
+        const kg_derived_scalar *scalar = &plan->scalars.items[i];
+        frame->scalars[scalar->leaf->imm] = (uint64_t)frame->quantities[scalar->value->index];
+    }
+}
+
+kg_status kg_frame_create(kg_program *program, const kg_launch *launch, kg_frame **out,
+                          kg_error **error)
+{
+    const kg_module *module = program->plan->module, *own = launch->kernel->module;
+    size_t buffers = module->buffers.count, scalars = module->scalars.count;
+    size_t quantities = module->quantities->all.count;
+    kg_frame *frame = *out =
+        calloc(1, sizeof *frame + (buffers + scalars + quantities) * sizeof(uint64_t) +
+                      buffers * (sizeof(void *) + sizeof(bool)));
+    if (!frame) {
+        kg_program_release(program);
+        return kg_fail_memory(error);
+    }
+    frame->sizes = (uint64_t *)(frame + 1);
+    frame->scalars = frame->sizes + buffers;
+    frame->quantities = (int64_t *)(frame->scalars + scalars);
+    frame->addresses = (void **)(frame->quantities + quantities);
+    frame->is_owned = (bool *)(frame->addresses + buffers);
+
+    frame->program = program;
+    frame->stream = launch->stream;
+    frame->budget = launch->options.workspace;
+    memcpy(frame->grid, launch->grid, sizeof frame->grid);
+    memcpy(frame->sizes, launch->sizes, own->buffers.count * sizeof *frame->sizes);
+    memcpy(frame->scalars, launch->scalars, own->scalars.count * sizeof *frame->scalars);
+    memcpy((void *)frame->addresses, (void *)launch->addresses,
+           own->buffers.count * sizeof(void *));
+    work_out_plan(frame);
+    return KG_OK;
+}
+
+void kg_frame_destroy(kg_frame *frame)
+{
+    if (!frame)
+        return;
+    const kg_module *module = frame->program->plan->module;
+    for (size_t i = 0; i < module->buffers.count; i++)
+        kg_frame_release(frame, module->buffers.items[i]);
+    kg_program_release(frame->program);
+    free(frame);
+}
+
+kg_status kg_frame_acquire(kg_frame *frame, const kg_buffer *buffer, uint64_t bytes,
+                           kg_error **error)
+{
+    kg_frame_release(frame, buffer);
+    KG_TRY(kg_device_allocate(frame->program->device, bytes, frame->stream,
+                              &frame->addresses[buffer->id], error));
+    frame->is_owned[buffer->id] = true;
+    frame->sizes[buffer->id] = bytes;
+    frame->held_bytes += bytes;
+    if (frame->held_bytes > frame->most_bytes)
+        frame->most_bytes = frame->held_bytes;
+    return KG_OK;
+}
+
+void kg_frame_release(kg_frame *frame, const kg_buffer *buffer)
+{
+    if (!frame->is_owned[buffer->id])
+        return;
+    kg_device_free(frame->program->device, frame->addresses[buffer->id], frame->stream);
+    frame->addresses[buffer->id] = NULL;
+    frame->is_owned[buffer->id] = false;
+    frame->held_bytes -= frame->sizes[buffer->id];
+}

@@ -1,0 +1,262 @@
+/* The one list of passes: from a specialised kernel to the printed source of its plan. */
+#include "ad/ad.h"
+#include "ad/prepare.h"
+#include "base/file.h"
+#include "emit/emit.h"
+#include "ir/text.h"
+#include "lower/lower.h"
+#include "opt/opt.h"
+#include "runtime/runtime.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MOST_UNROLL_ROUNDS = 4 };
+
+typedef struct pipeline {
+    kg_program *program;
+    kg_plan *plan;
+    kg_module *module;
+    const kg_target *target;
+    const kg_options *options;
+    const char *kernel;
+    bool validates;
+} pipeline;
+
+static bool is_dumped(const pipeline *p, const char *pass)
+{
+    const char *wanted = p->options->dump;
+    return wanted && p->options->dump_file &&
+           (strcmp(wanted, "all") == 0 || strcmp(wanted, pass) == 0);
+}
+
+static void dump(const pipeline *p, const char *pass, const kg_text *text)
+{
+    FILE *file = fopen(p->options->dump_file, "ae");
+    bool written = file && fprintf(file, "// after %s\n%s\n", pass, text->data) >= 0;
+    if ((file && fclose(file) != 0) || !written)
+        kg_raise(p->module->arena, KG_SYSTEM_ERROR, KG_NOWHERE,
+                 "cannot write %s: %m; name another dump_file", p->options->dump_file);
+}
+
+/* Follows every pass, and hands on whether that changed anything. */
+static bool after(const pipeline *p, const char *pass, const kg_function *function, bool changed)
+{
+    if (changed && is_dumped(p, pass)) {
+        kg_text text = {.arena = p->module->scratch};
+        kg_print_function(&text, function);
+        dump(p, pass, &text);
+    }
+    if (changed && p->validates)
+        kg_validate(function, pass);
+    kg_arena_clear(p->module->scratch);
+    return changed;
+}
+
+static void clean_up(const pipeline *p, kg_function *function)
+{
+    after(p, "clean-up", function, kg_clean_up(function));
+}
+
+/* Runs a pass unless it is switched off, and cleans up after it. */
+static bool optimise(const pipeline *p, unsigned which, const char *name,
+                     bool (*pass)(kg_function *), kg_function *function)
+{
+    if (!(p->options->switches & which) || !after(p, name, function, pass(function)))
+        return false;
+    clean_up(p, function);
+    return true;
+}
+
+static void shape_loops(const pipeline *p, kg_function *function)
+{
+    for (int round = 0; round < MOST_UNROLL_ROUNDS; round++) {
+        optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
+        optimise(p, KG_SWITCH_HOIST, "hoist", kg_hoist, function);
+        optimise(p, KG_SWITCH_COUNT_LOOPS, "count-loops", kg_count_loops, function);
+        if (!optimise(p, KG_SWITCH_UNROLL, "unroll", kg_unroll, function))
+            break;
+    }
+    optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
+    optimise(p, KG_SWITCH_HOIST, "hoist", kg_hoist, function);
+}
+
+/* Sources and sinks by parameter, each given to the first name of its buffer. */
+static kg_request make_request(const pipeline *p, size_t parameter_count)
+{
+    const kg_usage *usages = p->program->variant->usages;
+    bool *sources = KG_NEW_ARRAY(p->module->arena, bool, parameter_count);
+    bool *sinks = KG_NEW_ARRAY(p->module->arena, bool, parameter_count);
+    for (size_t i = 0; i < parameter_count; i++) {
+        sources[usages[i].same_as] |= usages[i].is_source;
+        sinks[usages[i].same_as] |= usages[i].is_sink;
+    }
+    return (kg_request){sources, sinks, p->options->switches, p->target};
+}
+
+static bool follow_float_bits(kg_function *function, const kg_request *request)
+{
+    kg_module *module = function->module;
+    bool *sources = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
+    bool *sinks = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
+    bool *scalars = KG_NEW_ARRAY(module->scratch, bool, module->scalars.count);
+    for (size_t i = 0; i < module->buffers.count; i++) {
+        int parameter = module->buffers.items[i]->parameter;
+        sources[i] = parameter >= 0 && request->sources[parameter];
+        sinks[i] = parameter >= 0 && request->sinks[parameter];
+    }
+    for (size_t i = 0; i < module->scalars.count; i++)
+        scalars[i] = request->sources[module->scalars.items[i].parameter];
+    return kg_follow_float_bits(function, sources, scalars, sinks);
+}
+
+/* Provides the side buffers that prepare.h speaks of. */
+static void provide_side_buffers(kg_plan *plan, size_t first)
+{
+    kg_quantities *q = plan->module->quantities;
+    for (size_t i = first; i < plan->module->buffers.count; i++) {
+        kg_buffer *side = plan->module->buffers.items[i];
+        if (side->space != KG_GLOBAL)
+            continue;
+        const kg_quantity *count =
+            kg_calculate(q, KG_QUOTIENT, kg_plan_bytes(plan, side->origin),
+                         kg_number(q, (int64_t)kg_dtype_size(side->origin->dtype)));
+        kg_plan_provide(plan, side, KG_KEPT,
+                        kg_scaled(q, count, (int64_t)kg_dtype_size(side->dtype)));
+        kg_plan_zero(plan, KG_FORWARD, side);
+    }
+}
+
+static void prepare_for_derivatives(const pipeline *p, kg_function *kernel,
+                                    const kg_request *request)
+{
+    size_t own_buffers = p->module->buffers.count;
+    kg_refuse_block_handshakes(kernel);
+    if (after(p, "float-bits", kernel, follow_float_bits(kernel, request)))
+        clean_up(p, kernel);
+    after(p, "atomic-products", kernel, kg_expand_atomic_products(kernel));
+    provide_side_buffers(p->plan, own_buffers);
+}
+
+static void refuse_waiting_on_cpu(const pipeline *p, const kg_function *kernel)
+{
+    const kg_value *wait = p->target->dialect == KG_DIALECT_C ? kg_find_wait(kernel, false) : NULL;
+    if (wait)
+        kg_raise(
+            p->module->arena, KG_UNSUPPORTED, wait->position,
+            "this loop waits for another thread, which on cpu may not run until it ends; use a "
+            "barrier or a second launch");
+}
+
+/* What all three modes do to the user's code, so that they compute the same bits. */
+static void normalise(const pipeline *p, kg_function *function)
+{
+    optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
+    if (after(p, "converge", function, kg_converge(function, KG_WARP))) {
+        clean_up(p, function);
+        optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
+    }
+}
+
+static void lower_for_gpu(const pipeline *p, kg_step *step)
+{
+    kg_function *function = step->function;
+    after(p, "reductions", function, kg_lower_reductions(function));
+    after(p, "spills", function, kg_lower_spills(step, p->target));
+    after(p, "block-loop", function, kg_lower_block_loop(p->plan, step));
+    clean_up(p, function);
+    after(p, "faults", function, kg_lower_faults(p->plan, function, p->kernel, &p->program->sites));
+    after(p, "shared-layout", function, kg_lower_shared_layout(function, p->target));
+}
+
+static void lower_for_cpu(const pipeline *p, kg_function *function)
+{
+    after(p, "converge-block", function, kg_converge(function, KG_BLOCK));
+    after(p, "bounds", function, kg_lower_bounds(function));
+    clean_up(p, function);
+    after(p, "faults", function, kg_lower_faults(p->plan, function, p->kernel, &p->program->sites));
+    after(p, "threads", function, kg_lower_threads(function));
+}
+
+static void lower(const pipeline *p, kg_step *step)
+{
+    kg_function *function = step->function;
+    after(p, "differentiate", function, true);
+    clean_up(p, function);
+    if (p->program->variant->mode != KG_MODE_RUN) {
+        optimise(p, KG_SWITCH_PRUNE_BARRIERS, "prune-barriers", kg_prune_barriers, function);
+        optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
+        after(p, "stacks", function, kg_lower_stacks(p->plan, step, p->target));
+        optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
+    }
+    if (p->target->dialect == KG_DIALECT_C)
+        lower_for_cpu(p, function);
+    else
+        lower_for_gpu(p, step);
+    step->inputs = kg_function_inputs(function);
+}
+
+/* An identifier that is unique in the file and is no library's. */
+static const char *entry_name(kg_arena *arena, const char *name, size_t index)
+{
+    char *entry = kg_format(arena, "%s_%zu", name, index);
+    for (char *c = entry; *c; c++)
+        if ((unsigned char)*c > 127 || !isalnum(*c))
+            *c = '_';
+    return entry;
+}
+
+static void lower_and_print(const pipeline *p, kg_text *source)
+{
+    KG_VECTOR(kg_function *) functions = {0};
+    for (kg_phase phase = 0; phase < KG_PHASE_COUNT; phase++) {
+        for (size_t i = 0; i < p->plan->steps[phase].count; i++) {
+            kg_step *step = p->plan->steps[phase].items[i];
+            if (step->kind != KG_STEP_LAUNCH)
+                continue;
+            lower(p, step);
+            step->function->name =
+                entry_name(p->module->arena, step->function->name, functions.count);
+            KG_PUSH(p->module->arena, functions, step->function);
+        }
+    }
+    kg_emit(source, functions.items, functions.count, p->target);
+    if (is_dumped(p, "source"))
+        dump(p, "source", source);
+}
+
+void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source)
+{
+    kg_module *module = program->plan->module;
+    kg_function *kernel = module->functions.items[0];
+    pipeline p = {program,
+                  program->plan,
+                  module,
+                  &program->device->backend->target,
+                  &launch->options,
+                  kernel->name,
+                  kg_environment("KERNGRAD_VALIDATE") != NULL};
+    kg_mode mode = program->variant->mode;
+    kg_request request = make_request(&p, launch->kernel->parameter_count);
+
+    after(&p, "specialise", kernel, true);
+    clean_up(&p, kernel);
+    if (after(&p, "swap-loops", kernel, kg_recognise_swap_loops(kernel)))
+        clean_up(&p, kernel);
+    shape_loops(&p, kernel);
+    if (mode == KG_MODE_RUN)
+        refuse_waiting_on_cpu(&p, kernel);
+    else
+        prepare_for_derivatives(&p, kernel, &request);
+    for (size_t i = 0; i < module->functions.count; i++)
+        normalise(&p, module->functions.items[i]);
+
+    if (mode == KG_MODE_RUN)
+        kg_plan_launch(p.plan, KG_FORWARD, kernel);
+    else if (mode == KG_MODE_JVP)
+        kg_forward_mode(p.plan, &request);
+    else
+        kg_reverse_mode(p.plan, &request);
+    lower_and_print(&p, source);
+}

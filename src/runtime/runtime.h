@@ -1,0 +1,151 @@
+/* The objects behind the public API, and what the files of the runtime share. */
+#ifndef KG_RUNTIME_RUNTIME_H
+#define KG_RUNTIME_RUNTIME_H
+
+#include "device/device.h"
+#include "lower/workspace.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* ---- device.c ---- */
+
+struct kg_device {
+    kg_backend *backend;
+    atomic_uint references;
+    pthread_mutex_t lock; /* for the rest, and for the backend's fault record */
+    kg_arena *arena;
+    kg_fault_sites sites; /* they outlive their programs, since a fault is reported late */
+};
+
+kg_device *kg_device_retain(kg_device *device);
+kg_status kg_device_add_sites(kg_device *device, const kg_fault_sites *sites, kg_error **error);
+/* Turns a record that has been filled in into an error. */
+kg_status kg_report_fault(kg_device *device, const kg_fault *fault, kg_error **error);
+
+/* ---- kernel.c ---- */
+
+typedef struct kg_program kg_program;
+
+struct kg_kernel {
+    atomic_uint references;
+    char *text; /* the IR, which each program parses for itself */
+    size_t text_length;
+    kg_arena *arena;
+    kg_module *module;
+    kg_parameter *parameters;
+    uint32_t *places; /* by parameter: its buffer's id or its scalar's index */
+    size_t parameter_count;
+    pthread_mutex_t lock; /* for `programs` */
+    kg_program *programs; /* most recently used first */
+};
+
+kg_kernel *kg_kernel_retain(kg_kernel *kernel);
+kg_status kg_find_parameter(const kg_kernel *kernel, const char *name, size_t *index,
+                            kg_error **error);
+kg_position kg_parameter_position(const kg_kernel *kernel, size_t index);
+
+/* ---- launch.c ---- */
+
+typedef struct kg_options {
+    unsigned switches;
+    uint64_t workspace; /* the budget for memory that each running block needs; 0: the default */
+    char *dump, *dump_file;
+} kg_options;
+
+struct kg_launch {
+    kg_kernel *kernel;
+    kg_device *device;
+    void *stream;
+    bool has_shape;
+    uint32_t grid[3], block[3];
+    uint64_t shared_bytes;
+    kg_options options;
+    bool *is_set;     /* by parameter */
+    kg_dtype *dtypes; /* by parameter */
+    void **addresses; /* by buffer id, like `sizes` */
+    uint64_t *sizes;
+    uint64_t *scalars; /* by index */
+};
+
+/* ---- variant.c ---- */
+
+typedef enum kg_mode { KG_MODE_RUN, KG_MODE_JVP, KG_MODE_GRAD } kg_mode;
+
+/* How one parameter is used. */
+typedef struct kg_usage {
+    uint32_t same_as; /* the first parameter that is this very buffer */
+    uint8_t dtype;
+    bool is_null, is_unset, is_aligned;
+    bool is_source, is_sink; /* the derivative is by it; is of it */
+    uint8_t padding[2];
+} kg_usage;
+
+/* All that code is specialised on, apart from guards. It is compared as bytes. */
+typedef struct kg_variant {
+    uint32_t mode, switches, block[3], shared_bytes;
+    kg_usage usages[];
+} kg_variant;
+
+size_t kg_variant_size(const kg_kernel *kernel);
+/* Checks that the launch is complete. The caller marks sources and sinks, then merges aliases, and
+ * in the end frees the variant. */
+kg_status kg_describe_launch(const kg_launch *launch, kg_mode mode, kg_variant **out,
+                             kg_error **error);
+kg_status kg_merge_aliases(const kg_launch *launch, kg_variant *variant, kg_error **error);
+bool kg_ranges_overlap(const void *x, uint64_t x_bytes, const void *y, uint64_t y_bytes);
+
+/* ---- program.c, specialise.c, passes.c ---- */
+
+/* A variant, compiled for a device. */
+struct kg_program {
+    atomic_uint references;
+    kg_program *next;
+    kg_device *device;
+    kg_variant *variant;
+    kg_arena *arena;
+    kg_plan *plan;
+    kg_fault_sites sites;
+    kg_binary *binary;
+};
+
+/* Finds or compiles a program that serves the launch; the caller releases it. */
+kg_status kg_find_program(const kg_launch *launch, const kg_variant *variant, kg_program **out,
+                          kg_error **error);
+void kg_program_release(kg_program *program);
+
+/* Fits the freshly parsed module to the variant, and starts its plan. Under the arena's guard. */
+kg_plan *kg_specialise(kg_module *module, const kg_launch *launch, const kg_variant *variant);
+/* Runs all passes, and prints the plan's kernels. Under the arena's guard. */
+void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source);
+
+/* ---- frame.c ---- */
+
+/* One call of a program: the values that its plan refers to, and the workspace that it holds. */
+typedef struct kg_frame {
+    kg_program *program;
+    void *stream;
+    uint64_t budget;
+    uint32_t grid[3];
+    void **addresses; /* by buffer id, like `sizes` and `is_owned` */
+    uint64_t *sizes, *scalars;
+    bool *is_owned;
+    int64_t *quantities;
+    uint64_t held_bytes, most_bytes;
+} kg_frame;
+
+/* Takes over the reference to `program`, also on failure. */
+kg_status kg_frame_create(kg_program *program, const kg_launch *launch, kg_frame **out,
+                          kg_error **error);
+void kg_frame_destroy(kg_frame *frame);
+/* Gives `buffer` workspace until it is released or the frame goes. */
+kg_status kg_frame_acquire(kg_frame *frame, const kg_buffer *buffer, uint64_t bytes,
+                           kg_error **error);
+void kg_frame_release(kg_frame *frame, const kg_buffer *buffer);
+
+/* ---- execute.c ---- */
+
+/* Runs one phase. The caller has set the addresses of the buffers that it provides. */
+kg_status kg_execute(kg_frame *frame, kg_phase phase, kg_error **error);
+
+#endif

@@ -1,0 +1,106 @@
+/* What a launch's code is specialised on, including which of its names are one buffer. */
+#include "runtime/runtime.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+size_t kg_variant_size(const kg_kernel *kernel)
+{
+    return sizeof(kg_variant) + kernel->parameter_count * sizeof(kg_usage);
+}
+
+static kg_status check_complete(const kg_launch *launch, kg_error **error)
+{
+    const kg_kernel *kernel = launch->kernel;
+    if (!launch->has_shape)
+        return kg_fail(error, KG_BAD_ARGUMENT,
+                       "the launch has no grid and block; set its shape first");
+    for (size_t i = 0; i < kernel->parameter_count; i++) {
+        const kg_parameter *parameter = &kernel->parameters[i];
+        if (!launch->is_set[i] && !parameter->is_optional)
+            return kg_fail_at(error, KG_BAD_ARGUMENT, kg_parameter_position(kernel, i),
+                              "the argument `%s` is missing; give it %s of %s", parameter->name,
+                              parameter->is_buffer ? "an array" : "a value",
+                              kg_dtype_name(parameter->dtype));
+    }
+    return KG_OK;
+}
+
+kg_status kg_describe_launch(const kg_launch *launch, kg_mode mode, kg_variant **out,
+                             kg_error **error)
+{
+    const kg_kernel *kernel = launch->kernel;
+    KG_TRY(check_complete(launch, error));
+    kg_variant *variant = *out = calloc(1, kg_variant_size(kernel));
+    if (!variant)
+        return kg_fail_memory(error);
+    variant->mode = mode;
+    variant->switches = launch->options.switches;
+    variant->shared_bytes = (uint32_t)launch->shared_bytes;
+    memcpy(variant->block, launch->block, sizeof variant->block);
+    for (size_t i = 0; i < kernel->parameter_count; i++) {
+        kg_usage *usage = &variant->usages[i];
+        bool is_bound = kernel->parameters[i].is_buffer && launch->is_set[i];
+        const void *data = is_bound ? launch->addresses[kernel->places[i]] : NULL;
+        usage->same_as = (uint32_t)i;
+        usage->dtype = (uint8_t)(is_bound ? launch->dtypes[i] : kernel->parameters[i].dtype);
+        usage->is_unset = !launch->is_set[i];
+        usage->is_null = is_bound && !data;
+        usage->is_aligned = (uintptr_t)data % 16 == 0;
+    }
+    return KG_OK;
+}
+
+bool kg_ranges_overlap(const void *x, uint64_t x_bytes, const void *y, uint64_t y_bytes)
+{
+    return x && y && x_bytes && y_bytes && (uintptr_t)x < (uintptr_t)y + y_bytes &&
+           (uintptr_t)y < (uintptr_t)x + x_bytes;
+}
+
+static bool overlap(const kg_launch *launch, size_t i, size_t j)
+{
+    const kg_kernel *kernel = launch->kernel;
+    uint32_t x = kernel->places[i], y = kernel->places[j];
+    return kernel->parameters[i].is_buffer && kernel->parameters[j].is_buffer &&
+           kg_ranges_overlap(launch->addresses[x], launch->sizes[x], launch->addresses[y],
+                             launch->sizes[y]);
+}
+
+static bool coincide(const kg_launch *launch, size_t i, size_t j)
+{
+    uint32_t x = launch->kernel->places[i], y = launch->kernel->places[j];
+    return launch->addresses[x] == launch->addresses[y] && launch->sizes[x] == launch->sizes[y];
+}
+
+static bool is_written_under_any_name(const kg_launch *launch, size_t i)
+{
+    for (size_t j = 0; j < launch->kernel->parameter_count; j++)
+        if (launch->kernel->parameters[j].is_written && overlap(launch, i, j))
+            return true;
+    return false;
+}
+
+/* Names that are only read stay apart, as in f(x, x.detach()), unless both get a gradient. */
+kg_status kg_merge_aliases(const kg_launch *launch, kg_variant *variant, kg_error **error)
+{
+    const kg_parameter *parameters = launch->kernel->parameters;
+    kg_usage *usages = variant->usages;
+    for (size_t i = 0; i < launch->kernel->parameter_count; i++) {
+        for (size_t j = 0; j < i; j++) {
+            if (!overlap(launch, i, j))
+                continue;
+            if (!coincide(launch, i, j) && (parameters[i].is_written || parameters[j].is_written))
+                return kg_fail_at(
+                    error, KG_BAD_ARGUMENT, kg_parameter_position(launch->kernel, i),
+                    "`%s` and `%s` overlap in part, and one is written; pass the very same "
+                    "buffer under both names, or separate ones",
+                    parameters[j].name, parameters[i].name);
+            bool share_gradient =
+                variant->mode == KG_MODE_GRAD && usages[i].is_source && usages[j].is_source;
+            if (coincide(launch, i, j) && usages[i].same_as == i &&
+                (share_gradient || is_written_under_any_name(launch, i)))
+                usages[i].same_as = usages[j].same_as;
+        }
+    }
+    return KG_OK;
+}
