@@ -1,0 +1,19 @@
+/* From the words NAME=VALUE to a launch's arguments. Each function exits if they do not fit. */
+#ifndef KG_CLI_ARGUMENTS_H
+#define KG_CLI_ARGUMENTS_H
+
+#include "session.h"
+
+/* Matches the words with the kernel's parameters. Needs no device. */
+void cli_arguments_match(cli_session *session);
+
+/* Reads each value, puts it on the device and sets it in the launch. */
+void cli_arguments_bind(cli_session *session);
+
+/* The argument that `flag`, such as "--seed", names. It was given, and is not a null pointer. */
+const cli_argument *cli_arguments_find(cli_session *session, const char *name, const char *flag);
+
+/* `label` says what the number is, for the message. */
+double cli_parse_float(const char *text, const char *label);
+
+#endif

@@ -1,0 +1,57 @@
+/* The command `kerngrad`, a client of the public header alone. docs/command.md is its manual. */
+#include "commands.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static const char help[] =
+    "kerngrad runs and differentiates unchanged CUDA kernels.\n"
+    "\n"
+    "usage: kerngrad run  FILE LAUNCH ARG... --out DIR\n"
+    "       kerngrad grad FILE LAUNCH ARG... --seed y=dy.npy... --wrt x,w --out DIR\n"
+    "       kerngrad jvp  FILE LAUNCH ARG... --tangent x=dx.npy... --out DIR\n"
+    "       kerngrad info [--json]\n"
+    "       kerngrad --help | --version\n"
+    "\n"
+    "LAUNCH\n"
+    "  --grid X[,Y[,Z]]      blocks\n"
+    "  --block X[,Y[,Z]]     threads in a block\n"
+    "  --shared BYTES        dynamic shared memory\n"
+    "  --kernel NAME         needed where FILE has several; a template with its arguments\n"
+    "  --device NAME         cpu, cuda or cuda:N; by default the best one present\n"
+    "  -D NAME[=VALUE]       define a macro\n"
+    "  -I DIR                search DIR for includes\n"
+    "  --cast                convert arrays of another floating-point type\n"
+    "  --option NAME=VALUE   set an option of the launch\n"
+    "  --disable PASSES      short for --option disable=PASSES\n"
+    "  --workspace BYTES     short for --option workspace=BYTES\n"
+    "  --time                print where the time went\n"
+    "\n"
+    "ARG, by the parameter's name in the source\n"
+    "  n=1024  p.dt=0.01     a scalar, a field of a struct\n"
+    "  x=x.npy               a buffer, or a __constant__ or __device__ variable\n"
+    "  y=@x  bias=null       the same buffer under a second name, a null pointer\n"
+    "\n"
+    "Results in DIR\n"
+    "  NAME.npy              each buffer that the kernel may write\n"
+    "  NAME.grad.npy         grad: each name in --wrt\n"
+    "  NAME.tangent.npy      jvp: each floating-point buffer that the kernel may write\n"
+    "\n"
+    "The exit status is 1 if the kernel or its data is at fault, 2 if the command line is.\n";
+
+int main(int count, char **words)
+{
+    cli_options options = cli_options_parse(count, words);
+    switch (options.command) {
+    case CLI_RUN:
+    case CLI_GRAD:
+    case CLI_JVP: cli_launch(&options); break;
+    case CLI_INFO: cli_info(&options); break;
+    case CLI_HELP: fputs(help, stdout); break;
+    case CLI_VERSION: printf("kerngrad %s\n", kg_version()); break;
+    }
+    if (fflush(stdout) != 0)
+        cli_fail("cannot write to the standard output: %s", strerror(errno));
+    return 0;
+}

@@ -1,0 +1,39 @@
+/* The device memory of a session, and its end. */
+#include "session.h"
+
+#include <stdlib.h>
+
+typedef struct cli_allocation {
+    void *memory;
+    struct cli_allocation *next;
+} cli_allocation;
+
+void *cli_session_allocate(cli_session *session, size_t bytes)
+{
+    cli_allocation *made = cli_keep(1, sizeof *made);
+    cli_check(kg_device_allocate(session->device, bytes, NULL, &made->memory, &session->error),
+              &session->error);
+    made->next = session->allocations;
+    session->allocations = made;
+    return made->memory;
+}
+
+void *cli_session_upload(cli_session *session, cli_array *array)
+{
+    size_t bytes = array->layout.bytes;
+    void *memory = cli_session_allocate(session, bytes);
+    cli_check(kg_device_write(session->device, memory, array->data, bytes, NULL, &session->error),
+              &session->error);
+    free(array->data);
+    array->data = NULL;
+    return memory;
+}
+
+void cli_session_close(cli_session *session)
+{
+    for (const cli_allocation *each = session->allocations; each; each = each->next)
+        kg_device_free(session->device, each->memory, NULL);
+    kg_launch_destroy(session->launch);
+    kg_kernel_destroy(session->kernel);
+    kg_device_destroy(session->device);
+}
