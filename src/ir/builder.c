@@ -233,7 +233,7 @@ static kg_value *axis(const kg_builder *b, kg_op op, unsigned index)
 {
     if (op == KG_OP_BLOCK_SIZE && b->module->block[index])
         return kg_int(b->module, KG_I32, b->module->block[index]);
-    return kg_leaf(b->module, op, KG_I32, index, NULL);
+    return kg_resolve(kg_leaf(b->module, op, KG_I32, index, NULL));
 }
 
 static kg_value *build_rank(kg_builder *b, kg_type type, kg_op index, kg_op size)

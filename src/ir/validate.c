@@ -99,6 +99,7 @@ static bool effect_is_typed(const kg_value *inst)
     case KG_OP_FAULT:
         return type == KG_VOID && arg_type(inst, 0) == KG_I32 && arg_type(inst, 1) == KG_I32 &&
                args_are(inst, 2, KG_I64);
+    case KG_OP_SAVES_FIT: return type == KG_BOOL;
     case KG_OP_RESTORE:
     case KG_OP_LOG_READ: return type != KG_VOID;
     default: return type == KG_VOID;
