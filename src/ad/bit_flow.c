@@ -97,6 +97,8 @@ static uint64_t find_possible_bits(const kg_bit_flow *flow, const kg_value *inst
         return possible(flow, inst, 0) | possible(flow, inst, 1);
     if (inst->op == KG_OP_SELECT)
         return possible(flow, inst, 1) | possible(flow, inst, 2);
+    if (inst->op == KG_OP_SEXT && kg_value_range(flow->module, inst).low >= 0)
+        return possible(flow, inst, 0);
     bool copies = inst->op == KG_OP_ZEXT || inst->op == KG_OP_TRUNC || inst->op == KG_OP_BITCAST;
     return copies ? possible(flow, inst, 0) : UINT64_MAX;
 }
@@ -144,6 +146,16 @@ static size_t *group_accesses(kg_module *module, const kg_values *accesses)
     return leaders;
 }
 
+static unsigned views_filled(const kg_value *access)
+{
+    if (access->op != KG_OP_STORE)
+        return kg_writes_memory(access) && kg_is_untyped(access->buffer) ? kg_view_set(access->type)
+                                                                         : 0;
+    const kg_value *value = kg_arg(access, 1);
+    return kg_view_set(value->type) |
+           (value->op == KG_OP_BITCAST ? kg_view_set(kg_arg(value, 0)->type) : 0);
+}
+
 static void divide_buffer(tracer *t, const kg_values *accesses)
 {
     kg_arena *scratch = t->flow.module->scratch;
@@ -158,8 +170,7 @@ static void divide_buffer(tracer *t, const kg_values *accesses)
             KG_PUSH(scratch, t->parts, part);
         }
         part->accessed |= kg_view_set(kg_access_type(access));
-        if (access->op == KG_OP_STORE || (kg_writes_memory(access) && kg_is_untyped(part->buffer)))
-            part->filled |= kg_view_set(kg_access_type(access));
+        part->filled |= views_filled(access);
         kg_map_set(&t->flow.parts, access, part);
     }
 }

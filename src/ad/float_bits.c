@@ -62,13 +62,25 @@ static bool rewrite_atomic(rewriter *r, kg_value *inst)
     return true;
 }
 
+/* An index may be kept among floats. Loaded as what it is, it can be guarded and not refused. */
+static bool load_as_integer(rewriter *r, kg_value *cast, kg_value *load)
+{
+    if (load->op != KG_OP_LOAD || load->flags & KG_VOLATILE)
+        return false;
+    kg_builder b = kg_builder_after(r->module, load);
+    kg_replace(cast, kg_build_load(&b, cast->type, load->buffer, kg_arg(load, 0)));
+    return true;
+}
+
 static bool rewrite_cast(rewriter *r, kg_value *inst)
 {
-    if (inst->op != KG_OP_BITCAST || !kg_type_is_float(inst->type) || !is_on_route(r, inst))
+    if (inst->op != KG_OP_BITCAST || !is_on_route(r, inst))
         return false;
+    if (!kg_type_is_float(inst->type))
+        return load_as_integer(r, inst, kg_arg(inst, 0));
     kg_builder b = kg_builder_before(r->module, inst);
-    kg_replace(inst,
-               kg_build_field(r->fields, &b, kg_field_of(kg_arg(inst, 0), 0, inst->type, true)));
+    kg_field field = kg_field_of(kg_arg(inst, 0), 0, inst->type, true);
+    kg_replace(inst, kg_build_field(r->fields, &b, field));
     return true;
 }
 
