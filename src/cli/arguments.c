@@ -74,7 +74,7 @@ double cli_parse_float(const char *text, const char *label)
 {
     double value;
     if (!read_float(text, &value))
-        cli_fail("%s is '%s', which is not a number that a double holds; write one such as 2 or "
+        cli_fail("%s is `%s`, which is not a number that a double holds; write one such as 2 or "
                  "-0.5",
                  label, text);
     return value;
@@ -91,10 +91,10 @@ static kg_status set_integer(cli_session *session, const char *name, const char 
     errno = 0;
     uint64_t bits = is_negative ? (uint64_t)strtoll(text, &end, base) : strtoull(text, &end, base);
     if (!isdigit((unsigned char)*digits) || *end)
-        cli_fail("the argument '%s' is '%s', but the kernel takes an integer; write one such as 2",
+        cli_fail("the argument `%s` is `%s`, but the kernel takes an integer; write one such as 2",
                  name, text);
     if (errno)
-        cli_fail("the argument '%s' is %s, which does not fit in 64 bits; give a smaller number",
+        cli_fail("the argument `%s` is %s, which does not fit in 64 bits; give a smaller number",
                  name, text);
     return is_negative ? kg_launch_set_int(session->launch, name, (int64_t)bits, &session->error)
                        : kg_launch_set_uint(session->launch, name, bits, &session->error);
@@ -102,7 +102,7 @@ static kg_status set_integer(cli_session *session, const char *name, const char 
 
 static kg_status set_float(cli_session *session, const char *name, const char *text)
 {
-    double value = cli_parse_float(text, cli_format("the argument '%s'", name));
+    double value = cli_parse_float(text, cli_format("the argument `%s`", name));
     return kg_launch_set_float(session->launch, name, value, &session->error);
 }
 
@@ -123,9 +123,9 @@ static void load_buffer(cli_session *session, const cli_argument *argument)
     const char *name = argument->parameter->name;
     double number;
     if (read_float(argument->text, &number))
-        cli_fail("the argument '%s' is a buffer, not a number; write %s=FILE.npy, or %s=null", name,
+        cli_fail("the argument `%s` is a buffer, not a number; write %s=FILE.npy, or %s=null", name,
                  name, name);
-    const char *label = cli_format("the argument '%s' (%s)", name, argument->text);
+    const char *label = cli_format("the argument `%s` (%s)", name, argument->text);
     cli_array array = cli_npy_read(argument->text, label);
     if (!argument->parameter->takes_any_type)
         cli_array_convert(&array, argument->parameter->dtype, session->options->casts, label);
@@ -174,7 +174,7 @@ static void bind_alias(cli_session *session, cli_argument *alias)
     alias->value = find_original(session, alias)->value;
     const cli_layout *layout = &alias->value->layout;
     if (alias->value->memory && !parameter->takes_any_type && parameter->dtype != layout->dtype)
-        cli_fail("%s=%s names a buffer of %s, but '%s' takes %s; give it a file of its own",
+        cli_fail("%s=%s names a buffer of %s, but `%s` takes %s; give it a file of its own",
                  parameter->name, alias->text, cli_layout_type(layout), parameter->name,
                  cli_layout_type(&(cli_layout){.dtype = parameter->dtype}));
     set_buffer(session, alias);
@@ -209,7 +209,7 @@ const cli_argument *cli_arguments_find(cli_session *session, const char *name, c
     const kg_parameter *parameter = find_parameter(session, name);
     const cli_argument *argument = find_given(session, parameter);
     if (!argument || (parameter->is_buffer && !argument->value->memory))
-        cli_fail("%s names '%s', which is %s; give it as %s", flag, name,
+        cli_fail("%s names `%s`, which is %s; give it as %s", flag, name,
                  argument ? "null" : "not given", how_to_give(parameter));
     return argument;
 }

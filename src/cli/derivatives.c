@@ -36,7 +36,7 @@ static const cli_argument *find_differentiable(cli_session *session, const char 
     const cli_argument *argument = cli_arguments_find(session, name, flag);
     const cli_layout *layout = &argument->value->layout;
     if (layout->dtype != KG_DTYPE_UNKNOWN && !kg_dtype_is_float(layout->dtype))
-        cli_fail("%s names '%s', which holds %s and so has no derivative; name a floating-point "
+        cli_fail("%s names `%s`, which holds %s and so has no derivative; name a floating-point "
                  "argument",
                  flag, name, cli_layout_type(layout));
     return argument;
@@ -76,11 +76,11 @@ static bool device_holds(cli_session *session, const void *memory, const cli_arr
 static void load_direction(cli_session *session, const cli_pair *given, const char *what,
                            const cli_layout *buffer, void **memory)
 {
-    const char *label = cli_format("the %s of '%s' (%s)", what, given->name, given->value);
+    const char *label = cli_format("the %s of `%s` (%s)", what, given->name, given->value);
     cli_array array = cli_npy_read(given->value, label);
     cli_array_convert(&array, buffer->dtype, session->options->casts, label);
     if (!shapes_agree(&array.layout, buffer))
-        cli_fail("%s has shape %s, but '%s' has shape %s; give it the buffer's shape", label,
+        cli_fail("%s has shape %s, but `%s` has shape %s; give it the buffer's shape", label,
                  cli_layout_shape(&array.layout), given->name, cli_layout_shape(buffer));
     if (!*memory)
         *memory = cli_session_upload(session, &array);
@@ -115,7 +115,7 @@ static named_list load_seeds(cli_session *session)
         const cli_argument *argument = find_differentiable(session, given->name, "--seed");
         cli_value *value = argument->value;
         if (!argument->parameter->is_buffer)
-            cli_fail("--seed names '%s', which is a scalar and so not an output; name a buffer",
+            cli_fail("--seed names `%s`, which is a scalar and so not an output; name a buffer",
                      given->name);
         bool is_first = !value->seed;
         load_direction(session, given, "seed", &value->layout, &value->seed);
@@ -187,7 +187,7 @@ static bool plan_tangent(cli_session *session, const cli_argument *argument, cli
     *out = (kg_tangent){.name = name, .initial = value->tangent, .final = value->final_tangent};
     const cli_pair *given = cli_pairs_find(&session->options->tangents, name);
     if (given && !argument->parameter->is_buffer)
-        out->scalar = cli_parse_float(given->value, cli_format("the tangent of '%s'", name));
+        out->scalar = cli_parse_float(given->value, cli_format("the tangent of `%s`", name));
     return given || out->initial || out->final;
 }
 

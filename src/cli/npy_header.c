@@ -49,7 +49,7 @@ static bool accept(parser *p, const char *token)
 static void expect(parser *p, const char *token)
 {
     if (!accept(p, token))
-        refuse(p, cli_format("'%s' is missing", token));
+        refuse(p, cli_format("`%s` is missing", token));
 }
 
 /* Call this after each member of a list. */
@@ -117,7 +117,7 @@ static void parse_plain_type(parser *p, cli_item *item)
         if (*kind != 'V' || !kind[1] || kind[1 + strspn(kind + 1, "0123456789")])
             cli_fail(
                 "%s holds %s; save it with a boolean, integer or floating-point type", p->label,
-                *kind == 'O' ? "Python objects" : cli_format("the unsupported type '%.20s'", code));
+                *kind == 'O' ? "Python objects" : cli_format("the unsupported type `%.20s`", code));
         item->bytes = multiply(p, strtoull(kind + 1, NULL, 10), 1);
     } else if (*code == '>') {
         item->is_big_endian = true;

@@ -77,7 +77,7 @@ const cli_pair *cli_pairs_find(const cli_pairs *pairs, const char *name)
 static void add_pair(cli_pairs *pairs, const char *what, const char *name, const char *value)
 {
     if (cli_pairs_find(pairs, name))
-        cli_fail_usage("%s '%s' is given twice; give it once", what, name);
+        cli_fail_usage("%s `%s` is given twice; give it once", what, name);
     bool is_full = (pairs->count & (pairs->count - 1)) == 0; /* room doubles at powers of two */
     if (is_full) {
         cli_pair *larger = cli_keep(2 * pairs->count + 1, sizeof *larger);
@@ -92,13 +92,13 @@ static void add_assignment(cli_pairs *pairs, const char *what, const char *word)
 {
     const char *equals = strchr(word, '=');
     if (!equals || equals == word || !equals[1])
-        cli_fail_usage("%s '%s' lacks a name or a value; write NAME=VALUE", what, word);
+        cli_fail_usage("%s `%s` lacks a name or a value; write NAME=VALUE", what, word);
     add_pair(pairs, what, cli_format("%.*s", (int)(equals - word), word), equals + 1);
 }
 
 static _Noreturn void refuse_value(const struct flag *flag, const char *value)
 {
-    cli_fail_usage("'%s' is not a value for %s; write %s %s", value, flag->name, flag->name,
+    cli_fail_usage("`%s` is not a value for %s; write %s %s", value, flag->name, flag->name,
                    flag->value);
 }
 
@@ -180,7 +180,7 @@ static flag_id find_flag(const char *word, const char **value)
         *value = *rest ? rest + !is_short : NULL;
         return id;
     }
-    cli_fail_usage("unknown option '%s'; " SEE_HELP, word);
+    cli_fail_usage("unknown option `%s`; " SEE_HELP, word);
 }
 
 /* Returns how many words the flag takes up. */
@@ -212,7 +212,7 @@ static bool launches(cli_command command)
 static void parse_operand(cli_options *options, const char *word)
 {
     if (!launches(options->command))
-        cli_fail_usage("%s does not take '%s'; " SEE_HELP, command_names[options->command], word);
+        cli_fail_usage("%s does not take `%s`; " SEE_HELP, command_names[options->command], word);
     if (options->file)
         add_assignment(&options->arguments, "the argument", word);
     else
@@ -236,7 +236,7 @@ static cli_command find_command(const char *word)
     for (size_t i = 0; i < CLI_LENGTH(command_names); i++)
         if (strcmp(word, command_names[i]) == 0)
             return (cli_command)i;
-    cli_fail_usage("unknown command '%s'; use run, grad, jvp or info, or " SEE_HELP, word);
+    cli_fail_usage("unknown command `%s`; use run, grad, jvp or info, or " SEE_HELP, word);
 }
 
 static bool asks_for_help(char **words)

@@ -41,7 +41,7 @@ static kg_status find_compiler(kg_path *out, kg_error **error)
     const char *chosen = kg_environment("KERNGRAD_CC");
     if (chosen && !kg_program_find(chosen, out))
         return kg_fail(error, KG_UNAVAILABLE,
-                       "KERNGRAD_CC is '%s', which is not a program; set it to the name or path "
+                       "KERNGRAD_CC is `%s`, which is not a program; set it to the name or path "
                        "of a C compiler, without flags",
                        chosen);
     if (chosen || kg_program_find("cc", out) || kg_program_find("gcc", out) ||
@@ -61,7 +61,7 @@ static kg_status override_threads(uint32_t *threads, kg_error **error)
     long count = strtol(chosen, &end, 10);
     if (*end || count < 1 || count > MOST_WORKERS)
         return kg_fail(error, KG_BAD_ARGUMENT,
-                       "KERNGRAD_THREADS is '%s'; set it to a number from 1 to %d, or unset it",
+                       "KERNGRAD_THREADS is `%s`; set it to a number from 1 to %d, or unset it",
                        chosen, MOST_WORKERS);
     *threads = (uint32_t)count;
     return KG_OK;
@@ -77,7 +77,7 @@ static void describe(cpu_backend *cpu, const kg_processor *processor)
     kg_backend *base = &cpu->base;
     snprintf(base->name, sizeof base->name, "cpu");
     snprintf(base->fingerprint, sizeof base->fingerprint, "cpu %s", kg_hash_print(identity).digits);
-    snprintf(base->description, sizeof base->description, "%s, %u thread%s, compiled by %.150s",
+    snprintf(base->description, sizeof base->description, "%s, %u thread%s, compiled by %.800s",
              processor->name, processor->threads, processor->threads == 1 ? "" : "s",
              cpu->compiler.text);
 }

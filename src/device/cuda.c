@@ -96,7 +96,7 @@ static void describe(cuda_backend *cuda, unsigned index)
     cuda->driver.cuDeviceGetName(model, sizeof model - 1, cuda->device);
     snprintf(base->name, sizeof base->name, "cuda:%u", index);
     snprintf(base->description, sizeof base->description,
-             "%s, sm_%u, driver for CUDA %d.%d, compiled by %.128s", model,
+             "%s, sm_%u, driver for CUDA %d.%d, compiled by %.800s", model,
              base->target.architecture, cuda->driver.version / 1000,
              cuda->driver.version % 1000 / 10, cuda->nvrtc.text);
     snprintf(base->fingerprint, sizeof base->fingerprint, "cuda sm_%u %s",

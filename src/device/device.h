@@ -69,9 +69,9 @@ typedef struct kg_backend_functions {
 struct kg_backend {
     const kg_backend_functions *functions;
     kg_target target;
-    char name[32];         /* "cuda:0" */
-    char description[256]; /* for people */
-    char fingerprint[512]; /* all that decides a binary, apart from its source */
+    char name[32];          /* "cuda:0" */
+    char description[1024]; /* for people */
+    char fingerprint[512];  /* all that decides a binary, apart from its source */
     /* One record that kernels write and the host reads after a wait. Both are NULL where every
      * call is complete when it returns, so that a launch can have a record of its own. */
     kg_fault *fault_on_host;

@@ -148,7 +148,7 @@ kg_status kg_nvrtc_find(int driver_version, uint32_t architecture, kg_path *libr
                        wanted.unfit.text, architecture, driver_version / 1000, wheel);
     if (chosen)
         return kg_fail(error, KG_UNAVAILABLE,
-                       "KERNGRAD_NVRTC is '%s', where there is no NVRTC; set it to a libnvrtc.so "
+                       "KERNGRAD_NVRTC is `%s`, where there is no NVRTC; set it to a libnvrtc.so "
                        "or its folder",
                        chosen);
     return kg_fail(error, KG_UNAVAILABLE,

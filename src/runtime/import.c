@@ -60,7 +60,7 @@ static kg_status find_importer(kg_path *out, kg_error **error)
         return KG_OK;
     if (chosen)
         return kg_fail(error, KG_UNAVAILABLE,
-                       "KERNGRAD_IMPORTER is '%s', which is not a program; set it to the path "
+                       "KERNGRAD_IMPORTER is `%s`, which is not a program; set it to the path "
                        "of " IMPORTER_NAME ", or unset it",
                        chosen);
     return kg_fail(error, KG_UNAVAILABLE,
@@ -74,7 +74,7 @@ static kg_status check_options(request *wanted, kg_error **error)
         const char *option = wanted->options[wanted->option_count];
         if ((strncmp(option, "-D", 2) != 0 && strncmp(option, "-I", 2) != 0) || !option[2])
             return kg_fail(error, KG_BAD_ARGUMENT,
-                           "'%s' is not an option for reading a kernel; use -DNAME, -DNAME=VALUE "
+                           "`%s` is not an option for reading a kernel; use -DNAME, -DNAME=VALUE "
                            "or -IDIR",
                            option);
     }
