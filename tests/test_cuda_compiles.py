@@ -1,0 +1,160 @@
+"""The cuda device without a GPU: the real NVRTC compiles, and a stand-in driver checks each call.
+
+No kernel runs, so these tests say nothing about numbers.
+"""
+
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.shell import Shell
+
+TESTS = Path(__file__).parent
+STAND_IN, SUITE = TESTS / "fake_cuda", TESTS / "conformance"
+runner = runpy.run_path(str(SUITE / "run"))
+
+SOURCE = """\
+__global__ void reverse(float *y) {
+    extern __shared__ float staged[];
+    staged[threadIdx.x] = y[threadIdx.x];
+    __syncthreads();
+    y[threadIdx.x] *= staged[blockDim.x - 1 - threadIdx.x];
+}
+"""
+LAUNCH = "reverse.cu --grid 1 --block 64 --device cuda y={y} --out {out}"
+Y = np.arange(64, dtype=np.float32)
+
+
+@pytest.fixture(scope="module")
+def driver_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Wl,-soname,libcuda.so.1"]
+    subprocess.run(
+        ["cc", *flags, STAND_IN / "libcuda.c", "-o", folder / "libcuda.so.1"], check=True
+    )
+    (folder / "reverse.cu").write_text(SOURCE)
+    return folder
+
+
+@pytest.fixture
+def bare_shell(command, driver_folder, tmp_path):
+    folders = filter(None, [str(driver_folder), os.environ.get("LD_LIBRARY_PATH")])
+    return Shell(command, driver_folder, tmp_path, LD_LIBRARY_PATH=":".join(folders))
+
+
+@pytest.fixture
+def shell(bare_shell):
+    report = bare_shell("info")
+    assert report.status == 0, report.stderr
+    if "NVRTC, NVIDIA's compiler library, was not found" in report.stdout:
+        pytest.skip("NVRTC is not installed: pip install nvidia-cuda-nvrtc")
+    assert "Stand-in H100" in report.stdout
+    return bare_shell
+
+
+def run_reverse(shell, shared=256, **environment):
+    shell.environment.update(environment)
+    return shell(f"run {LAUNCH} --shared {shared}", y=Y)
+
+
+@pytest.mark.parametrize(
+    "case",
+    runner["select"](SUITE / "cases", ["basic", "control", "block", "warp"]),
+    ids=runner["label"],
+)
+def test_printed_cuda_compiles_and_launches(shell, case, tmp_path):
+    plan, data = runner["load"](case)
+    shell.home = shutil.copytree(case, tmp_path / "case")
+    for key, array in data.items():
+        if key.startswith("in/"):
+            np.save(shell.home / f"{key.removeprefix('in/')}.npy", array)
+    log = shell.environment["FAKE_CUDA_LOG"] = tmp_path / "launches"
+    for step in plan["steps"]:
+        log.write_text("")
+        outcome = shell(shlex.join(step["argv"]) + " --device cuda --out {out}")
+        assert outcome.status == 0, outcome.stderr
+        assert set(step["results"]) <= set(outcome.files())
+        assert log.read_text()
+
+
+@pytest.mark.parametrize("pools", [0, 1])
+def test_memory_makes_the_round_trip(shell, pools):
+    assert np.array_equal(run_reverse(shell, FAKE_CUDA_POOLS=pools).results()["y"], Y)
+
+
+@pytest.mark.parametrize("verb", ["run", "jvp --tangent y={y}", "grad --seed y={y} --wrt y"])
+def test_all_the_shared_memory_may_be_used(shell, tmp_path, verb):
+    log = shell.environment["FAKE_CUDA_LOG"] = tmp_path / "launches"
+    assert "y" in shell(f"{verb} {LAUNCH} --shared {227 * 1024}", y=Y).results()
+    assert f" {227 * 1024}\n" in log.read_text()
+
+
+def test_only_a_cold_run_loads_nvrtc(shell, tmp_path):
+    def loads_nvrtc():
+        outcome = run_reverse(shell, KERNGRAD_CACHE_DIR=tmp_path / "cache", LD_DEBUG="files")
+        assert outcome.status == 0
+        return "libnvrtc" in outcome.stderr
+
+    assert loads_nvrtc()
+    assert not loads_nvrtc()
+
+
+def test_running_out_of_memory_gives_both_sizes(shell):
+    run_reverse(shell, FAKE_CUDA_MEMORY=100).assert_refused(1, "256 bytes are needed", "100 of 100")
+
+
+@pytest.mark.parametrize(("code", "cause"), [(700, "out of bounds"), (716, "misaligned")])
+def test_a_sticky_error_is_explained(shell, code, cause):
+    run_reverse(shell, FAKE_CUDA_FAULT=code).assert_refused(1, cause, "device cpu")
+
+
+@pytest.mark.parametrize(("code", "remedy"), [(34, "stubs"), (100, "CUDA_VISIBLE_DEVICES")])
+def test_a_driver_that_does_not_start_leaves_cpu(bare_shell, code, remedy):
+    run_reverse(bare_shell, FAKE_CUDA_START_ERROR=code).assert_refused(1, remedy)
+    assert "cpu: present, the default" in bare_shell("info").stdout
+
+
+def test_a_gpu_that_is_not_there(bare_shell):
+    line = f"run {LAUNCH.replace('cuda', 'cuda:1')}"
+    bare_shell(line, y=Y).assert_refused(1, "cuda:1", "1 GPU")
+
+
+def test_nvrtc_is_chosen_to_suit_the_driver(bare_shell, tmp_path):
+    bare_shell.environment.update(KERNGRAD_NVRTC=tmp_path, FAKE_CUDA_VERSION=12080)
+    run_reverse(bare_shell).assert_refused(1, "KERNGRAD_NVRTC", "no NVRTC")
+    (tmp_path / "libnvrtc.so.13").touch()
+    run_reverse(bare_shell).assert_refused(1, "CUDA 12", "nvidia-cuda-nvrtc-cu12")
+    (tmp_path / "libnvrtc.so.12").touch()
+    run_reverse(bare_shell).assert_refused(1, "cannot load NVRTC", "libnvrtc.so.12")
+
+
+def test_nvrtc_is_found_in_a_wheel(bare_shell, tmp_path):
+    wheel = tmp_path / "env[1]/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib"
+    wheel.mkdir(parents=True)
+    (wheel / "libnvrtc.so.11.2").touch()
+    bare_shell.environment.update(
+        KERNGRAD_NVRTC="", VIRTUAL_ENV=tmp_path / "env[1]", FAKE_CUDA_VERSION=11080
+    )
+    assert "libnvrtc.so.11.2" in bare_shell("info").stdout.partition("compiled by")[2]
+
+
+def test_our_declarations_agree_with_nvidias():
+    headers = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
+    if not (headers / "cuda.h").exists() or not shutil.which("c++"):
+        pytest.skip("needs cuda.h and a C++ compiler")
+    ours = (TESTS.parent / "src/device/cuda_driver.h").read_text()
+    constants = re.findall(r"KG_(CU\w+) =", ours)
+    assert constants
+    source = (STAND_IN / "declarations.cpp").read_text()
+    source += "".join(f"static_assert((int)KG_{name} == (int){name});\n" for name in constants)
+    folders = [f"-I{path}" for path in (headers, TESTS.parent / "include", TESTS.parent / "src")]
+    command = ["c++", "-std=c++17", "-fsyntax-only", *folders, "-x", "c++", "-"]
+    done = subprocess.run(command, input=source, text=True, capture_output=True)
+    assert done.returncode == 0, done.stderr
