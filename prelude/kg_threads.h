@@ -79,7 +79,7 @@ __KG_FUNCTION int __all(int __holds) { return __all_sync(~0u, __holds); }
 __KG_SHUFFLE(__shfl, shuffle_index, int) __KG_SHUFFLE(__shfl_xor, shuffle_xor, int)
 __KG_SHUFFLE(__shfl_up, shuffle_up, unsigned) __KG_SHUFFLE(__shfl_down, shuffle_down, unsigned)
 
-/* ---- Matches and integer reductions, from one vote for each bit ---- */
+/* ---- Matches, from one vote for each bit ---- */
 
 template <class __T> __KG_FUNCTION unsigned __match_any_sync(unsigned __mask, __T __x)
 {
@@ -101,42 +101,28 @@ template <class __T> __KG_FUNCTION unsigned __match_all_sync(unsigned __mask, __
     return *__holds ? __mask : 0;
 }
 
-__KG_FUNCTION unsigned __reduce_add_sync(unsigned __mask, unsigned __x)
-{
-    unsigned __sum = 0;
-    for (int __i = 0; __i < 32; __i++)
-        __sum += (unsigned)__popc(__kg_ballot(__x >> __i & 1, __mask)) << __i;
-    return __sum;
-}
+/* ---- Integer reductions ---- */
 
-/* From the highest bit down, the lanes that match the result so far decide the next bit. */
-__KG_FUNCTION unsigned __reduce_max_sync(unsigned __mask, unsigned __x)
-{
-    unsigned __top = 0;
-    for (int __i = 31; __i >= 0; __i--)
-        __top |= (unsigned)__any_sync(__mask, __x >> __i == (__top >> __i | 1)) << __i;
-    return __top;
-}
-
-#define __KG_BITWISE(__name, __bit) \
-    __KG_FUNCTION unsigned __name(unsigned __mask, unsigned __x) \
-    { \
-        unsigned __all = 0; \
-        for (int __i = 0; __i < 32; __i++) { \
-            unsigned __ones = __kg_ballot(__x >> __i & 1, __mask); \
-            __all |= (unsigned)(__bit) << __i; \
-        } \
-        return __all; \
-    }
-__KG_BITWISE(__reduce_or_sync, __ones != 0) __KG_BITWISE(__reduce_xor_sync, __popc(__ones) & 1)
-
-/* The same reduction on operands with some bits flipped. */
-#define __KG_FLIPPED(__T, __name, __reduce, __flip) \
+/* Operands move by shuffles: a float's bits that went through votes would lose their derivative. */
+#define __KG_REDUCE(__T, __name, __identity, __combined) \
     __KG_FUNCTION __T __name(unsigned __mask, __T __x) \
-    { return __reduce(__mask, __x ^ (__flip)) ^ (__flip); }
-__KG_FLIPPED(unsigned, __reduce_and_sync, __reduce_or_sync, ~0u)
-__KG_FLIPPED(unsigned, __reduce_min_sync, __reduce_max_sync, ~0u)
-__KG_FLIPPED(int, __reduce_add_sync, __reduce_add_sync, 0u)
-__KG_FLIPPED(int, __reduce_max_sync, __reduce_max_sync, 0x80000000u)
-__KG_FLIPPED(int, __reduce_min_sync, __reduce_max_sync, 0x7fffffffu)
+    { \
+        unsigned __lanes = __kg_ballot(true, __mask); \
+        __T __a = __identity; \
+        for (int __i = 0; __i < 32; __i++) { \
+            __T __b = __shfl_sync(__mask, __x, __i); \
+            if (__lanes >> __i & 1) \
+                __a = __combined; \
+        } \
+        return __a; \
+    }
+__KG_REDUCE(unsigned, __reduce_add_sync, 0, __a + __b)
+__KG_REDUCE(unsigned, __reduce_and_sync, ~0u, __a & __b)
+__KG_REDUCE(unsigned, __reduce_or_sync, 0, __a | __b)
+__KG_REDUCE(unsigned, __reduce_xor_sync, 0, __a ^ __b)
+__KG_REDUCE(unsigned, __reduce_max_sync, 0, __a > __b ? __a : __b)
+__KG_REDUCE(unsigned, __reduce_min_sync, ~0u, __a < __b ? __a : __b)
+__KG_REDUCE(int, __reduce_add_sync, 0, (unsigned)__a + __b)
+__KG_REDUCE(int, __reduce_max_sync, -0x7fffffff - 1, __a > __b ? __a : __b)
+__KG_REDUCE(int, __reduce_min_sync, 0x7fffffff, __a < __b ? __a : __b)
 // clang-format on
