@@ -216,26 +216,6 @@ def test_a_global_workspace_of_two_types(launch):
     case.check(lambda x, **_: {"y": swapped(x * x, 1) * counts})
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "y[i] = __int_as_float(0x5f3759df - (__float_as_int(x[i]) >> 1));",
-        "y[i] = __float_as_int(x[i]) * 8.262958e-8f - 87.989971f;",
-        "((int *)y)[i] = ((const int *)x)[i] + (1 << 23);",
-        "for (int k = 0; k < t; k++) ((char *)(y + i))[k % 4] = ((const char *)(x + i))[k % 4];",
-        "y[i] = ((const _Float16 *)x)[i];",
-        "((_Float16 *)y)[i] = x[i];",
-        "atomicOr((int *)y, __float_as_int(x[i]));",
-    ],
-)
-def test_other_routes_are_refused(launch, line):
-    case = launch(kernel(line), GRID, BLOCK, x=uneven(COUNT), y=zeros(COUNT))
-    with case.refuses(Status.UNSUPPORTED, "bits", "derivative", at=line):
-        case.grad({"y": 1.0}, ["x"])
-    with case.refuses(Status.UNSUPPORTED, "bits", "derivative", at=line):
-        case.jvp({"x": 1.0})
-
-
 def test_keys_that_pack_a_value_with_its_index(launch):
     body = """__shared__ unsigned long long keys[32];
         keys[t] = (unsigned long long)__float_as_uint(x[i] * x[i]) << 32 | t;
@@ -295,3 +275,53 @@ def test_floats_of_two_widths_in_one_buffer(launch):
     case.arguments["start"] = 31
     with case.refuses(Status.KERNEL_FAULT, "bits", "float32", at="narrow[t ^ 1]"):
         case.grad({"y": 1.0}, ["x"])
+
+
+def test_mixed_structs_copied_as_words(launch):
+    body = """struct Item { float v; int k; float w; };
+        __shared__ Item items[32], copies[32];
+        items[t] = {x[i], t, x[i] * x[i]};
+        __syncthreads();
+        for (int k = t; k < 96; k += 32) ((int *)copies)[k] = ((int *)items)[k];
+        __syncthreads();
+        y[i] = copies[t ^ 2].v * copies[t ^ 2].k + copies[t ^ 2].w;"""
+    case = launch(kernel(body), GRID, BLOCK, x=uneven(COUNT), y=zeros(COUNT))
+    case.check(lambda x, y: {"y": swapped(x * (np.arange(COUNT) % BLOCK + x), 2)})
+
+
+def test_integer_reductions_of_a_warp(launch):
+    body = """unsigned mask = t < 12 ? 0xfff : ~0xfff, bits = __float_as_uint(x[i] * x[i]);
+        float range = __uint_as_float(__reduce_max_sync(mask, bits)) -
+                      __int_as_float(__reduce_min_sync(mask, (int)bits));
+        y[i] = range * __reduce_add_sync(mask, -t) * __reduce_or_sync(mask, 1u * t);"""
+
+    def reference(x, y):
+        for start in range(0, COUNT, BLOCK):
+            for lanes in np.arange(12), np.arange(12, BLOCK):
+                squares = np.sort(x[start + lanes] ** 2)
+                factor = -lanes.sum() * np.bitwise_or.reduce(lanes)
+                y[start + lanes] = (squares[-1] - squares[0]) * factor
+        return {"y": y}
+
+    launch(kernel(body), GRID, BLOCK, x=uneven(COUNT), y=zeros(COUNT)).check(reference, ["x"])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "y[i] = __int_as_float(0x5f3759df - (__float_as_int(x[i]) >> 1));",
+        "y[i] = __float_as_int(x[i]) * 8.262958e-8f - 87.989971f;",
+        "((int *)y)[i] = ((const int *)x)[i] + (1 << 23);",
+        "for (int k = 0; k < t; k++) ((char *)(y + i))[k % 4] = ((const char *)(x + i))[k % 4];",
+        "y[i] = ((const _Float16 *)x)[i];",
+        "((_Float16 *)y)[i] = x[i];",
+        "atomicOr((int *)y, __float_as_int(x[i]));",
+        "y[i] = __uint_as_float(__reduce_xor_sync(~0u, __float_as_uint(x[i])));",
+    ],
+)
+def test_other_routes_are_refused(launch, line):
+    case = launch(kernel(line), GRID, BLOCK, x=uneven(COUNT), y=zeros(COUNT))
+    with case.refuses(Status.UNSUPPORTED, "bits", "derivative", at=line):
+        case.grad({"y": 1.0}, ["x"])
+    with case.refuses(Status.UNSUPPORTED, "bits", "derivative", at=line):
+        case.jvp({"x": 1.0})

@@ -12,6 +12,7 @@
 enum { MAX_SELECT_DEPTH = 3 };
 
 typedef struct checker {
+    kg_function *function;
     kg_module *module;
     kg_bit_flow flow;
     kg_buffer **tags; /* by the id of the buffer that they describe */
@@ -53,10 +54,10 @@ static bool loses_derivative(const checker *c, const kg_value *inst)
 }
 
 /* What the user would see as the cause: an integer atomic, else the first arithmetic, or NULL. */
-static const kg_value *find_cause(const checker *c, const kg_function *function)
+static const kg_value *find_cause(const checker *c)
 {
     const kg_value *arithmetic = NULL;
-    KG_WALK (inst, function->body) {
+    KG_WALK (inst, c->function->body) {
         if (!is_on_route(c, inst))
             continue;
         if (kg_writes_memory(inst) && kg_type_is_integer(inst->type))
@@ -96,12 +97,12 @@ static const char *describe(kg_arena *arena, const kg_value *cause)
            "ldexpf or __float2bfloat16 instead";
 }
 
-static void refuse_losses(const checker *c, const kg_function *function)
+static void refuse_losses(const checker *c)
 {
-    KG_WALK (inst, function->body) {
+    KG_WALK (inst, c->function->body) {
         if (!loses_derivative(c, inst))
             continue;
-        const kg_value *cause = find_cause(c, function);
+        const kg_value *cause = find_cause(c);
         cause = cause && cause->position.file ? cause : inst;
         kg_raise(c->module->arena, KG_UNSUPPORTED, cause->position, "%s",
                  describe(c->module->arena, cause));
@@ -130,23 +131,34 @@ static kg_value *build_relative(const checker *c, kg_builder *b, const kg_buffer
     return kg_build2(b, KG_OP_XOR, tag, tag_for(c, tag->type, initial));
 }
 
+static kg_buffer *tags_of(checker *c, kg_buffer *buffer)
+{
+    unsigned bytes = buffer->space == KG_GLOBAL ? (unsigned)kg_dtype_size(buffer->dtype) : 8;
+    if (!c->tags[buffer->id])
+        c->tags[buffer->id] =
+            kg_add_side_buffer(c->function, buffer, "tags", kg_integer_type(bytes), bytes);
+    return c->tags[buffer->id];
+}
+
 static kg_value *tag_of_read(checker *c, kg_value *read)
 {
     if (!kg_map_get(&c->read_tags, read)) {
         kg_builder b = kg_builder_before(c->module, read);
         kg_value *kept =
-            kg_build_load(&b, tag_type(read->type), c->tags[read->buffer->id], kg_arg(read, 0));
+            kg_build_load(&b, tag_type(read->type), tags_of(c, read->buffer), kg_arg(read, 0));
         kg_map_set(&c->read_tags, read, build_relative(c, &b, read->buffer, kept));
     }
     return kg_map_get(&c->read_tags, read);
 }
 
-/* A plain copy within tagged memory carries something only if its original did. */
+/* A plain copy from mixed memory carries something only if its original did. */
 static kg_value *build_carries(checker *c, kg_builder *b, kg_value *value, int depth)
 {
     if (!c->flow.carried[value->id])
         return kg_int(c->module, KG_BOOL, 0);
-    if (value->op == KG_OP_LOAD && c->tags[value->buffer->id])
+    if (value->op == KG_OP_LOAD &&
+        (c->tags[value->buffer->id] ||
+         (value->buffer->space != KG_GLOBAL && kg_is_untyped(value->buffer))))
         return kg_build2_int(b, KG_OP_NE, tag_of_read(c, value), 0);
     if (value->op != KG_OP_SELECT || depth == MAX_SELECT_DEPTH)
         return kg_int(c->module, KG_BOOL, 1);
@@ -180,21 +192,27 @@ static void guard_read(checker *c, kg_value *read)
                    describe_crossing(c->module->arena, read), NULL, NULL);
 }
 
-static void add_tags(checker *c, kg_function *function, kg_buffer *buffer)
+/* Tagging a write may give tags to the buffer that it copies from, whose writes then need them. */
+static void tag_writes(checker *c, kg_values *writes)
 {
-    unsigned bytes = buffer->space == KG_GLOBAL ? (unsigned)kg_dtype_size(buffer->dtype) : 8;
-    if (!c->tags[buffer->id])
-        c->tags[buffer->id] =
-            kg_add_side_buffer(function, buffer, "tags", kg_integer_type(bytes), bytes);
+    for (size_t buffers = 0; buffers != c->module->buffers.count;) {
+        buffers = c->module->buffers.count;
+        for (size_t i = 0; i < writes->count; i++) {
+            if (writes->items[i] && c->tags[writes->items[i]->buffer->id]) {
+                tag_write(c, writes->items[i]);
+                writes->items[i] = NULL;
+            }
+        }
+    }
 }
 
 bool kg_check_float_bits(kg_function *function, kg_ends ends)
 {
     kg_module *module = function->module;
-    checker c = {module, kg_trace_bits(function, ends, true),
+    checker c = {function, module, kg_trace_bits(function, ends, true),
                  KG_NEW_ARRAY(module->scratch, kg_buffer *, module->buffers.count),
                  (kg_map){.module = module}};
-    refuse_losses(&c, function);
+    refuse_losses(&c);
 
     kg_values doubtful = {0}, writes = {0};
     KG_WALK (inst, function->body) {
@@ -203,12 +221,8 @@ bool kg_check_float_bits(kg_function *function, kg_ends ends)
         if (kg_writes_memory(inst))
             KG_PUSH(module->scratch, writes, inst);
     }
-    for (size_t i = 0; i < doubtful.count; i++) {
-        add_tags(&c, function, doubtful.items[i]->buffer);
+    for (size_t i = 0; i < doubtful.count; i++)
         guard_read(&c, doubtful.items[i]);
-    }
-    for (size_t i = 0; i < writes.count; i++)
-        if (c.tags[writes.items[i]->buffer->id])
-            tag_write(&c, writes.items[i]);
+    tag_writes(&c, &writes);
     return doubtful.count > 0;
 }

@@ -149,8 +149,7 @@ static size_t *group_accesses(kg_module *module, const kg_values *accesses)
 static unsigned views_filled(const kg_value *access)
 {
     if (access->op != KG_OP_STORE)
-        return kg_writes_memory(access) && kg_is_untyped(access->buffer) ? kg_view_set(access->type)
-                                                                         : 0;
+        return 0;
     const kg_value *value = kg_arg(access, 1);
     return kg_view_set(value->type) |
            (value->op == KG_OP_BITCAST ? kg_view_set(kg_arg(value, 0)->type) : 0);
@@ -194,8 +193,10 @@ bool kg_is_untyped(const kg_buffer *buffer)
 bool kg_can_guard(const kg_bit_flow *flow, const kg_value *read)
 {
     const kg_part *part = kg_map_get(&flow->parts, read);
-    return part->filled & kg_view_set(read->type) ||
-           (read->buffer->space == KG_GLOBAL && !flow->ends.source_buffers[read->buffer->id]);
+    const kg_buffer *buffer = read->buffer;
+    bool is_open =
+        buffer->space == KG_GLOBAL ? !flow->ends.source_buffers[buffer->id] : kg_is_untyped(buffer);
+    return is_open || part->filled & kg_view_set(read->type);
 }
 
 uint64_t kg_guarded_bytes(const kg_bit_flow *flow, const kg_value *read)

@@ -35,7 +35,7 @@ typedef struct kg_ends {
 typedef struct kg_part {
     kg_buffer *buffer;
     unsigned accessed; /* a set of views */
-    unsigned filled;   /* those in which it may hold an array of its own */
+    unsigned filled;   /* those in which it is stored to */
     uint32_t node;     /* that of the first view */
 } kg_part;
 
