@@ -11,7 +11,7 @@ import pytest
 SUITE = Path(__file__).parent / "conformance"
 runner = SimpleNamespace(**runpy.run_path(str(SUITE / "run")))
 
-KERNELS = ["basic", "control", "block", "warp"]
+KERNELS = ["basic", "control", "block", "warp", "cxx"]
 ERRORS = [
     "errors/block_too_large",
     "errors/missing_argument",
