@@ -321,3 +321,15 @@ def test_adding_to_a_product_is_a_fault(launch):
     case = scatter(launch, statement(text))
     with case.refuses(Status.KERNEL_FAULT, "multiplied atomically", at="atomicAdd"):
         case.grad({"y": 1.0}, ["x"])
+
+
+def test_a_lock_runs_and_a_wait_does_not_hang_the_cpu(launch, device):
+    text = """for (bool done = false; !done;) if (atomicCAS(cell + 200, 0, 1) == 0) {
+        *(volatile float *)y += 1; __threadfence(); atomicExch(cell + 200, 0); done = true; }"""
+    arguments = {"x": zeros(COUNT), "cell": np.zeros(201, np.int32), "y": zeros(1)}
+    assert_equal(launch(statement(text), GRID, BLOCK, **arguments).run()["y"], COUNT)
+    if device.kind == "cpu":
+        text = "atomicAdd(cell, 1); while (*(volatile int *)cell < 192);"
+        case = launch(statement(text), GRID, BLOCK, **arguments)
+        with case.refuses(Status.UNSUPPORTED, "waits", at="volatile"):
+            case.run()
