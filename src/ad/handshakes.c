@@ -152,8 +152,8 @@ static bool makes_progress(const survey *s, const kg_value *value)
     return kg_writes_memory(value) && motion_of(s, value) >= CARRIED;
 }
 
-/* The poll that `loop` waits on, or NULL. */
-static const kg_value *find_poll(kg_module *module, const kg_value *loop)
+/* The reads that `loop` may be waiting on; none if it makes progress. */
+static kg_values find_polls(kg_module *module, const kg_value *loop)
 {
     const kg_region *body = loop->regions[0];
     survey s = {.module = module,
@@ -166,16 +166,16 @@ static const kg_value *find_poll(kg_module *module, const kg_value *loop)
         s.motions[body->params.items[i]->id] = CARRIED;
     find_motions(&s, body);
 
-    const kg_value *poll = NULL;
+    kg_values polls = {0};
     for (reach(&s, body->yields.items[0]); s.pending.count;) {
-        const kg_value *value = s.pending.items[--s.pending.count];
+        kg_value *value = s.pending.items[--s.pending.count];
         if (makes_progress(&s, value))
-            return NULL;
+            return (kg_values){0};
         if (may_poll(value) && motion_of(&s, value) == POLLED)
-            poll = value;
+            KG_PUSH(module->scratch, polls, value);
         reach_causes(&s, value);
     }
-    return poll;
+    return polls;
 }
 
 /* ---- Locks ---- */
@@ -199,13 +199,18 @@ static bool takes_lock(const kg_function *function, const kg_value *poll)
 
 const kg_value *kg_find_wait(const kg_function *function, bool with_locks)
 {
+    const uint32_t *uses = kg_count_uses(function);
     KG_WALK (inst, function->body) {
         if (inst->op != KG_OP_LOOP || !kg_is_int(kg_loop_limit(inst), -1) ||
             !kg_holds(inst, may_poll))
             continue;
-        const kg_value *poll = find_poll(function->module, inst);
-        if (poll && (with_locks || !takes_lock(function, poll)))
-            return poll;
+        kg_values polls = find_polls(function->module, inst);
+        for (size_t i = 0; i < polls.count; i++) {
+            /* An atomic whose result is unused, such as a lock's release, only writes. */
+            const kg_value *poll = polls.items[i];
+            if (uses[poll->id] && (with_locks || !takes_lock(function, poll)))
+                return poll;
+        }
     }
     return NULL;
 }
