@@ -52,7 +52,8 @@ static void run_and_write(cli_session *session)
 
 void cli_launch(const cli_options *options)
 {
-    cli_session session = {.options = options};
+    cli_session session;
+    cli_session_open(&session, options);
     kg_error **error = &session.error;
     double mark = 0;
     lap(&mark);

@@ -1,4 +1,4 @@
-/* The device memory of a session, and its end. */
+/* The life of a session, and its device memory. */
 #include "session.h"
 
 #include <stdlib.h>
@@ -7,6 +7,17 @@ typedef struct cli_allocation {
     void *memory;
     struct cli_allocation *next;
 } cli_allocation;
+
+static void close_after_failure(void *session)
+{
+    cli_session_close(session);
+}
+
+void cli_session_open(cli_session *session, const cli_options *options)
+{
+    *session = (cli_session){.options = options};
+    cli_on_failure(close_after_failure, session);
+}
 
 void *cli_session_allocate(cli_session *session, size_t bytes)
 {
@@ -31,6 +42,7 @@ void *cli_session_upload(cli_session *session, cli_array *array)
 
 void cli_session_close(cli_session *session)
 {
+    cli_on_failure(NULL, NULL);
     for (const cli_allocation *each = session->allocations; each; each = each->next)
         kg_device_free(session->device, each->memory, NULL);
     kg_launch_destroy(session->launch);

@@ -30,6 +30,9 @@ typedef struct cli_session {
     kg_error *error; /* for every call to the library */
 } cli_session;
 
+/* Starts an empty session, which a failure closes. */
+void cli_session_open(cli_session *session, const cli_options *options);
+
 /* Device memory that lasts until cli_session_close. */
 void *cli_session_allocate(cli_session *session, size_t bytes);
 /* The same with the array's contents, which it frees. */

@@ -11,6 +11,21 @@ typedef struct kept {
 } kept;
 
 static kept *all_kept;
+static void (*clean_up)(void *);
+static void *clean_up_data;
+
+void cli_on_failure(void (*function)(void *), void *data)
+{
+    clean_up = function;
+    clean_up_data = data;
+}
+
+static _Noreturn void leave(int exit_status)
+{
+    if (clean_up)
+        clean_up(clean_up_data);
+    exit(exit_status);
+}
 
 static void print_error(const char *format, va_list arguments)
 {
@@ -25,7 +40,7 @@ void cli_fail(const char *format, ...)
     va_start(arguments, format);
     print_error(format, arguments);
     va_end(arguments);
-    exit(CLI_EXIT_FAILED);
+    leave(CLI_EXIT_FAILED);
 }
 
 void cli_fail_usage(const char *format, ...)
@@ -34,14 +49,14 @@ void cli_fail_usage(const char *format, ...)
     va_start(arguments, format);
     print_error(format, arguments);
     va_end(arguments);
-    exit(CLI_EXIT_USAGE);
+    leave(CLI_EXIT_USAGE);
 }
 
 static _Noreturn void exit_with(kg_error *error, int exit_status)
 {
     fprintf(stderr, "%s\n", kg_error_message(error));
     kg_error_destroy(error);
-    exit(exit_status);
+    leave(exit_status);
 }
 
 void cli_check(kg_status status, kg_error *const *error)

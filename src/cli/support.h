@@ -18,6 +18,9 @@ _Noreturn void cli_fail_usage(const char *format, ...) CLI_PRINTF; /* the comman
 void cli_check(kg_status status, kg_error *const *error);
 void cli_check_usage(kg_status status, kg_error *const *error);
 
+/* Sets the one function, or NULL, that a failure calls before it exits. It must not fail itself. */
+void cli_on_failure(void (*function)(void *), void *data);
+
 /* Zeroed memory that the caller frees: for the contents of arrays. */
 void *cli_allocate(size_t count, size_t size);
 
