@@ -231,15 +231,14 @@ def test_an_input_that_reaches_no_seed_has_gradient_zero(launch):
         assert_equal(gradient, 0)
 
 
-def test_one_input_under_two_names_has_a_gradient_for_each_use(launch):
+def test_both_uses_of_an_input_under_two_names_add_to_one_gradient(launch):
     source = kernel("const float *a, const float *b, float *y", "y[i] = sinf(a[i]) * b[i ^ 1];")
     x, seed, other = uneven(N, 1), uneven(N, 2), np.arange(N) ^ 1
-    gradients = (
-        launch(source, GRID, BLOCK, a=x, b=x, y=zeros(N)).grad({"y": seed}, ["a", "b"]).gradients
-    )
     exact = x.astype(np.float64)
-    assert_close(gradients["a"], np.cos(exact) * exact[other] * seed)
-    assert_close(gradients["b"], (np.sin(exact) * seed)[other])
+    expected = np.cos(exact) * exact[other] * seed + (np.sin(exact) * seed)[other]
+    result = launch(source, GRID, BLOCK, a=x, b=x, y=zeros(N)).grad({"y": seed}, ["a", "b"])
+    assert_close(result.gradients["a"], expected)
+    assert_close(result.gradients["b"], expected)
 
 
 @pytest.mark.parametrize("order", [(False, True), (True, False)], ids=["apart", "aliased"])
@@ -268,4 +267,4 @@ def test_both_names_of_a_written_buffer_add_to_one_gradient(launch):
     )
     x = uneven(N, 1)
     case = launch(source, GRID, BLOCK, a=x, b=x, y=x)
-    case.check(lambda a, b, y: {"y": np.sin(a) * a[np.arange(N) ^ 1]}, ["a"])
+    case.check(lambda a, b, y: {"a": np.sin(a) * a[np.arange(N) ^ 1]}, ["a"])

@@ -44,13 +44,18 @@ def transpose(push: LinearMap, inputs: Arrays, seeds: Arrays) -> Arrays:
         for index in np.ndindex(direction.shape):
             direction[index] = 1.0
             image = push(unit)
-            gradients[name][index] = sum(np.vdot(image[key], seed) for key, seed in seeds.items())
+            gradients[name][index] = sum(_dot(image[key], seed) for key, seed in seeds.items())
             direction[index] = 0.0
     return gradients
 
 
 def is_float(value: Any) -> bool:
     return np.asarray(value).dtype.kind in "fc"
+
+
+def _dot(first: Array, second: Array) -> float:
+    """Unlike np.vdot, this wakes no pool of threads, which is slow on a busy machine."""
+    return float(np.sum(np.ravel(first) * np.ravel(second)))
 
 
 def _widen(value: Any, dtype: type) -> Any:
