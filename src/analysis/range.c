@@ -138,6 +138,7 @@ static kg_range find_range(search *s, const kg_value *value)
     case KG_OP_BLOCK_SIZE: return (kg_range){1, threads};
     case KG_OP_BLOCK_INDEX: return (kg_range){0, value->imm ? 65534 : INT32_MAX - 1};
     case KG_OP_GRID_SIZE: return (kg_range){1, value->imm ? 65535 : INT32_MAX};
+    case KG_OP_LANE: return (kg_range){0, (int64_t)value->imm - 1};
     case KG_OP_SLOT: return (kg_range){0, INT32_MAX};
     case KG_OP_ADDRESS: return (kg_range){1, INT64_MAX / 2}; /* a null one has been folded */
     case KG_OP_BUFFER_SIZE: return (kg_range){0, INT64_MAX};

@@ -8,6 +8,8 @@
     X(UNROLL, "unroll")                                                                            \
     X(PROMOTE, "promote")                                                                          \
     X(FUSE, "fuse")                                                                                \
+    X(VECTORS, "vectors")                                                                          \
+    X(VECTOR_MATHS, "vector-maths")                                                                \
     X(PRUNE_BARRIERS, "prune-barriers")                                                            \
     X(UNDO_STORES, "undo-stores")
 

@@ -16,6 +16,7 @@ typedef struct kg_target {
     uint32_t max_static_shared_bytes; /* the rest must be dynamic */
     uint32_t processors;              /* multiprocessors, or worker threads */
     uint32_t processor_threads;       /* threads resident on a multiprocessor; 0 on cpu */
+    uint32_t vector_bytes;            /* of a cpu's vector registers */
 } kg_target;
 
 /* The first thread to fail claims `site` by a compare-and-swap from 0, then fills in the rest. */

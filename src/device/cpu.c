@@ -17,9 +17,9 @@ enum { MOST_WORKERS = 1024, COMPILE_SECONDS = 600 };
 
 /* No flag may change a value: a replay must take the path that the kernel took, bit for bit. */
 #define COMPILER_FLAGS                                                                             \
-    "-std=gnu11", "-O3", "-march=native", "-shared", "-fPIC", "-pipe", "-ffp-contract=off",        \
-        "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-fwrapv",                \
-        "-Werror=implicit-function-declaration"
+    "-std=gnu11", "-O2", "-fno-tree-vectorize", "-march=native", "-shared", "-fPIC", "-pipe",      \
+        "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing",      \
+        "-fwrapv", "-Werror=implicit-function-declaration"
 
 typedef struct cpu_backend {
     kg_backend base;
@@ -96,6 +96,7 @@ static kg_status cpu_open(unsigned index, kg_backend **out, kg_error **error)
         return kg_fail_memory(error);
     cpu->base = (kg_backend){.functions = &kg_cpu_functions, .target = cpu_target};
     cpu->base.target.processors = processor.threads;
+    cpu->base.target.vector_bytes = processor.vector_bytes;
     cpu->compiler = compiler;
     describe(cpu, &processor);
     *out = &cpu->base;

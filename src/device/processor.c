@@ -40,6 +40,7 @@ static void identify(kg_processor *processor)
     state.b = state.c = 0;
     const leaf features[] = {model, state, extended, read_leaf(7, 0), read_leaf(7, 1)};
     kg_hash_add(&processor->features, features, sizeof features);
+    processor->vector_bytes = __builtin_cpu_supports("avx2") ? 32 : 16;
     read_name(processor);
 }
 
@@ -52,6 +53,7 @@ static void identify(kg_processor *processor)
     const unsigned long features[] = {getauxval(AT_HWCAP), getauxval(AT_HWCAP2)};
     struct utsname system = {0};
     uname(&system);
+    processor->vector_bytes = 16;
     snprintf(processor->name, sizeof processor->name, "%.63s", system.machine);
     kg_hash_add_string(&processor->features, system.machine);
     kg_hash_add(&processor->features, features, sizeof features);

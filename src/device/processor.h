@@ -7,6 +7,7 @@
 typedef struct kg_processor {
     char name[64];
     kg_hash features; /* all that -march=native depends on */
+    uint32_t vector_bytes;
     uint32_t threads; /* that this process may run on */
 } kg_processor;
 

@@ -7,7 +7,8 @@
 /* One way to do the operation `name`: a function of the language, or one that the printer defines.
  *
  * In a definition, $N is the function's own name, $T and $U are the signed and the unsigned
- * spelling of the result's type, $B is its number of bits, and $S is the first operand's type. */
+ * spelling of the result's type, $B is its number of bits, and $S is the first operand's type.
+ * $V is a vector of $T, and $W its number of lanes. */
 typedef struct kg_routine {
     const char *name;
     kg_type type, operand_type; /* KG_VOID matches any */

@@ -1,6 +1,7 @@
 /* Prints a file: each function's parameters, its arrays, and how a launch enters it. */
 #include "emit/emit.h"
 
+#include "analysis/effects.h"
 #include "emit/printer.h"
 
 #include <inttypes.h>
@@ -23,7 +24,7 @@ static bool threads_communicate(const kg_printer *p, const kg_function *function
 {
     KG_WALK (inst, function->body) {
         bool is_atomic = inst->op == KG_OP_ATOMIC || inst->op == KG_OP_COMPARE_SWAP;
-        if (kg_class(inst) == KG_CLASS_WARP || kg_class(inst) == KG_CLASS_BLOCK ||
+        if ((kg_is_collective(inst) && !p->language->runs_whole_blocks) ||
             inst->op == KG_OP_FENCE || (is_atomic && kg_notes(p, inst)->uses > 0))
             return true;
     }
@@ -230,9 +231,15 @@ static void print_cpu_entry(kg_printer *p, const char *name, const parameters *l
                             "        }\n    }\n    return 0;\n}\n");
 }
 
+static const char vector_preamble[] = "#pragma GCC diagnostic ignored \"-Wpsabi\"\n"
+                                      "#define $N(lanes) _Pragma(\"GCC unroll 1\") for (int "
+                                      "kg_lane = 0; kg_lane < lanes; kg_lane++)\n";
+
 static void print_cpu_kernel(kg_printer *p, const kg_function *function, parameters *list,
                              const kg_values *indices)
 {
+    if (p->lanes > 1)
+        kg_define(p, "KG_EACH_LANE", vector_preamble, KG_VOID, KG_VOID);
     list_scratch(p, list);
     list_indices(p, list, indices);
     kg_text_print(&p->code, "\nstatic __attribute__((noinline)) int kg_block_of_%s(",

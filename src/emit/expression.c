@@ -131,6 +131,7 @@ static kg_expression spell_leaf(kg_printer *p, const kg_value *leaf)
     case KG_OP_BLOCK_INDEX: return atom(language->block_indices[leaf->imm], is_unsigned);
     case KG_OP_GRID_SIZE: return atom(language->grid_sizes[leaf->imm], is_unsigned);
     case KG_OP_BLOCK_SIZE: return kg_spell_constant(p, KG_I32, p->module->block[leaf->imm], false);
+    case KG_OP_LANE: return atom("kg_lane", false);
     case KG_OP_SLOT: return atom(language->slot, is_unsigned);
     case KG_OP_ADDRESS:
         return cast(p, KG_I64, false, atom(p->buffers[leaf->buffer->id].name, false));
@@ -141,6 +142,10 @@ static kg_expression spell_leaf(kg_printer *p, const kg_value *leaf)
 kg_expression kg_spell_operand(kg_printer *p, const kg_value *value)
 {
     const kg_value_notes *notes = kg_notes(p, value);
+    if (notes->is_vector) {
+        kg_expression lane = atom(kg_format(p->arena, "%s[kg_lane]", notes->name), false);
+        return value->type == KG_BOOL ? infix(p, KG_OP_NE, lane, atom("0", false)) : lane;
+    }
     if (notes->name)
         return atom(notes->name, notes->is_unsigned);
     return notes->is_inlined ? kg_spell_instruction(p, value) : spell_leaf(p, value);
@@ -392,6 +397,10 @@ kg_expression kg_spell_instruction(kg_printer *p, const kg_value *inst)
     case KG_OP_FNEG: return prefixed(p, "-", kg_spell_operand(p, kg_arg(inst, 0)));
     case KG_OP_SELECT: return spell_select(p, inst);
     case KG_OP_LOAD: return kg_spell_cell(p, inst);
+    case KG_OP_ATOMIC:
+        if (p->buffers[inst->buffer->id].takes_locks && inst->imm == KG_COMBINE_ADD)
+            return atom(kg_spell_locked_add(p, inst), false);
+        break;
     default: break;
     }
     switch (kg_class(inst)) {

@@ -2,7 +2,7 @@
  *
  * A value stays in its region, so it never enters a loop. A load does not pass a statement that
  * has an effect. Only integer arithmetic enters an operand that C evaluates on a condition, where
- * anything else would become a branch.
+ * anything else would become a branch. Vector statements take variables alone.
  */
 #include "emit/printer.h"
 
@@ -87,7 +87,7 @@ static bool keeps_its_name(const kg_value *inst, const chooser *c)
     return inst->name && !is_yield;
 }
 
-static void choose_in(const chooser *c, const kg_region *region)
+static void choose_in(const chooser *c, const kg_region *region, bool in_one_lane)
 {
     uint32_t effects_after = 0;
     for (size_t i = 0; i < region->yields.count; i++) {
@@ -96,9 +96,12 @@ static void choose_in(const chooser *c, const kg_region *region)
         c->uses[region->yields.items[i]->id] = (use){region, assignment, false};
     }
     KG_FOR_EACH_REVERSE (inst, region) {
+        bool involves_lanes = !in_one_lane && kg_involves_lanes(c->printer, inst);
         KG_FOR_EACH_REGION (inner, inst)
-            choose_in(c, inner);
+            choose_in(c, inner, in_one_lane || involves_lanes);
         effects_after += !is_movable(inst);
+        if (involves_lanes)
+            continue;
         use from = c->uses[inst->id];
         if (!keeps_its_name(inst, c) && can_inline(c, inst, effects_after)) {
             kg_notes(c->printer, inst)->is_inlined = true;
@@ -113,5 +116,5 @@ static void choose_in(const chooser *c, const kg_region *region)
 void kg_choose_inlined(kg_printer *p, const kg_region *region)
 {
     chooser c = {p, KG_NEW_ARRAY(p->arena, use, p->module->value_count)};
-    choose_in(&c, region);
+    choose_in(&c, region, false);
 }

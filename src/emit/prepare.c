@@ -4,6 +4,7 @@
  *          access takes an index wherever its offset is plainly a multiple of its size; and no
  *          pure value or load is unused.
  */
+#include "analysis/varying.h"
 #include "emit/printer.h"
 #include "ir/builder.h"
 
@@ -26,7 +27,8 @@ static kg_value *build_plain_update(kg_builder *b, const kg_value *access)
         access->op == KG_OP_ATOMIC
             ? kg_build_combine(b, (kg_combiner)access->imm, old, operand)
             : kg_build_select(b, kg_build2(b, KG_OP_EQ, old, operand), kg_arg(access, 2), old);
-    kg_build_store(b, access->buffer, offset, updated);
+    old->flags = access->flags & KG_CONSECUTIVE;
+    kg_build_store(b, access->buffer, offset, updated)->flags = old->flags;
     return old;
 }
 
@@ -135,7 +137,7 @@ static void fit_ops(const kg_printer *p, const kg_function *function)
     KG_WALK (inst, function->body) {
         if (inst->op == KG_OP_ATOMIC || inst->op == KG_OP_COMPARE_SWAP)
             fit_atomic(p, inst);
-        else if (kg_class(inst) == KG_CLASS_WARP)
+        else if (kg_class(inst) == KG_CLASS_WARP && !p->language->runs_whole_blocks)
             fit_warp_op(p->module, inst, members);
     }
     kg_resolve_region(function->body);
@@ -222,7 +224,9 @@ static void remove_unused(kg_region *region, uint32_t *uses)
     KG_FOR_EACH_REVERSE (inst, region) {
         KG_FOR_EACH_REGION (inner, inst)
             remove_unused(inner, uses);
-        if (uses[inst->id] == 0 && (kg_op_is_pure(inst->op) || inst->op == KG_OP_LOAD)) {
+        bool is_harmless = kg_op_is_pure(inst->op) || inst->op == KG_OP_LOAD ||
+                           inst->op == KG_OP_BALLOT || kg_op_is_shuffle(inst->op);
+        if (uses[inst->id] == 0 && is_harmless) {
             forget_uses(uses, &inst->args);
             kg_remove(inst);
         }
@@ -234,6 +238,7 @@ static void note_access(kg_buffer_notes *notes, const kg_value *inst)
     notes->is_used = true;
     notes->is_written |= inst->op != KG_OP_LOAD;
     notes->is_volatile |= (inst->flags & KG_VOLATILE) != 0;
+    notes->takes_locks |= inst->op == KG_OP_ATOMIC && inst->flags & KG_CONSECUTIVE;
     /* No compiler moves an atomic on the strength of its type. */
     if (inst->op != KG_OP_LOAD && inst->op != KG_OP_STORE) {
         if (!notes->is_typed)
@@ -257,8 +262,10 @@ kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
     remove_unused(copy->body, uses);
 
     p->values = KG_NEW_ARRAY(p->arena, kg_value_notes, module->value_count);
+    p->lanes = function->lanes;
+    const bool *varies = p->lanes > 1 ? kg_find_varying(copy) : NULL;
     for (size_t i = 0; i < module->value_count; i++)
-        p->values[i].uses = uses[i];
+        p->values[i] = (kg_value_notes){.uses = uses[i], .varies = varies && varies[i]};
     for (size_t i = 0; i < indexed.count; i++)
         kg_notes(p, indexed.items[i])->takes_index = true;
     p->buffers = KG_NEW_ARRAY(p->arena, kg_buffer_notes, module->buffers.count);

@@ -30,6 +30,8 @@ typedef struct kg_value_notes {
     const char *name; /* once it is declared */
     uint32_t uses;
     bool is_unsigned;
+    bool varies;         /* between a cpu's lanes */
+    bool is_vector;      /* as it is declared */
     bool is_inlined;     /* printed where it is used */
     bool takes_index;    /* an access whose first operand counts elements, not bytes */
     bool is_overwritten; /* a loop variable, while its next values are assigned */
@@ -39,6 +41,7 @@ typedef struct kg_buffer_notes {
     const char *name;
     kg_type element; /* KG_VOID where it is accessed as several types */
     bool is_used, is_typed, is_written, is_volatile;
+    bool takes_locks; /* it is added to a vector at a time */
 } kg_buffer_notes;
 
 typedef struct kg_printer {
@@ -55,6 +58,8 @@ typedef struct kg_printer {
     kg_value_notes *values;
     kg_buffer_notes *buffers;
     int depth;
+    uint32_t lanes;
+    bool in_one_lane; /* inside a loop over the lanes, where all new values are scalars */
 } kg_printer;
 
 static inline kg_value_notes *kg_notes(const kg_printer *p, const kg_value *value)
@@ -82,9 +87,22 @@ const char *kg_spell_address(kg_printer *p, const kg_value *access, bool is_unsi
 /* The type of a buffer's elements as it is declared. */
 const char *kg_spell_element(const kg_printer *p, const kg_buffer *buffer);
 
+/* Adds `text` to the file under `name`, unless it is there. See kg_routine for what it may hold. */
+void kg_define(kg_printer *p, const char *name, const char *text, kg_type type,
+               kg_type operand_type);
 /* The name to call; the routine's definition is added to the file if it is not there. */
 const char *kg_use_routine(kg_printer *p, const kg_routine *routine, kg_type type,
                            kg_type operand_type);
+
+/* Whether `inst` is a statement about vectors, given that it is not inside one lane's code. */
+bool kg_involves_lanes(const kg_printer *p, const kg_value *inst);
+const char *kg_spell_vector_type(kg_printer *p, kg_type type);
+/* `value` as a vector; a bool's lanes are 0 or -1. */
+const char *kg_spell_vector(kg_printer *p, const kg_value *value);
+/* What does `inst` for all lanes at once, or NULL if they must take turns. */
+const char *kg_spell_vector_instruction(kg_printer *p, const kg_value *inst);
+/* An add to a buffer that takes locks, by one lane or by all. */
+const char *kg_spell_locked_add(kg_printer *p, const kg_value *atomic);
 
 void kg_print_line(kg_printer *p, const char *format, ...) KG_PRINTF(2);
 void kg_print_region(kg_printer *p, const kg_region *region);

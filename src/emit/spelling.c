@@ -19,18 +19,23 @@ const char *kg_enclose(const kg_printer *p, kg_expression expression, kg_binding
 
 /* ---- Routines ---- */
 
-static void define_routine(kg_printer *p, const kg_routine *routine, const char *name, kg_type type,
-                           kg_type operand_type)
+void kg_define(kg_printer *p, const char *name, const char *text, kg_type type,
+               kg_type operand_type)
 {
+    if (!kg_names_add(&p->defined, name))
+        return;
+    const char *vector = strstr(text, "$V") ? kg_spell_vector_type(p, type) : NULL;
     kg_text *out = &p->definitions;
-    kg_text_print(out, "\n%s", p->language->function_prefix);
-    for (const char *c = routine->definition; *c; c++) {
+    kg_text_print(out, "\n");
+    for (const char *c = text; *c; c++) {
         if (*c != '$')
             kg_text_append(out, c, 1);
         else if (*++c == 'N')
             kg_text_print(out, "%s", name);
-        else if (*c == 'B')
-            kg_text_print(out, "%u", kg_type_bits(type));
+        else if (*c == 'V')
+            kg_text_print(out, "%s", vector);
+        else if (*c == 'B' || *c == 'W')
+            kg_text_print(out, "%u", *c == 'B' ? kg_type_bits(type) : p->lanes);
         else
             kg_text_print(out, "%s", kg_spell_type(p, *c == 'S' ? operand_type : type, *c == 'U'));
     }
@@ -46,8 +51,9 @@ const char *kg_use_routine(kg_printer *p, const kg_routine *routine, kg_type typ
         name = kg_format(p->arena, "%s_%s_to", name, kg_type_name(operand_type));
     if (type != KG_VOID)
         name = kg_format(p->arena, "%s_%s", name, kg_type_name(type));
-    if (kg_names_add(&p->defined, name))
-        define_routine(p, routine, name, type, operand_type);
+    const char *text =
+        kg_format(p->arena, "%s%s", p->language->function_prefix, routine->definition);
+    kg_define(p, name, text, type, operand_type);
     return name;
 }
 
@@ -132,9 +138,7 @@ const char *kg_spell_element(const kg_printer *p, const kg_buffer *buffer)
 static const char *use_aliasing_type(kg_printer *p, kg_type type)
 {
     const char *name = kg_format(p->arena, "kg_any_%s", kg_type_name(type));
-    if (kg_names_add(&p->defined, name))
-        kg_text_print(&p->definitions, "\ntypedef %s __attribute__((may_alias)) %s;\n",
-                      kg_spell_type(p, type, false), name);
+    kg_define(p, name, "typedef $T __attribute__((may_alias)) $N;\n", type, KG_VOID);
     return name;
 }
 
@@ -179,7 +183,7 @@ kg_expression kg_spell_cell(kg_printer *p, const kg_value *access)
 
 const char *kg_spell_address(kg_printer *p, const kg_value *access, bool is_unsigned)
 {
-    const char *type = kg_spell_type(p, access->type, is_unsigned);
+    const char *type = kg_spell_type(p, kg_access_type(access), is_unsigned);
     bool is_declared = strcmp(type, kg_spell_element(p, access->buffer)) == 0;
     const char *cell = spell_cell_as(p, access, is_declared ? NULL : type).text;
     return *cell == '*' ? cell + 1 : kg_format(p->arena, "&%s", cell);

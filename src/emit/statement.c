@@ -22,19 +22,36 @@ void kg_print_line(kg_printer *p, const char *format, ...)
     kg_text_print(&p->code, "%*s%s\n", indent, "", line);
 }
 
+static const char *spell_type_of(kg_printer *p, const kg_value *variable)
+{
+    const kg_value_notes *notes = kg_notes(p, variable);
+    return notes->is_vector ? kg_spell_vector_type(p, variable->type)
+                            : kg_spell_type(p, variable->type, notes->is_unsigned);
+}
+
 /* Names `value` and returns its declaration. */
 static const char *declare(kg_printer *p, const kg_value *value, const char *wish, bool is_unsigned)
 {
     kg_value_notes *notes = kg_notes(p, value);
     notes->name = kg_names_claim(&p->names, wish);
     notes->is_unsigned = is_unsigned;
-    return kg_format(p->arena, "%s %s", kg_spell_type(p, value->type, is_unsigned), notes->name);
+    notes->is_vector = notes->varies && !p->in_one_lane;
+    return kg_format(p->arena, "%s %s", spell_type_of(p, value), notes->name);
+}
+
+/* `value`, fit to be assigned to a variable that is declared. */
+static kg_expression spell_for(kg_printer *p, const kg_value *variable, const kg_value *value)
+{
+    if (kg_notes(p, variable)->is_vector)
+        return (kg_expression){.text = kg_spell_vector(p, value), .binding = KG_BINDS_ATOM};
+    return kg_spell_as(p, value, false);
 }
 
 static void share_variable(const kg_printer *p, const kg_value *value, const kg_value *with)
 {
     kg_notes(p, value)->name = kg_notes(p, with)->name;
     kg_notes(p, value)->is_unsigned = kg_notes(p, with)->is_unsigned;
+    kg_notes(p, value)->is_vector = kg_notes(p, with)->is_vector;
 }
 
 static void print_assignment(kg_printer *p, const char *target, kg_expression value)
@@ -73,14 +90,16 @@ static void print_arm(kg_printer *p, const kg_region *arm)
     p->depth++;
     kg_print_region(p, arm);
     for (size_t i = 0; i < arm->yields.count; i++) {
-        const char *name = kg_notes(p, arm->owner->results.items[i])->name;
+        const kg_value *result = arm->owner->results.items[i];
+        const kg_value *yield = arm->yields.items[i];
         if (!assigns_result(p, arm, i))
             continue;
-        kg_expression value = kg_spell_as(p, arm->yields.items[i], false);
-        if (name)
-            print_assignment(p, name, value);
+        if (kg_notes(p, result)->name)
+            print_assignment(p, kg_notes(p, result)->name, spell_for(p, result, yield));
+        else if (kg_notes(p, yield)->is_vector)
+            kg_print_line(p, "(void)%s;", kg_notes(p, yield)->name);
         else
-            kg_print_line(p, "(void)%s;", kg_enclose(p, value, KG_BINDS_PREFIX));
+            kg_print_line(p, "(void)(%s);", kg_spell_operand(p, yield).text);
     }
     p->depth--;
 }
@@ -98,7 +117,7 @@ static void print_if(kg_printer *p, const kg_value *branch)
             kg_print_line(p, "%s;", declaration);
         else
             kg_print_line(p, "%s = %s;", declaration,
-                          kg_spell_as(p, other->yields.items[i], false).text);
+                          spell_for(p, result, other->yields.items[i]).text);
     }
     kg_print_line(p, "if (%s) {", kg_spell_operand(p, kg_arg(branch, 0)).text);
     print_arm(p, branch->regions[0]);
@@ -130,11 +149,10 @@ static void print_next_values(kg_printer *p, const kg_region *body)
         const kg_value *param = body->params.items[i];
         if (body->yields.items[i] == param)
             continue;
-        next[i] = kg_spell_as(p, body->yields.items[i], false);
+        next[i] = spell_for(p, param, body->yields.items[i]);
         if (reads_overwritten(p, body->yields.items[i])) {
             const char *name = kg_names_claim(&p->names, "next");
-            kg_print_line(p, "%s %s = %s;", kg_spell_type(p, param->type, false), name,
-                          next[i].text);
+            kg_print_line(p, "%s %s = %s;", spell_type_of(p, param), name, next[i].text);
             next[i] = (kg_expression){.text = name};
         }
         kg_notes(p, param)->is_overwritten = true;
@@ -153,9 +171,9 @@ static void declare_variables(kg_printer *p, const kg_value *loop)
     for (size_t i = 1; i < params->count; i++) {
         const kg_value *param = params->items[i];
         const kg_value *result = loop->results.items[i];
-        const char *initial = kg_spell_as(p, kg_arg(loop, i), false).text;
-        const char *wish = param->name ? param->name : result->name;
-        kg_print_line(p, "%s = %s;", declare(p, param, wish, false), initial);
+        const char *declaration =
+            declare(p, param, param->name ? param->name : result->name, false);
+        kg_print_line(p, "%s = %s;", declaration, spell_for(p, param, kg_arg(loop, i)).text);
         share_variable(p, result, param);
     }
 }
@@ -233,16 +251,65 @@ static void print_computation(kg_printer *p, const kg_value *inst)
         kg_print_line(p, "%s = %s;", declare(p, inst, inst->name, value.is_unsigned), value.text);
 }
 
+static void print_statement(kg_printer *p, const kg_value *inst)
+{
+    if (inst->op == KG_OP_IF)
+        print_if(p, inst);
+    else if (inst->op == KG_OP_LOOP)
+        print_loop(p, inst);
+    else if (inst->op == KG_OP_STORE)
+        print_store(p, inst);
+    else
+        print_computation(p, inst);
+}
+
+/* ---- A cpu's lanes ---- */
+
+/* The statement as it is for one lane, in a loop that gathers its results into vectors. */
+static void print_for_each_lane(kg_printer *p, kg_value *inst)
+{
+    kg_values results =
+        kg_class(inst) == KG_CLASS_CONTROL ? inst->results : (kg_values){&inst, 1, 1};
+    kg_value_notes *vectors = KG_NEW_ARRAY(p->arena, kg_value_notes, results.count);
+    for (size_t i = 0; i < results.count; i++) {
+        const kg_value *result = results.items[i];
+        if (kg_notes(p, result)->uses > 0)
+            kg_print_line(p, "%s = {0};", declare(p, result, result->name, false));
+        vectors[i] = *kg_notes(p, result);
+    }
+    kg_print_line(p, "KG_EACH_LANE(%u) {", p->lanes);
+    p->depth++;
+    p->in_one_lane = true;
+    print_statement(p, inst);
+    for (size_t i = 0; i < results.count; i++) {
+        const kg_value *result = results.items[i];
+        if (vectors[i].name)
+            kg_print_line(p, "%s[kg_lane] = %s%s;", vectors[i].name,
+                          result->type == KG_BOOL ? "-" : "", kg_spell_as(p, result, false).text);
+        *kg_notes(p, result) = vectors[i];
+    }
+    p->in_one_lane = false;
+    p->depth--;
+    kg_print_line(p, "}");
+}
+
+static void print_for_all_lanes(kg_printer *p, kg_value *inst)
+{
+    const char *text = kg_spell_vector_instruction(p, inst);
+    if (!text)
+        print_for_each_lane(p, inst);
+    else if (kg_notes(p, inst)->uses == 0)
+        kg_print_line(p, "%s;", text);
+    else
+        kg_print_line(p, "%s = %s;", declare(p, inst, inst->name, false), text);
+}
+
 void kg_print_region(kg_printer *p, const kg_region *region)
 {
     KG_FOR_EACH (inst, region) {
-        if (inst->op == KG_OP_IF)
-            print_if(p, inst);
-        else if (inst->op == KG_OP_LOOP)
-            print_loop(p, inst);
-        else if (inst->op == KG_OP_STORE)
-            print_store(p, inst);
+        if (!p->in_one_lane && kg_involves_lanes(p, inst))
+            print_for_all_lanes(p, inst);
         else if (!kg_notes(p, inst)->is_inlined)
-            print_computation(p, inst);
+            print_statement(p, inst);
     }
 }

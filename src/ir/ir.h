@@ -114,7 +114,8 @@ enum kg_flag {
     KG_VOLATILE = 4,       /* LOAD, STORE */
     KG_WARP_UNIFORM = 8,   /* known to be the same across the warp, though no rule shows it */
     KG_BLOCK_UNIFORM = 16, /* the same, across the block */
-    KG_ANY_ORDER = 32      /* FADD: a sum of derivatives, whose order and sign of zero are free */
+    KG_ANY_ORDER = 32,     /* FADD: a sum of derivatives, whose order and sign of zero are free */
+    KG_CONSECUTIVE = 64    /* a cpu's vector access: the lanes take neighbours from the offset on */
 };
 
 /* ---- Buffers and scalars ---- */
@@ -198,6 +199,7 @@ typedef struct kg_function {
     kg_region *body;
     kg_position position;
     uint64_t dynamic_bytes; /* after layout: dynamic shared memory, or a cpu worker's scratch */
+    uint32_t lanes;         /* cpu: how many threads run as one vector, if more than 1 */
 } kg_function;
 
 struct kg_module {

@@ -150,6 +150,8 @@ static kg_value *parse_named_leaf(parser *p, kg_word word)
     if (op == KG_OP_SLOT)
         return kg_leaf(p->module, op, KG_I32, 0, NULL);
     kg_scan_expect(&p->s, ':');
+    if (op == KG_OP_LANE)
+        return kg_leaf(p->module, op, KG_I32, kg_scan_number(&p->s, KG_WARP_THREADS), NULL);
     if (op == KG_OP_ADDRESS || op == KG_OP_BUFFER_SIZE)
         return kg_leaf(p->module, op, KG_I64, 0, look_up_buffer(p, parse_label(p, '$')));
     if (!kg_op_has_axis(op))

@@ -161,6 +161,8 @@ static void put_leaf(printer *p, const kg_value *leaf)
     } else if (kg_op_has_axis(leaf->op)) {
         kg_text_print(p->out, "%s:%s", kg_ops[leaf->op].name,
                       leaf->imm < KG_LENGTH(kg_axis_words) ? kg_axis_words[leaf->imm] : "?");
+    } else if (leaf->op == KG_OP_LANE) {
+        kg_text_print(p->out, "lane:%" PRIu64, leaf->imm);
     } else {
         put(p, kg_ops[leaf->op].name);
         if (leaf->buffer) {

@@ -144,6 +144,7 @@ static bool is_sound_leaf(const validator *v, const kg_value *leaf)
                leaf->type == kg_dtype_type(v->module->scalars.items[leaf->imm].dtype);
     case KG_OP_ADDRESS:
     case KG_OP_BUFFER_SIZE: return leaf->type == KG_I64 && owns_buffer(v, leaf->buffer);
+    case KG_OP_LANE: return leaf->type == KG_I32 && leaf->imm > 1;
     default: return leaf->type == KG_I32 && leaf->imm < KG_LENGTH(kg_axis_words);
     }
 }

@@ -15,9 +15,20 @@ bool kg_lower_reductions(kg_function *function);
  * `dynamic_bytes`. Needs all shared buffers together to fit the target. */
 bool kg_lower_shared_layout(kg_function *function, const kg_target *target);
 
+/* cpu: writes the commonest maths functions as arithmetic, which vectors can do. Kernels that must
+ * agree bit for bit need this both or neither. */
+bool kg_lower_maths(kg_function *function);
+
+/* cpu: sets `lanes`, which asks kg_lower_threads for vector code. */
+bool kg_choose_lanes(kg_function *function, const kg_target *target);
+
 /* cpu: rewrites the function as what one worker does for a whole block: no THREAD_INDEX and no
- * collective remains, shared and per-thread memory is laid out in the worker's scratch, and
- * `dynamic_bytes` is set. Needs convergence with `warp_group` KG_BLOCK, and kg_lower_faults. */
+ * barrier remains, shared and per-thread memory is laid out in the worker's scratch, and
+ * `dynamic_bytes` is set. Needs convergence with `warp_group` KG_BLOCK, and kg_lower_faults.
+ *
+ * With `lanes` above 1 the result runs on that many lanes in step, and is fit only for printing.
+ * What does not depend on LANE happens once, not once in each lane; BALLOT and the shuffles act on
+ * the lanes; and an `if` whose condition differs between them runs for one lane after another. */
 bool kg_lower_threads(kg_function *function);
 
 #endif

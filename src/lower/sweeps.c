@@ -4,7 +4,7 @@
 #include "lower/layout.h"
 
 /* The most instructions that are repeated in place of one load. */
-enum { DEAREST_RECOMPUTED = 16 };
+enum { DEAREST_RECOMPUTED = 24 };
 
 struct kg_home {
     kg_value *scalar;
@@ -24,27 +24,63 @@ kg_sweeper kg_sweeper_start(kg_function *function, kg_region *body)
                         .in_block = {.module = module}};
 }
 
-static void add_axis(kg_sweep *sweep, unsigned axis)
+kg_value *kg_build_index(kg_builder *b, kg_value *x, int64_t factor, kg_value *y)
 {
-    static const char *const names[] = {"thread_x", "thread_y", "thread_z"};
-    kg_builder *b = &sweep->body;
-    uint32_t size = b->module->block[axis];
-    sweep->indices[axis] = kg_zero(b->module, KG_I32);
-    if (size == 1 && axis > 0)
-        return;
-    kg_value *loop = kg_build_loop(b, NULL, kg_int(b->module, KG_I32, size));
-    *b = kg_builder_inside(b, loop->regions[0]);
-    kg_value *index = sweep->indices[axis] = kg_loop_trip(loop);
-    index->name = names[axis];
-    if (!sweep->loop) {
-        sweep->loop = loop;
-        sweep->rank = index;
-        return;
+    if (kg_is_int(x, 0))
+        return y;
+    if (factor != 1) {
+        x = kg_build2_int(b, KG_OP_MUL, x, factor);
+        x->flags = KG_NO_WRAP;
     }
-    kg_value *row = kg_build2_int(b, KG_OP_MUL, sweep->rank, size);
-    sweep->rank = kg_build2(b, KG_OP_ADD, row, index);
-    sweep->rank->name = "thread";
-    sweep->rank->flags = row->flags = KG_NO_WRAP;
+    if (!kg_is_int(y, 0)) {
+        x = kg_build2(b, KG_OP_ADD, x, y);
+        x->flags = KG_NO_WRAP;
+    }
+    return x;
+}
+
+kg_value *kg_vector_lane(const kg_sweeper *s)
+{
+    uint32_t lanes = s->function->lanes;
+    kg_module *module = s->block.module;
+    return lanes > 1 ? kg_leaf(module, KG_OP_LANE, KG_I32, lanes, NULL) : kg_zero(module, KG_I32);
+}
+
+kg_value *kg_enter_loop(kg_builder *b, uint32_t trips, const char *name)
+{
+    kg_value *loop = kg_build_loop(b, NULL, kg_int(b->module, KG_I32, trips));
+    *b = kg_builder_inside(b, loop->regions[0]);
+    kg_loop_trip(loop)->name = name;
+    return kg_loop_trip(loop);
+}
+
+static uint32_t count_vectors(const kg_sweeper *s, uint32_t items)
+{
+    return (items + s->function->lanes - 1) / s->function->lanes;
+}
+
+kg_value *kg_enter_vectors(const kg_sweeper *s, kg_builder *b, uint32_t count, const char *name)
+{
+    kg_value *vector = kg_enter_loop(b, count_vectors(s, count), "vector");
+    kg_value *item = kg_build_index(b, vector, s->function->lanes, kg_vector_lane(s));
+    item->name = name;
+    if (count % s->function->lanes)
+        *b = kg_build_when(b, kg_build2_int(b, KG_OP_SLT, item, count));
+    return item;
+}
+
+static void enter_block(const kg_sweeper *s, kg_sweep *sweep)
+{
+    kg_builder *b = &sweep->body;
+    const uint32_t *shape = b->module->block;
+    kg_value **indices = sweep->indices;
+    indices[2] = shape[2] > 1 ? kg_enter_loop(b, shape[2], "thread_z") : kg_zero(b->module, KG_I32);
+    indices[1] = shape[1] > 1 ? kg_enter_loop(b, shape[1], "thread_y") : kg_zero(b->module, KG_I32);
+    kg_value *row = kg_build_index(b, indices[2], shape[1], indices[1]);
+    indices[0] = kg_enter_vectors(s, b, shape[0], "thread_x");
+    sweep->rank = kg_build_index(b, row, shape[0], indices[0]);
+    sweep->vector = kg_build_index(b, row, count_vectors(s, shape[0]),
+                                   kg_loop_trip(kg_enclosing_loop(b->region)));
 }
 
 kg_sweep *kg_open_sweep(kg_sweeper *s)
@@ -54,8 +90,8 @@ kg_sweep *kg_open_sweep(kg_sweeper *s)
     s->open = KG_NEW(s->block.module->scratch, kg_sweep);
     s->open->body = s->block;
     s->open->repeats = kg_enclosing_loop(s->block.region) != NULL;
-    for (unsigned axis = 3; axis-- > 0;)
-        add_axis(s->open, axis);
+    enter_block(s, s->open);
+    s->open->loop = s->block.region->last;
     return s->open;
 }
 

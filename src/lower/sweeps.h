@@ -14,7 +14,8 @@ typedef struct kg_sweep {
     kg_value *loop; /* the outermost */
     kg_builder body;
     kg_value *indices[3], *rank;
-    bool repeats; /* it lies in a loop */
+    kg_value *vector; /* counts the vectors of threads in the block */
+    bool repeats;     /* it lies in a loop */
 } kg_sweep;
 
 typedef struct kg_sweeper {
@@ -27,6 +28,14 @@ typedef struct kg_sweeper {
 
 /* Builds into `body`. The function's own body is the original, and must not change from here on. */
 kg_sweeper kg_sweeper_start(kg_function *function, kg_region *body);
+
+/* Moves `b` into a new loop, and returns its counter. */
+kg_value *kg_enter_loop(kg_builder *b, uint32_t trips, const char *name);
+/* The same for a loop that takes `count` items a vector at a time; returns each lane's item. */
+kg_value *kg_enter_vectors(const kg_sweeper *s, kg_builder *b, uint32_t count, const char *name);
+kg_value *kg_vector_lane(const kg_sweeper *s); /* 0 where there are no vectors */
+/* `x * factor + y`, for numbers too small to wrap. */
+kg_value *kg_build_index(kg_builder *b, kg_value *x, int64_t factor, kg_value *y);
 
 /* The open sweep, which is begun if there is none. Setting `open` to NULL ends it. */
 kg_sweep *kg_open_sweep(kg_sweeper *s);

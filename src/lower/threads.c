@@ -10,23 +10,22 @@
  */
 #include "analysis/effects.h"
 #include "analysis/uniformity.h"
+#include "lower/lanes.h"
 #include "lower/layout.h"
 #include "lower/lower.h"
 #include "lower/sweeps.h"
-
-/* A private buffer that threads take turns at lies on the stack, up to this many bytes in all. */
-enum { STACK_BYTES = 32768 };
 
 typedef struct buffer_notes {
     const kg_sweep *written_in; /* the latest */
     bool is_written;
     const kg_sweep *used_in; /* private: the latest */
     bool is_kept;            /* private: its contents may outlive a sweep */
+    uint64_t grain;          /* private: the size of every access, or its stride if those differ */
     kg_buffer *placed;
 } buffer_notes;
 
 typedef struct private_access {
-    kg_value *inst, *rank;
+    kg_value *inst, *vector;
 } private_access;
 
 typedef struct splitter {
@@ -75,8 +74,6 @@ static void rewrite_votes(kg_function *function)
 static void survey(splitter *t, const kg_region *body)
 {
     KG_WALK (inst, body) {
-        t->has_locks |= inst->op == KG_OP_FENCE || inst->op == KG_OP_COMPARE_SWAP ||
-                        (inst->op == KG_OP_ATOMIC && inst->imm == KG_COMBINE_EXCHANGE);
         if (kg_writes_memory(inst))
             t->buffers[inst->buffer->id].is_written = true;
         for (const kg_region *region = inst->parent; kg_is_collective(inst) && region->owner;
@@ -151,6 +148,12 @@ static void run_once(splitter *t, const kg_value *inst)
 
 /* ---- What each thread runs ---- */
 
+/* A multiple of any access's size, and equal to none. */
+static uint64_t private_stride(const kg_buffer *buffer)
+{
+    return buffer->size <= 16 ? 16 : (buffer->size + 7) / 8 * 8;
+}
+
 static void note_access(splitter *t, kg_value *access)
 {
     kg_sweep *sweep = t->sweeper.open;
@@ -161,7 +164,9 @@ static void note_access(splitter *t, kg_value *access)
         return;
     notes->is_kept |= sweep->repeats || (notes->used_in && notes->used_in != sweep);
     notes->used_in = sweep;
-    KG_PUSH(t->module->scratch, t->private_accesses, (private_access){access, sweep->rank});
+    uint64_t size = kg_type_size(kg_access_type(access));
+    notes->grain = !notes->grain || notes->grain == size ? size : private_stride(access->buffer);
+    KG_PUSH(t->module->scratch, t->private_accesses, (private_access){access, sweep->vector});
 }
 
 static void run_in_each_thread(splitter *t, kg_value *inst)
@@ -293,37 +298,38 @@ static void split_region(splitter *t, const kg_region *region)
 
 /* ---- Memory ---- */
 
-static uint64_t private_stride(const kg_buffer *buffer)
-{
-    return (buffer->size + 7) / 8 * 8;
-}
-
 static void place_private_buffers(splitter *t)
 {
-    uint64_t stack_bytes = 0;
+    kg_function *function = t->sweeper.function;
+    const uint32_t *shape = t->module->block;
+    uint64_t vectors =
+        (uint64_t)(shape[0] + function->lanes - 1) / function->lanes * shape[1] * shape[2];
     for (size_t i = 0; i < t->buffer_count; i++) {
-        kg_buffer *buffer = t->module->buffers.items[i];
+        const kg_buffer *buffer = t->module->buffers.items[i];
         buffer_notes *notes = &t->buffers[i];
-        if (!notes->used_in)
-            continue;
-        uint64_t copies = notes->is_kept ? kg_module_block_threads(t->module) : 1;
-        bool fits_stack = copies == 1 && stack_bytes + buffer->size <= STACK_BYTES;
-        stack_bytes += fits_stack ? buffer->size : 0;
-        notes->placed = fits_stack ? buffer
-                                   : kg_place_copy(t->sweeper.function, buffer,
-                                                   copies * private_stride(buffer), KG_CACHE_LINE);
+        uint64_t copies = (notes->is_kept ? vectors : 1) * function->lanes;
+        if (notes->used_in)
+            notes->placed =
+                kg_place_copy(function, buffer, copies * private_stride(buffer), KG_CACHE_LINE);
     }
-    for (size_t i = 0; i < t->private_accesses.count; i++) {
-        private_access access = t->private_accesses.items[i];
-        const kg_buffer *buffer = access.inst->buffer;
-        access.inst->buffer = t->buffers[buffer->id].placed;
-        if (!t->buffers[buffer->id].is_kept)
-            continue;
-        kg_builder b = kg_builder_before(t->module, access.inst);
-        kg_value *start = kg_build_offset(&b, access.rank, private_stride(buffer));
-        access.inst->args.items[0] = kg_build2(&b, KG_OP_ADD, start, kg_arg(access.inst, 0));
-        kg_arg(access.inst, 0)->flags = KG_NO_WRAP;
-    }
+}
+
+/* The lanes' copies are interleaved, so that one element of all of them is one vector. */
+static void redirect_private_access(splitter *t, private_access access)
+{
+    const kg_buffer *buffer = access.inst->buffer;
+    const buffer_notes *notes = &t->buffers[buffer->id];
+    int64_t lanes = t->sweeper.function->lanes;
+    kg_builder b = kg_builder_before(t->module, access.inst);
+    kg_value *lane = kg_build_resize(&b, KG_I64, kg_vector_lane(&t->sweeper), true);
+    bool is_interleaved = notes->grain == kg_type_size(kg_access_type(access.inst));
+    kg_value *offset = kg_build_index(&b, kg_arg(access.inst, 0), is_interleaved ? lanes : 1,
+                                      kg_build_offset(&b, lane, notes->grain));
+    if (notes->is_kept)
+        offset = kg_build_index(&b, kg_build_resize(&b, KG_I64, access.vector, true),
+                                lanes * (int64_t)private_stride(buffer), offset);
+    access.inst->args.items[0] = offset;
+    access.inst->buffer = notes->placed;
 }
 
 static void place_shared_buffers(splitter *t, kg_function *function)
@@ -351,9 +357,16 @@ bool kg_lower_threads(kg_function *function)
     t.buffer_count = module->buffers.count;
     t.buffers = KG_NEW_ARRAY(module->scratch, buffer_notes, t.buffer_count);
     survey(&t, function->body);
+    t.has_locks = kg_may_hold_locks(function);
+    if (function->lanes == 0)
+        function->lanes = 1;
     split_region(&t, function->body);
     function->body = body;
     place_private_buffers(&t);
+    for (size_t i = 0; i < t.private_accesses.count; i++)
+        redirect_private_access(&t, t.private_accesses.items[i]);
     place_shared_buffers(&t, function);
+    if (function->lanes > 1)
+        kg_fit_to_lanes(function);
     return true;
 }

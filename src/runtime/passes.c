@@ -176,6 +176,10 @@ static void lower_for_cpu(const pipeline *p, kg_function *function)
     after(p, "bounds", function, kg_lower_bounds(function));
     clean_up(p, function);
     after(p, "faults", function, kg_lower_faults(p->plan, function, p->kernel, &p->program->sites));
+    if (p->options->switches & KG_SWITCH_VECTOR_MATHS)
+        after(p, "vector-maths", function, kg_lower_maths(function));
+    if (p->options->switches & KG_SWITCH_VECTORS)
+        kg_choose_lanes(function, p->target);
     after(p, "threads", function, kg_lower_threads(function));
 }
 

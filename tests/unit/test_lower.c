@@ -20,16 +20,21 @@ static kg_function *parse_body(const workshop *w, const uint32_t *shape, const c
                shape[0], shape[1], shape[2], declarations, shape[1], shape[0], body));
 }
 
-static void assert_each_thread(workshop *w, kg_function *function,
+static void assert_each_thread(workshop *w, const kg_function *original,
                                int32_t (*wanted)(int thread, int threads))
 {
-    int32_t out[MOST_THREADS] = {0};
-    kg_lower_threads(function);
-    assert_int_equal(
-        run_block(compile_for_cpu(w, function), function, (uint64_t[]){(uintptr_t)out}), 0);
-    int threads = (int)kg_module_block_threads(function->module);
-    for (int t = 0; t < threads; t++)
-        assert_int_equal(out[t], wanted(t, threads));
+    int threads = (int)kg_module_block_threads(original->module);
+    for (uint32_t bytes = 0; bytes <= 32; bytes += 32) {
+        kg_function *function = kg_clone_function(original, "f");
+        kg_choose_lanes(function, &(kg_target){.vector_bytes = bytes});
+        kg_lower_threads(function);
+        int32_t out[MOST_THREADS] = {0};
+        assert_int_equal(
+            run_block(compile_for_cpu(w, function), function, (uint64_t[]){(uintptr_t)out}), 0);
+        for (int t = 0; t < threads; t++)
+            assert_int_equal(out[t], wanted(t, threads));
+        assert_int_equal(out[threads], 0);
+    }
 }
 
 static int warp_end(int thread, int threads)
