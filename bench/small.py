@@ -41,14 +41,12 @@ def zeros(*shape: int) -> Floats:
     return np.zeros(shape, np.float32)
 
 
-def gelu(random: Generator) -> Problem:
-    n = 1004
+def gelu(random: Generator, n: int = 1004) -> Problem:
     arguments = {"x": normal(random, n), "y": zeros(n), "n": n}
     return Problem("gelu", (ceil(n / 256),), (256,), arguments, ("x",), "y")
 
 
-def layernorm(random: Generator) -> Problem:
-    rows, cols = 7, 600
+def layernorm(random: Generator, rows: int = 7, cols: int = 600) -> Problem:
     arguments = {
         "x": normal(random, rows, cols) + 0.5,
         "weight": normal(random, cols),
@@ -60,14 +58,13 @@ def layernorm(random: Generator) -> Problem:
     return Problem("layernorm", (rows,), (256,), arguments, ("x", "weight", "bias"), "y")
 
 
-def softmax(random: Generator) -> Problem:
-    rows, cols = 5, 640
+def softmax(random: Generator, rows: int = 5, cols: int = 640) -> Problem:
     arguments = {"x": 2 * normal(random, rows, cols), "y": zeros(rows, cols), "cols": cols}
     return Problem("softmax", (rows,), (256,), arguments, ("x",), "y", shared_bytes=4 * cols)
 
 
-def grid_sample(random: Generator) -> Problem:
-    batch, channels, h, w, oh, ow = 2, 3, 9, 17, 13, 25
+def grid_sample(random: Generator, sizes: tuple[int, ...] = (2, 3, 9, 17, 13, 25)) -> Problem:
+    batch, channels, h, w, oh, ow = sizes
     arguments = {
         "image": normal(random, batch, channels, h, w),
         "grid": uniform(random, -1.2, 1.2, batch, oh, ow, 2),
@@ -82,15 +79,14 @@ def grid_sample(random: Generator) -> Problem:
     return Problem("grid_sample", grid, (256,), arguments, ("image", "grid"), "out")
 
 
-def nbody(random: Generator) -> Problem:
-    n = 300
+def nbody(random: Generator, n: int = 300) -> Problem:
     body = np.hstack([normal(random, n, 3), uniform(random, 0.5, 1.5, n, 1) / n])
     arguments = {"body": body, "acc": zeros(n, 4), "n": n, "eps2": 0.01}
     return Problem("nbody", (ceil(n / 256),), (256,), arguments, ("body",), "acc")
 
 
-def stencil(random: Generator) -> Problem:
-    nz, ny, nx = shape = (5, 7, 70)
+def stencil(random: Generator, shape: tuple[int, int, int] = (5, 7, 70)) -> Problem:
+    nz, ny, nx = shape
     arguments = {
         "u": normal(random, *shape),
         "u_prev": normal(random, *shape),
@@ -105,16 +101,14 @@ def stencil(random: Generator) -> Problem:
     return Problem("stencil", grid, (64, 4), arguments, ("u", "u_prev", "vel"), "u_next")
 
 
-def lbm(random: Generator) -> Problem:
-    ny, nx = 5, 150
+def lbm(random: Generator, ny: int = 5, nx: int = 150) -> Problem:
     weights = np.array([4 / 9] + [1 / 9] * 4 + [1 / 36] * 4, np.float32)
     f = weights[:, None, None] * uniform(random, 0.8, 1.2, 9, ny, nx)
     arguments = {"f": f, "f_next": zeros(9, ny, nx), "nx": nx, "ny": ny, "omega": 1.2}
     return Problem("lbm", (ceil(nx / 128), ny), (128,), arguments, ("f",), "f_next")
 
 
-def recurrence(random: Generator) -> Problem:
-    steps, channels = 45, 150
+def recurrence(random: Generator, steps: int = 45, channels: int = 150) -> Problem:
     arguments = {
         "gate": normal(random, steps, channels) + 2,
         "b": normal(random, steps, channels),
@@ -146,8 +140,7 @@ def splat(random: Generator) -> Problem:
     return Problem("splat", (2, 2), (16, 16), arguments, ("mean", "conic", "color"), "image")
 
 
-def matmul(random: Generator) -> Problem:
-    m, n, k = 40, 45, 70
+def matmul(random: Generator, m: int = 40, n: int = 45, k: int = 70) -> Problem:
     a, b = normal(random, m, k), normal(random, k, n)
     arguments = {"a": a, "b": b, "c": zeros(m, n), "m": m, "n": n, "k": k}
     return Problem("matmul", (ceil(n / 32), ceil(m / 32)), (32, 32), arguments, ("a", "b"), "c")
