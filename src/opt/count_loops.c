@@ -223,6 +223,18 @@ static bool is_too_much_to_peel(const kg_value *inst)
     return inst->op == KG_OP_LOOP || kg_is_collective(inst);
 }
 
+static bool is_seen_by_others(const kg_value *inst)
+{
+    return kg_class(inst) == KG_CLASS_MEMORY && inst->buffer->space != KG_PRIVATE;
+}
+
+/* An access on the way out comes before the later barriers of the threads that go on. */
+static bool can_follow_loop(const kg_region *exit, const kg_region *body)
+{
+    return kg_region_size(exit) <= LARGEST_EXIT && !kg_region_holds(exit, is_too_much_to_peel) &&
+           !(kg_region_holds(exit, is_seen_by_others) && kg_region_holds(body, kg_is_collective));
+}
+
 /* Appends the trip in which the test fails, to run unless the loop left in another way. Returns
  * false, with nothing changed, if that trip is more than a small exit. */
 static bool peel_exit(counting *c, const exit_test *test, kg_value *limit)
@@ -248,7 +260,7 @@ static bool peel_exit(counting *c, const exit_test *test, kg_value *limit)
     kg_suppose(&c->facts, test->compare, failed);
     kg_clone_supposing(&b, body, &c->facts, &c->copies);
     c->facts.facts.count = 0;
-    if (kg_region_size(b.region) > LARGEST_EXIT || kg_region_holds(b.region, is_too_much_to_peel)) {
+    if (!can_follow_loop(b.region, body)) {
         kg_remove(exit);
         return false;
     }
