@@ -12,6 +12,9 @@
     __KG_FUNCTION __H operator __sign(__T __x, __T __y) { return (float)__x __sign (float)__y; } \
     template <class __T> __KG_FUNCTION __H &operator __sign##=(__H &__x, __T __y) \
     { return __x = (float)__x __sign (float)__y; }
+#define __KG_SHORT_STEP(__H, __step, __update) \
+    __KG_FUNCTION __H &operator __step(__H &__x) { return __x __update 1; } \
+    __KG_FUNCTION __H operator __step(__H &__x, int) { __H __old = __x; __step __x; return __old; }
 
 template <class, class> struct __kg_if_same {};
 template <class __T> struct __kg_if_same<__T, __T> { typedef int __type; };
@@ -36,6 +39,7 @@ template <class __T, class __U> using __kg_only = typename __kg_if_same<__T, __U
     }; \
     __KG_SHORT_ARITHMETIC(__H, +) __KG_SHORT_ARITHMETIC(__H, -) \
     __KG_SHORT_ARITHMETIC(__H, *) __KG_SHORT_ARITHMETIC(__H, /) \
+    __KG_SHORT_STEP(__H, ++, +=) __KG_SHORT_STEP(__H, --, -=) \
     template <class __T, __kg_only<__T, __H> = 0> \
     __KG_FUNCTION __H operator-(__T __x) { return -(float)__x; }
 

@@ -65,6 +65,13 @@ __KG_FUNCTION void __threadfence_block() { __kg_fence(0); }
 __KG_FUNCTION void __threadfence() { __kg_fence(1); }
 __KG_FUNCTION void __threadfence_system() { __kg_fence(1); }
 
+/* Room for a __shared__ variable whose constructor must not run; the importer puts it in. */
+template <class __T> union __kg_unconstructed {
+    __T __value;
+    __device__ __kg_unconstructed() {}
+    __device__ ~__kg_unconstructed() {}
+};
+
 template <class __T> struct __kg_same { typedef __T __type; };
 #define __KG_LOAD(__name) \
     template <class __T> __KG_FUNCTION __T __name(const __T *__place) { return *__place; }

@@ -10,8 +10,8 @@ enum { CLANG_SECONDS = 60 };
 /* Nothing of the toolkit or of the host is read. clang 22 crashes without a PTX version. */
 static const char language_flags[] =
     "-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx80 -nocudainc -nocudalib "
-    "--cuda-path=/nonexistent --no-default-config -std=c++17 -nostdinc -ffreestanding "
-    "-fno-exceptions -O1 -Wno-everything -ferror-limit=1 -fno-caret-diagnostics "
+    "--cuda-path=/nonexistent --no-default-config -std=c++17 -nostdinc -nobuiltininc "
+    "-ffreestanding -fno-exceptions -O1 -Wno-everything -ferror-limit=1 -fno-caret-diagnostics "
     "-fno-color-diagnostics -fno-crash-diagnostics -fno-spell-checking";
 
 /* Unoptimised code with names and whole types, in which nothing is assumed that nvcc lets pass. */
@@ -57,7 +57,8 @@ static void add_option(kg_arena *arena, kg_strings *command, const char *flag, c
 }
 
 /* The prelude comes before the user's folders, one of which may be the toolkit's. */
-static void add_search_options(const kg_request *request, kg_clang_job job, kg_strings *command, const char *first)
+static void add_search_options(const kg_request *request, kg_clang_job job, kg_strings *command,
+                               const char *first)
 {
     kg_arena *arena = request->arena;
     add_option(arena, command, "-ivfsoverlay", kg_request_path(request, "prelude.yaml"));

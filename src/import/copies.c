@@ -2,8 +2,8 @@
  *
  * clang copies every struct with memcpy, and people move floats as int4. Left to itself LLVM would
  * make integers of both. So each side of a copy is traced to what declares its type, and a float
- * or a pointer on either side wins over an integer. An integer temporary takes on the type of the
- * data that passes through it.
+ * or a pointer on either side wins over an integer. Among floats, a buffer's declared type wins,
+ * since halves are moved as float4 too. A temporary takes on the type of the data passing through.
  */
 #include "import/copies.h"
 
@@ -13,13 +13,15 @@ enum { LARGEST_SPLIT_BYTES = 256, LONGEST_TRACE = 64 };
 typedef struct view {
     LLVMTypeRef type;
     int64_t offset;
+    bool is_certain; /* it is the declared type of a buffer */
 } view;
 
 /* One end of a copy. */
 typedef struct side {
     LLVMValueRef pointer, root;
-    view declared; /* by the variable or the argument */
-    view indexed;  /* by the last indexing of the pointer */
+    int64_t offset; /* from the root, apart from what varies */
+    view declared;  /* by the variable or the argument */
+    view indexed;   /* by the last indexing of the pointer */
     unsigned alignment;
 } side;
 
@@ -73,15 +75,14 @@ static view root_view(const splitter *s, LLVMValueRef root)
     if (adopted)
         return *adopted;
     if (LLVMIsAAllocaInst(root))
-        return (view){LLVMGetAllocatedType(root), 0};
-    if (LLVMIsAGlobalVariable(root)) {
-        LLVMTypeRef type = LLVMGlobalGetValueType(root);
-        return (view){size_of(s, type) ? type : kg_llvm_uniform_scalar(type), 0};
-    }
+        return (view){.type = LLVMGetAllocatedType(root)};
+    if (LLVMIsAGlobalVariable(root) && !LLVMIsDeclaration(root))
+        return (view){.type = LLVMGlobalGetValueType(root), .is_certain = true};
     const kg_value *input = kg_input_leaf(s->importer, root);
     if (!input || input->buffer->dtype == KG_DTYPE_UNKNOWN)
-        return (view){0};
-    return (view){kg_llvm_type(s->importer->context, kg_dtype_type(input->buffer->dtype)), 0};
+        return (view){0}; /* also dynamic shared memory, whose declared type means nothing */
+    kg_type type = kg_dtype_type(input->buffer->dtype);
+    return (view){.type = kg_llvm_type(s->importer->context, type), .is_certain = true};
 }
 
 /* The pointer that `pointer` is made from, or NULL. Of several, any will do for a type. */
@@ -99,18 +100,18 @@ static LLVMValueRef origin(LLVMValueRef pointer)
 static side trace_side(const splitter *s, LLVMValueRef call, unsigned index)
 {
     side traced = {.pointer = LLVMGetOperand(call, index), .root = LLVMGetOperand(call, index)};
-    int64_t offset = 0;
     for (int step = 0; step < LONGEST_TRACE && origin(traced.root); step++) {
         LLVMValueRef at = traced.root;
         if (kg_llvm_opcode(at) == LLVMGetElementPtr) {
-            offset += kg_llvm_displacement(s->importer->arena, s->importer->layout, at).constant;
+            traced.offset +=
+                kg_llvm_displacement(s->importer->arena, s->importer->layout, at).constant;
             if (!traced.indexed.type)
-                traced.indexed = (view){LLVMGetGEPSourceElementType(at), offset};
+                traced.indexed = (view){LLVMGetGEPSourceElementType(at), traced.offset, false};
         }
         traced.root = origin(at);
     }
     traced.declared = root_view(s, traced.root);
-    traced.declared.offset += offset;
+    traced.declared.offset += traced.offset;
     LLVMAttributeRef align =
         LLVMGetCallSiteEnumAttribute(call, index + 1, kg_llvm_attribute_kind("align"));
     traced.alignment = align ? (unsigned)LLVMGetEnumAttributeValue(align) : 1;
@@ -140,13 +141,18 @@ static bool fits(const splitter *s, const copy *whole, LLVMTypeRef type, uint64_
     return type && size_of(s, type) <= room;
 }
 
-static int rank(LLVMTypeRef type)
+/* How much a view's opinion of a piece counts. */
+typedef enum rank { NO_TYPE, BYTE, INTEGER, FLOAT, CERTAIN_FLOAT, POINTER } rank;
+
+static rank rank_of(view seen, LLVMTypeRef type)
 {
     if (!type)
-        return 0;
+        return NO_TYPE;
     if (is_integer(type))
-        return LLVMGetIntTypeWidth(type) == 8 ? 1 : 2;
-    return kg_llvm_is_pointer(type) ? 4 : 3;
+        return LLVMGetIntTypeWidth(type) == 8 ? BYTE : INTEGER;
+    if (kg_llvm_is_pointer(type))
+        return POINTER;
+    return seen.is_certain ? CERTAIN_FLOAT : FLOAT;
 }
 
 /* The type of the piece at `distance`, of at most `room` bytes. */
@@ -154,12 +160,15 @@ static LLVMTypeRef choose_piece(const splitter *s, const copy *whole, uint64_t d
                                 uint64_t room)
 {
     LLVMTypeRef best = NULL;
+    rank best_rank = NO_TYPE;
     for (unsigned i = 0; i < 2 * whole->side_count; i++) {
         const side *end = &whole->sides[i % whole->side_count];
         view seen = i < whole->side_count ? end->declared : end->indexed;
         LLVMTypeRef type = scalar_at(s, seen, distance);
-        if (rank(type) > rank(best) && fits(s, whole, type, distance, room))
+        if (rank_of(seen, type) > best_rank && fits(s, whole, type, distance, room)) {
             best = type;
+            best_rank = rank_of(seen, type);
+        }
     }
     if (best)
         return best;
@@ -225,14 +234,22 @@ static bool holds_integers(view seen)
     return !seen.type || is_integer(kg_llvm_uniform_scalar(seen.type));
 }
 
+static bool is_better(view offered, view own)
+{
+    if (holds_integers(offered) || own.is_certain)
+        return false;
+    return holds_integers(own) || (offered.is_certain && kg_llvm_uniform_scalar(own.type) &&
+                                   !kg_llvm_holds_pointer(own.type));
+}
+
 static bool adopt(splitter *s, const side *temporary, const side *data)
 {
     view carried = holds_integers(data->declared) ? data->indexed : data->declared;
-    if (!LLVMIsAAllocaInst(temporary->root) || !holds_integers(temporary->declared) ||
-        holds_integers(carried))
+    if (!LLVMIsAAllocaInst(temporary->root) || !is_better(carried, temporary->declared))
         return false;
     view *adopted = KG_NEW(s->importer->arena, view);
-    *adopted = (view){carried.type, carried.offset - temporary->declared.offset};
+    *adopted = carried;
+    adopted->offset -= temporary->offset;
     kg_table_set(&s->adopted, temporary->root, adopted);
     return true;
 }
@@ -258,8 +275,6 @@ void kg_split_small_copies(kg_importer *importer)
         if (LLVMIsAMemIntrinsic(all.items[i]) && is_small(all.items[i]))
             KG_PUSH(importer->arena, calls, all.items[i]);
     spread_types(&s, &calls);
-
-    /* Splitting adds GEPs of bytes, but none that a later copy starts from. */
     for (size_t i = 0; i < calls.count; i++) {
         copy whole = trace_copy(&s, calls.items[i]);
         split(&s, &whole);

@@ -166,9 +166,6 @@ static void find_loop(const graph *g, kg_node *header)
         if (!is_back_edge(latch, header))
             continue;
         kg_position position = kg_instruction_position(importer, latch->end, importer->b.position);
-        if (!kg_node_dominates(header, latch))
-            kg_raise(importer->arena, KG_UNSUPPORTED, position,
-                     "this loop is entered in more than one place; remove the jump into it");
         if (!header->loop) {
             header->loop = KG_NEW(importer->arena, kg_flow_loop);
             *header->loop = (kg_flow_loop){.header = header, .position = position};
@@ -236,7 +233,7 @@ static void extend_loops(graph *g, kg_node *node)
     }
 }
 
-static void analyse(graph *g)
+static void build_graph(graph *g)
 {
     g->nodes = (kg_table){.arena = g->importer->arena};
     g->ordered = (kg_nodes){0};
@@ -244,6 +241,26 @@ static void analyse(graph *g)
     for (size_t i = 0; i < g->ordered.count; i++)
         find_dominator(g->ordered.items[i]);
     number_dominator_tree(g);
+}
+
+bool kg_flow_is_reducible(kg_importer *importer)
+{
+    graph g = {.importer = importer};
+    build_graph(&g);
+    for (size_t i = 0; i < g.ordered.count; i++) {
+        const kg_node *from = g.ordered.items[i];
+        for (size_t j = 0; j < from->successors.count; j++) {
+            const kg_node *to = from->successors.items[j];
+            if (is_back_edge(from, to) && !kg_node_dominates(to, from))
+                return false;
+        }
+    }
+    return true;
+}
+
+static void analyse(graph *g)
+{
+    build_graph(g);
     for (size_t i = g->ordered.count; i-- > 0;)
         find_loop(g, g->ordered.items[i]);
     for (size_t i = 0; i < g->ordered.count; i++)

@@ -26,6 +26,9 @@ struct kg_node {
     size_t tree_start, tree_size; /* its subtree, in a preorder of the dominator tree */
 };
 
+/* Whether each loop of the kernel has one entrance. */
+bool kg_flow_is_reducible(kg_importer *importer);
+
 /* Returns the nodes in reverse postorder. Needs a reducible graph. */
 kg_nodes kg_analyse_flow(kg_importer *importer);
 

@@ -9,6 +9,7 @@
 #include "import/debug.h"
 #include "import/diagnostics.h"
 #include "import/prelude.h"
+#include "import/shared_objects.h"
 #include "import/slice.h"
 
 #include <llvm-c/BitReader.h>
@@ -160,13 +161,20 @@ static kg_diagnostic better_diagnostic(kg_diagnostic whole, kg_diagnostic sliced
                : sliced;
 }
 
+static kg_clang_result compile_slice(const kg_request *request, const char *text)
+{
+    return kg_run_clang(request, KG_CLANG_COMPILE_EXPANDED, NULL,
+                        kg_request_write(request, "slice.cu", text));
+}
+
 static void load_slice(kg_importer *importer, kg_request *request, sources input,
                        kg_diagnostic whole)
 {
     const char *text = preprocess(request, input, strstr(whole.text, "file not found") != NULL);
     kg_slice slice = kg_slice_source(request, text);
-    kg_clang_result result = kg_run_clang(request, KG_CLANG_COMPILE_EXPANDED, NULL,
-                                          kg_request_write(request, "slice.cu", slice.text));
+    kg_clang_result result = compile_slice(request, slice.text);
+    if (kg_is_about_shared_object(result.log))
+        result = compile_slice(request, kg_unconstruct_shared(request, slice.text));
     if (!result.succeeded)
         kg_raise_diagnostic(request,
                             better_diagnostic(whole, kg_first_diagnostic(request, result.log)));

@@ -121,6 +121,9 @@ static void check_holds_pointers(const kg_importer *importer, place at)
 {
     for (size_t i = 0; i < at.pointer.targets->buffers.count; i++) {
         const kg_buffer *buffer = at.pointer.targets->buffers.items[i];
+        if (kg_starts_with(buffer->name, "_ZTV") || kg_starts_with(buffer->name, "_vtable$"))
+            KG_REFUSE(importer, "a call of a virtual function is not supported; make the class a "
+                                "template argument, or choose among direct calls");
         if (buffer->space == KG_GLOBAL || buffer->space == KG_CONSTANT)
             KG_REFUSE(importer,
                       "'%s' holds pointers, and what they point to is not an argument; pass each "

@@ -5,9 +5,10 @@
  * loop-simplify may split one loop in two, which changes the trips in which threads meet.
  */
 #include "import/copies.h"
-#include "import/debug.h"
+#include "import/flow.h"
 #include "import/names.h"
 
+#include <llvm-c/Analysis.h>
 #include <llvm-c/Comdat.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
@@ -114,6 +115,19 @@ static void erase_markers(const kg_importer *importer)
     }
 }
 
+/* Values wait in memory while loops are given one entrance: LLVM 22 would spoil their phis. */
+static void simplify_branches(kg_importer *importer)
+{
+    run_passes(importer, "function(lower-switch),globaldce");
+    if (kg_flow_is_reducible(importer))
+        return;
+    run_passes(importer, "function(reg2mem,fix-irreducible,mem2reg)");
+    if (LLVMVerifyFunction(importer->kernel, LLVMReturnStatusAction) ||
+        !kg_flow_is_reducible(importer))
+        KG_REFUSE(importer, "a loop in this kernel is entered in more than one place; remove the "
+                            "jump into it");
+}
+
 void kg_prepare_kernel(kg_importer *importer)
 {
     isolate_kernel(importer);
@@ -134,5 +148,5 @@ void kg_prepare_kernel(kg_importer *importer)
         if (size == before)
             break;
     }
-    run_passes(importer, "function(lower-switch,fix-irreducible),globaldce");
+    simplify_branches(importer);
 }

@@ -43,6 +43,13 @@ static void note_existing(slicer *s, const kg_token *word)
     kg_table_set_word(&s->existing, word->text, word->length, s);
 }
 
+/* A file that has no <stdint.h> may spell these types in its own way. */
+static bool repeats_integer_type(const kg_declaration *found)
+{
+    return kg_token_is(found->first, "typedef") && found->names.count == 1 &&
+           kg_token_is(found->names.items[0], "int8_t int64_t uint64_t uintptr_t intptr_t size_t");
+}
+
 static bool is_usable(const kg_declaration *found)
 {
     if (found->is_function)
@@ -55,7 +62,9 @@ static void add_item(slicer *s, kg_declaration found, const char *scope)
     item *added = KG_NEW(s->arena, item);
     *added = (item){found, scope, false};
     KG_PUSH(s->arena, s->all, added);
-    for (size_t i = 0; is_usable(&found) && i < found.names.count; i++) {
+    if (!is_usable(&found) || (*scope == '\0' && repeats_integer_type(&found)))
+        return;
+    for (size_t i = 0; i < found.names.count; i++) {
         const kg_token *name = found.names.items[i];
         items *declarers = kg_table_get_word(&s->declarers, name->text, name->length);
         declarers = declarers ? declarers : KG_NEW(s->arena, items);
@@ -235,6 +244,15 @@ static void drop_unreached(slicer *s)
             blank(s, s->all.items[i]->declaration.first, s->all.items[i]->declaration.end);
 }
 
+/* nvcc lets the hint stand before any statement, and nothing here reads it. */
+static void drop_unroll_hints(char *text)
+{
+    while ((text = strstr(text, "\n#pragma unroll"))) {
+        text++;
+        memset(text, ' ', strcspn(text, "\n"));
+    }
+}
+
 /* ---- The kernel ---- */
 
 /* Keeps the kernel that the request names, and returns its whole name. */
@@ -288,5 +306,6 @@ kg_slice kg_slice_source(const kg_request *request, const char *text)
     if (s.entry)
         reach_words(&s, s.entry, s.end);
     drop_unreached(&s);
+    drop_unroll_hints(s.text);
     return (kg_slice){s.entry ? qualify_entry(&s, kernel) : s.text, kernel};
 }

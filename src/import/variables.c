@@ -2,6 +2,7 @@
  * constant tables, shared arrays, and the local arrays that LLVM could not dissolve. */
 #include "import/debug.h"
 #include "import/names.h"
+#include "import/shared_objects.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -68,6 +69,8 @@ static kg_buffer *declare_shared(kg_importer *importer, LLVMValueRef global, kg_
     for (size_t i = 0; is_dynamic && i < importer->module->buffers.count; i++)
         if (importer->module->buffers.items[i]->is_dynamic)
             return importer->module->buffers.items[i];
+    if (kg_starts_with(variable.name, KG_ROOM_PREFIX))
+        variable.name += strlen(KG_ROOM_PREFIX);
     kg_buffer *buffer = add_buffer(importer, variable, KG_SHARED, LLVMGlobalGetValueType(global));
     buffer->is_dynamic = is_dynamic;
     buffer->size = is_dynamic ? 0 : buffer->size;
