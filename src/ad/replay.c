@@ -9,7 +9,7 @@
  */
 #include "ad/sweep.h"
 #include "analysis/effects.h"
-#include "analysis/footprint.h"
+#include "analysis/ownership.h"
 #include "opt/opt.h"
 
 kg_value *kg_primal(const kg_sweep *s, kg_value *value)
@@ -154,11 +154,12 @@ static bool has_one_writer_per_cell(const kg_sweep *s, const kg_buffer *buffer)
 {
     if (buffer->space == KG_PRIVATE)
         return true;
-    kg_values stores = {0};
+    kg_indices *indices = kg_analyse_indices(s->function);
+    kg_sites stores = {0};
     KG_WALK (inst, s->function->body)
         if (inst->op == KG_OP_STORE && inst->buffer == buffer)
-            KG_PUSH(s->module->scratch, stores, inst);
-    return kg_accesses_are_owned(kg_analyse_footprints(s->function), &stores);
+            KG_PUSH(s->module->scratch, stores, kg_site_of(indices, inst));
+    return kg_sites_are_owned(indices, &stores);
 }
 
 void kg_choose_what_to_undo(kg_sweep *s)

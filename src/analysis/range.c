@@ -113,6 +113,23 @@ static kg_range trips_range(search *s, const kg_value *value)
     return (kg_range){0, larger(limit.high - (value->op == KG_OP_PARAM), 0)};
 }
 
+static int64_t steps_between(int64_t low, int64_t high, int64_t step)
+{
+    uint64_t steps = low < high ? ((uint64_t)high - (uint64_t)low - 1) / (uint64_t)step + 1 : 0;
+    return steps > INT64_MAX ? INT64_MAX : (int64_t)steps;
+}
+
+static kg_range counted_range(search *s, const kg_value *trips)
+{
+    kg_range step = find_range(s, kg_arg(trips, 2)), high = find_range(s, kg_arg(trips, 1));
+    kg_range low = find_range(s, kg_arg(trips, 0)), whole = whole_range(trips->type);
+    if (step.low <= 0 || (trips->op == KG_OP_UTRIPS && (low.low < 0 || high.low < 0)))
+        return whole;
+    kg_range range = {steps_between(low.high, high.low, step.high),
+                      steps_between(low.low, high.high, step.low)};
+    return range.high <= whole.high && (range.high < INT64_MAX || low.low >= 0) ? range : whole;
+}
+
 static kg_range conversion_range(search *s, const kg_value *value)
 {
     const kg_value *operand = kg_arg(value, 0);
@@ -148,6 +165,8 @@ static kg_range find_range(search *s, const kg_value *value)
     case KG_OP_SEXT:
     case KG_OP_ZEXT:
     case KG_OP_TRUNC: return conversion_range(s, value);
+    case KG_OP_STRIPS:
+    case KG_OP_UTRIPS: return counted_range(s, value);
     case KG_OP_SELECT: {
         kg_range if_true = find_range(s, kg_arg(value, 1));
         return join(if_true, find_range(s, kg_arg(value, 2)));

@@ -128,33 +128,25 @@ static int decide(kg_map *known, const kg_value *test, int depth)
     return kg_at_most(q, kg_shifted(q, x.low, gap), y.high) ? -1 : 0;
 }
 
-/* The trips of a counted loop are span / step + 1 where the span is not negative, else none. */
-static kg_span counted_trips_span(kg_map *known, const kg_value *select, int depth)
+static const kg_quantity *steps_between(kg_quantities *q, const kg_quantity *low,
+                                        const kg_quantity *high, const kg_quantity *step)
+{
+    const kg_quantity *gap = kg_shifted(q, kg_calculate(q, KG_DIFFERENCE, high, low), -1);
+    return kg_calculate(q, KG_LARGER, kg_shifted(q, kg_calculate(q, KG_QUOTIENT, gap, step), 1),
+                        kg_number(q, 0));
+}
+
+static kg_span counted_span(kg_map *known, const kg_value *trips, int depth)
 {
     kg_quantities *q = known->module->quantities;
-    const kg_value *test = kg_arg(select, 0), *trips = kg_arg(select, 1);
-    if (test->op < KG_OP_SLT || test->op > KG_OP_ULE || trips->op != KG_OP_ADD ||
-        !kg_is_int(kg_arg(trips, 1), 1) || !kg_is_int(kg_arg(select, 2), 0))
+    kg_span low = find_span(known, kg_arg(trips, 0), depth),
+            high = find_span(known, kg_arg(trips, 1), depth);
+    kg_span step = find_span(known, kg_arg(trips, 2), depth);
+    if (!kg_at_most(q, kg_number(q, 1), step.low) ||
+        (trips->op == KG_OP_UTRIPS && !(kg_span_is_natural(q, low) && kg_span_is_natural(q, high))))
         return (kg_span){0};
-    const kg_value *quotient = kg_arg(trips, 0);
-    if (quotient->op != KG_OP_UDIV && quotient->op != KG_OP_LSHR)
-        return (kg_span){0};
-    const kg_value *distance = kg_arg(quotient, 0);
-    bool strict = test->op == KG_OP_SLT || test->op == KG_OP_ULT;
-    if (!strict || distance->op != KG_OP_ADD || !kg_is_int(kg_arg(distance, 1), -1))
-        return (kg_span){0};
-    const kg_value *gap = kg_arg(distance, 0);
-    bool matches = gap->op == KG_OP_SUB
-                       ? kg_arg(gap, 0) == kg_arg(test, 1) && kg_arg(gap, 1) == kg_arg(test, 0)
-                       : gap == kg_arg(test, 1) && kg_is_int(kg_arg(test, 0), 0);
-    if (!matches ||
-        (test->op == KG_OP_ULT && !kg_span_is_natural(q, find_span(known, kg_arg(test, 1), depth))))
-        return (kg_span){0};
-    kg_span span = find_span(known, distance, depth),
-            step = find_span(known, kg_arg(quotient, 1), depth);
-    span = (kg_span){kg_number(q, 0), kg_calculate(q, KG_LARGER, span.high, kg_number(q, 0))};
-    span = natural_span(q, quotient, span, step);
-    return span.low ? (kg_span){span.low, kg_shifted(q, span.high, 1)} : span;
+    return (kg_span){steps_between(q, low.high, high.low, step.high),
+                     steps_between(q, low.low, high.high, step.low)};
 }
 
 static kg_span select_span(kg_map *known, const kg_value *select, int depth)
@@ -162,9 +154,7 @@ static kg_span select_span(kg_map *known, const kg_value *select, int depth)
     int decided = decide(known, kg_arg(select, 0), depth);
     if (decided >= 0)
         return find_span(known, kg_arg(select, decided ? 1 : 2), depth);
-    kg_span trips = counted_trips_span(known, select, depth);
-    if (trips.low)
-        return trips;
+
     return hull(known->module->quantities, find_span(known, kg_arg(select, 1), depth),
                 find_span(known, kg_arg(select, 2), depth));
 }
@@ -194,6 +184,8 @@ static kg_span derive_span(kg_map *known, const kg_value *value, int depth)
         return value->op != KG_OP_ZEXT || kg_span_is_natural(q, from) ? from : (kg_span){0};
     }
     case KG_OP_SELECT: return select_span(known, value, depth);
+    case KG_OP_STRIPS:
+    case KG_OP_UTRIPS: return counted_span(known, value, depth);
     case KG_OP_PARAM:
     case KG_OP_RESULT: {
         if (value->owner->op != KG_OP_LOOP || value->imm != 0)

@@ -174,20 +174,47 @@ static bool match_test(counting *c, kg_value *compare, exit_test *test)
 static kg_value *build_trips(kg_builder *b, kg_op op, kg_value *low, kg_value *high,
                              kg_value *stride)
 {
-    kg_module *module = b->module;
-    bool strict = op == KG_OP_SLT || op == KG_OP_ULT;
-    if (strict && kg_is_int(stride, 1))
-        return kg_build2(b, KG_OP_SUB,
-                         kg_build2(b, op == KG_OP_SLT ? KG_OP_SMAX : KG_OP_UMAX, high, low), low);
-    kg_value *span = kg_build2_int(b, KG_OP_SUB, kg_build2(b, KG_OP_SUB, high, low), strict);
-    kg_value *further = kg_build2(b, KG_OP_UDIV, span, kg_build2_int(b, KG_OP_UMAX, stride, 1));
-    if (!strict)
-        further = kg_build2_int(b, KG_OP_UMIN, further, -2);
-    kg_value *trips = kg_build2_int(b, KG_OP_ADD, further, 1), *none = kg_zero(module, low->type);
-    if (!is_positive(module, stride, 3))
-        trips = kg_build_select(b, kg_build2(b, KG_OP_SLT, none, stride), trips,
-                                kg_int(module, low->type, -1));
-    return kg_build_select(b, kg_build2(b, op, low, high), trips, none);
+    bool is_signed = op == KG_OP_SLT || op == KG_OP_SLE;
+    if (op == KG_OP_SLE || op == KG_OP_ULE) {
+        int64_t below_top = (int64_t)((kg_type_mask(high->type) >> is_signed) - 1);
+        high = kg_build2_int(b, KG_OP_ADD,
+                             kg_build2_int(b, is_signed ? KG_OP_SMIN : KG_OP_UMIN, high, below_top),
+                             1);
+    }
+    return kg_build3(b, is_signed ? KG_OP_STRIPS : KG_OP_UTRIPS, low, high, stride);
+}
+
+static kg_value *expand_trips(kg_builder *b, const kg_value *inst)
+{
+    kg_value *low = kg_arg(inst, 0), *high = kg_arg(inst, 1), *step = kg_arg(inst, 2);
+    bool is_signed = inst->op == KG_OP_STRIPS;
+    if (kg_is_int(step, 1))
+        return kg_build2(b, KG_OP_SUB, kg_build2(b, is_signed ? KG_OP_SMAX : KG_OP_UMAX, high, low),
+                         low);
+    kg_value *gap = kg_build2_int(b, KG_OP_SUB, kg_build2(b, KG_OP_SUB, high, low), 1);
+    kg_value *further = kg_build2(b, KG_OP_UDIV, gap, kg_build2_int(b, KG_OP_UMAX, step, 1));
+    kg_value *trips = kg_build2_int(b, KG_OP_ADD, further, 1),
+             *none = kg_zero(b->module, low->type);
+    if (!is_positive(b->module, step, 3))
+        trips = kg_build_select(b, kg_build2(b, KG_OP_SLT, none, step), trips,
+                                kg_int(b->module, low->type, -1));
+    return kg_build_select(b, kg_build2(b, is_signed ? KG_OP_SLT : KG_OP_ULT, low, high), trips,
+                           none);
+}
+
+bool kg_expand_trips(kg_function *function)
+{
+    bool changed = false;
+    KG_WALK (inst, function->body) {
+        if (inst->op != KG_OP_STRIPS && inst->op != KG_OP_UTRIPS)
+            continue;
+        kg_builder b = kg_builder_before(function->module, inst);
+        kg_replace(inst, expand_trips(&b, inst));
+        kg_remove(inst);
+        changed = true;
+    }
+    kg_resolve_region(function->body);
+    return changed;
 }
 
 static kg_value *build_limit(kg_builder *b, const kg_value *loop, const exit_test *test)

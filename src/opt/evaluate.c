@@ -45,6 +45,15 @@ static uint64_t evaluate_integer(kg_op op, kg_type type, uint64_t x, uint64_t y)
     }
 }
 
+static uint64_t count_trips(kg_op op, kg_type type, const uint64_t *x)
+{
+    if (!evaluate_integer(op == KG_OP_STRIPS ? KG_OP_SLT : KG_OP_ULT, type, x[0], x[1]))
+        return 0;
+    if (kg_bits_to_signed(type, x[2]) <= 0)
+        return UINT64_MAX;
+    return ((x[1] - x[0] - 1) & kg_type_mask(type)) / x[2] + 1;
+}
+
 /* A double holds enough digits that rounding twice is exact for these, except for FMA. */
 static double evaluate_float(kg_op op, kg_type type, const double *x)
 {
@@ -102,7 +111,9 @@ bool kg_evaluate(kg_op op, kg_type type, kg_type operand_type, const uint64_t *o
     case KG_CLASS_COMPARE:
         if (op >= KG_OP_SDIV && op <= KG_OP_UREM && operands[1] == 0)
             return false;
-        *result = evaluate_integer(op, operand_type, operands[0], count > 1 ? operands[1] : 0);
+        *result = count == 3 ? count_trips(op, type, operands)
+                             : evaluate_integer(op, operand_type, operands[0],
+                                                count > 1 ? operands[1] : 0);
         break;
     case KG_CLASS_FLOAT:
     case KG_CLASS_FLOAT_COMPARE: {

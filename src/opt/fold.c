@@ -94,6 +94,12 @@ static kg_value *fold_with_constant(kg_module *module, kg_value *inst, kg_value 
     return merge_constants(module, inst);
 }
 
+static kg_value *only_value(kg_module *module, const kg_value *inst)
+{
+    kg_range range = kg_value_range(module, inst);
+    return range.low == range.high ? kg_int(module, inst->type, range.low) : NULL;
+}
+
 static kg_value *fold_by_range(kg_module *module, kg_value *inst, kg_value *x, kg_value *y)
 {
     kg_op op = inst->op;
@@ -116,14 +122,13 @@ static kg_value *fold_by_range(kg_module *module, kg_value *inst, kg_value *x, k
     bool is_max = op == KG_OP_SMAX || (natural && op == KG_OP_UMAX);
     if ((is_min || is_max) && (a.high <= b.low || b.high <= a.low))
         return (a.high <= b.low) == is_min ? x : y;
-    kg_range result = kg_value_range(module, inst);
-    return result.low == result.high ? kg_int(module, inst->type, result.low) : NULL;
+    return only_value(module, inst);
 }
 
 static kg_value *fold_integer(kg_module *module, kg_value *inst)
 {
     if (inst->args.count != 2)
-        return NULL;
+        return inst->args.count == 3 ? only_value(module, inst) : NULL;
     kg_op op = inst->op;
     kg_value *x = kg_arg(inst, 0), *y = kg_arg(inst, 1);
     if (x == y && (op == KG_OP_SUB || op == KG_OP_XOR))

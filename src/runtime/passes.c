@@ -194,6 +194,7 @@ static void lower(const pipeline *p, kg_step *step)
         after(p, "stacks", function, kg_lower_stacks(p->plan, step, p->target));
         optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
     }
+    after(p, "expand-trips", function, kg_expand_trips(function));
     if (p->target->dialect == KG_DIALECT_C)
         lower_for_cpu(p, function);
     else
