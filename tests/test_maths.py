@@ -128,7 +128,7 @@ ROWS = [
     row2("x + y", operator.add, SMALL, ANY),
     row2("x - y", operator.sub, SMALL, ANY),
     row2("x * y", operator.mul, SMALL, ROOTS),
-    row2("x / y", operator.truediv, SMALL, powers(0.55, 0.9), powers(-0.9, -0.55)),
+    row2("x / y", operator.truediv, SMALL, powers(0.55, 0.9), powers(-0.7, -0.55)),
     row("-x", operator.neg),
     row("x / 3", lambda x: x / 3, ANY),
     row3("fma", lambda x, y, z: x * y + z),

@@ -244,7 +244,7 @@ def test_directed_rounding_in_double_is_refused_by_name(launch):
         x[0] = __dadd_rd(x[0], x[1]);
     }"""
     case = launch(source, 1, 1, x=np.ones(2))
-    with case.refuses(Status.BAD_SOURCE, "__dadd_rd", "_rn", at="__dadd_rd"):
+    with case.refuses(Status.UNSUPPORTED, "__dadd_rd", "_rn", at="__dadd_rd"):
         case.run()
 
 

@@ -7,7 +7,7 @@ OPERANDS = ("x", "y", "z")
 
 # An expression may use the type T, F(name) for the C name in that type, and the variables s, c, n.
 HEAD = """
-template <class T> __device__ T length(T x, T y, T z, bool inverse) {
+__device__ T length(T x, T y, T z, bool inverse) {
     T p[3] = {x, y, z};
     return inverse ? F(rnorm)(3, p) : F(norm)(3, p);
 }
