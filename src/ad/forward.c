@@ -57,10 +57,11 @@ static kg_value *value_tangent(const forward *f, kg_builder *b, kg_value *inst)
     case KG_OP_WARP_REDUCE:
     case KG_OP_BLOCK_REDUCE: {
         kg_value *tangent = tangent_of(f, kg_arg(inst, 0));
-        if (inst->imm != KG_COMBINE_ADD)
-            tangent = kg_build2(b, KG_OP_MULZ, tangent,
-                                kg_build_winners_share(b, inst->op, kg_arg(inst, 0), inst));
-        return kg_build_reduce(b, inst->op, KG_COMBINE_ADD, tangent);
+        if (inst->imm == KG_COMBINE_ADD)
+            return kg_build_reduce(b, inst->op, KG_COMBINE_ADD, tangent);
+        kg_value *wins = kg_build2(b, KG_OP_FEQ, kg_arg(inst, 0), inst);
+        tangent = kg_build_select(b, wins, tangent, kg_zero(b->module, tangent->type));
+        return kg_build_winners_share(b, inst->op, tangent, wins);
     }
     default:
         if (kg_op_is_shuffle(inst->op))

@@ -80,6 +80,14 @@ static kg_value *scatter(const kg_sweep *s, kg_builder *b, const kg_value *shuff
                             shuffle->op == KG_OP_SHUFFLE_XOR ? KG_WARP_THREADS : (int)width->imm);
 }
 
+static kg_value *spread(const kg_sweep *s, kg_builder *b, kg_value *reduce, kg_value *adjoint)
+{
+    if (reduce->imm == KG_COMBINE_ADD)
+        return kg_build_reduce(b, reduce->op, KG_COMBINE_ADD, adjoint);
+    kg_value *wins = kg_build2(b, KG_OP_FEQ, kg_primal(s, kg_arg(reduce, 0)), kg_primal(s, reduce));
+    return only_if(b, wins, kg_build_winners_share(b, reduce->op, adjoint, wins));
+}
+
 void kg_reverse_collective(kg_sweep *s, kg_builder *b, kg_value *collective)
 {
     kg_value *adjoint = kg_adjoint(s, collective);
@@ -90,12 +98,6 @@ void kg_reverse_collective(kg_sweep *s, kg_builder *b, kg_value *collective)
     } else if (adjoint && kg_op_is_shuffle(collective->op)) {
         kg_add_adjoint(s, b, kg_arg(collective, 0), scatter(s, b, collective, adjoint));
     } else if (adjoint) {
-        kg_value *operand = kg_arg(collective, 0);
-        kg_value *sum = kg_build_reduce(b, collective->op, KG_COMBINE_ADD, adjoint);
-        if (collective->imm != KG_COMBINE_ADD)
-            sum = kg_build2(b, KG_OP_MULZ, sum,
-                            kg_build_winners_share(b, collective->op, kg_primal(s, operand),
-                                                   kg_primal(s, collective)));
-        kg_add_adjoint(s, b, operand, sum);
+        kg_add_adjoint(s, b, kg_arg(collective, 0), spread(s, b, collective, adjoint));
     }
 }

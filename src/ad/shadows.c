@@ -236,12 +236,12 @@ void kg_build_zero_fill(kg_builder *b, kg_buffer *buffer, kg_type cell)
                    kg_zero(module, cell));
 }
 
-kg_value *kg_build_winners_share(kg_builder *b, kg_op reduce, kg_value *operand, kg_value *result)
+kg_value *kg_build_winners_share(kg_builder *b, kg_op reduce, kg_value *amount, kg_value *wins)
 {
-    kg_value *one = kg_float(b->module, operand->type, 1),
-             *zero = kg_zero(b->module, operand->type);
-    kg_value *wins = kg_build2(b, KG_OP_FEQ, operand, result);
-    kg_value *winners =
-        kg_build_reduce(b, reduce, KG_COMBINE_ADD, kg_build_select(b, wins, one, zero));
-    return kg_build_select(b, wins, kg_build2(b, KG_OP_FDIV, one, winners), zero);
+    kg_value *one = kg_float(b->module, amount->type, 1);
+    kg_value *vote = kg_build_select(b, wins, one, kg_zero(b->module, amount->type));
+    kg_value *sum = kg_build_reduce(b, reduce, KG_COMBINE_ADD, amount);
+    kg_value *winners = kg_build_reduce(b, reduce, KG_COMBINE_ADD, vote);
+    /* Nobody equals a NaN. */
+    return kg_build2(b, KG_OP_FDIV, sum, kg_build2(b, KG_OP_FMAX, winners, one));
 }

@@ -55,7 +55,7 @@ void kg_build_shadow_clear(kg_builder *b, const kg_shadow *shadow, kg_value *off
 /* Zeroes a private buffer, or a shared one with the whole block's help and no barrier. */
 void kg_build_zero_fill(kg_builder *b, kg_buffer *buffer, kg_type cell);
 
-/* The share, 0 to 1, of a thread whose operand was `operand` in a minimum or maximum `result`. */
-kg_value *kg_build_winners_share(kg_builder *b, kg_op reduce, kg_value *operand, kg_value *result);
+/* For a minimum or maximum: the group's sum of `amount`, over the number of threads that win. */
+kg_value *kg_build_winners_share(kg_builder *b, kg_op reduce, kg_value *amount, kg_value *wins);
 
 #endif
