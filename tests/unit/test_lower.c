@@ -81,6 +81,34 @@ WORKSHOP_TEST(test_reductions_as_shuffles)
     }
 }
 
+/* A sum, a count that need not wait for it, and a barrier beside them. */
+static const char neighbours[] =
+    "%n, %total = loop true, i32:0, i32:3 with %k, %sum {\n"
+    "  %v = add i32 %t, %k\n%all = block_reduce.add i32 %v\n%more = add i32 %sum, %all\n"
+    "  %odd = trunc bool %t\n%vote = select f32 %odd, f32:1, f32:0\n"
+    "  %votes = block_reduce.add f32 %vote\nbarrier\n%near = warp_reduce.add f32 %vote\n"
+    "  %both = fadd f32 %votes, %near\n%whole = float_to_sint i32 %both\n"
+    "  %next = add i32 %more, %whole\nyield true, %next\n}\nstore $out, %own, %total\n";
+
+static int32_t counted(int thread, int threads)
+{
+    return 3 * (threads * (threads + 1) / 2 + threads / 2 +
+                (warp_end(thread, threads) - thread / 32 * 32) / 2);
+}
+
+WORKSHOP_TEST(test_reductions_share_one_barrier)
+{
+    for (size_t i = 0; i < KG_LENGTH(block_shapes); i++) {
+        kg_function *function = parse_body(w, block_shapes[i], "", neighbours);
+        kg_lower_reductions(function);
+        int barriers = 0;
+        KG_WALK (inst, function->body)
+            barriers += kg_class(inst) == KG_CLASS_BLOCK;
+        assert_int_equal(barriers, 1);
+        assert_each_thread(w, function, counted);
+    }
+}
+
 static int32_t voted(int thread, int threads)
 {
     uint32_t odd_lanes = 0;
@@ -183,6 +211,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IN_WORKSHOP(test_reductions_on_cpu),
         IN_WORKSHOP(test_reductions_as_shuffles),
+        IN_WORKSHOP(test_reductions_share_one_barrier),
         IN_WORKSHOP(test_votes),
         IN_WORKSHOP(test_a_shuffled_loop_variable_and_absent_lanes),
         IN_WORKSHOP(test_private_and_shared_memory_across_a_barrier),
