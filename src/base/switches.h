@@ -10,6 +10,7 @@
     X(FUSE, "fuse")                                                                                \
     X(VECTORS, "vectors")                                                                          \
     X(VECTOR_MATHS, "vector-maths")                                                                \
+    X(REDUCTIONS, "reductions")                                                                    \
     X(PRUNE_BARRIERS, "prune-barriers")                                                            \
     X(UNDO_STORES, "undo-stores")
 

@@ -33,6 +33,10 @@ bool kg_clean_up(kg_function *function);
  */
 bool kg_recognise_swap_loops(kg_function *function);
 
+/* Replaces spelled-out sums, minima and maxima over a warp or a block by WARP_REDUCE and
+ * BLOCK_REDUCE, which may add in another order. Needs convergence. */
+bool kg_recognise_reductions(kg_function *function);
+
 /* Makes every `if` and `loop` that holds a collective uniform over the collective's group, and all
  * masks full. With `warp_group` KG_BLOCK, warp collectives are converged over the whole block. */
 bool kg_converge(kg_function *function, kg_group warp_group);

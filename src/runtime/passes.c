@@ -159,10 +159,16 @@ static void normalise(const pipeline *p, kg_function *function)
     }
 }
 
+static void recognise_reductions(const pipeline *p, kg_function *function)
+{
+    if (optimise(p, KG_SWITCH_REDUCTIONS, "reductions", kg_recognise_reductions, function))
+        optimise(p, KG_SWITCH_PRUNE_BARRIERS, "prune-barriers", kg_prune_barriers, function);
+}
+
 static void lower_for_gpu(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
-    after(p, "reductions", function, kg_lower_reductions(function));
+    after(p, "lower-reductions", function, kg_lower_reductions(function));
     after(p, "spills", function, kg_lower_spills(step, p->target));
     after(p, "block-loop", function, kg_lower_block_loop(p->plan, step));
     clean_up(p, function);
@@ -256,6 +262,8 @@ void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source
         prepare_for_derivatives(&p, kernel, &request);
     for (size_t i = 0; i < module->functions.count; i++)
         normalise(&p, module->functions.items[i]);
+    if (mode != KG_MODE_RUN)
+        recognise_reductions(&p, kernel);
 
     if (mode == KG_MODE_RUN)
         kg_plan_launch(p.plan, KG_FORWARD, kernel);
