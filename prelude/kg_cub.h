@@ -136,7 +136,8 @@ struct BlockReduce {
     __KG_INLINE __T Sum(__T __x, int __valid) { return Reduce(__x, cub::Sum(), __valid); }
     template <int __count> __KG_INLINE __T Sum(const __T (&__items)[__count])
     { return Sum(__kg_fold(__items, cub::Sum())); }
-    template <int __count, class __Op> __KG_INLINE __T Reduce(const __T (&__items)[__count], __Op __op)
+    template <int __count, class __Op>
+    __KG_INLINE __T Reduce(const __T (&__items)[__count], __Op __op)
     { return Reduce(__kg_fold(__items, __op), __op); }
 };
 
@@ -145,7 +146,7 @@ template <class __T, int __x_size, BlockScanAlgorithm = BLOCK_SCAN_RAKING, int _
 struct BlockScan {
     __KG_BLOCK_STORAGE(BlockScan)
 
-    /* What precedes a thread's items; nothing does for the first thread, unless there is a start. */
+    /* What precedes a thread's items; for the first thread, only a start can. */
     struct __prefix {
         __T __value;
         bool __exists;
@@ -228,7 +229,8 @@ struct BlockScan {
     }; \
     template <class __T, int __x_size, int __count, __Class##Algorithm __way = __prefix##_DIRECT, \
               int __y_size = 1, int __z_size = 1, int = 0> \
-    struct __Class : __kg_items<__x_size * __y_size * __z_size, __count, __way == __prefix##_STRIPED> { \
+    struct __Class \
+        : __kg_items<__x_size * __y_size * __z_size, __count, __way == __prefix##_STRIPED> { \
         struct TempStorage {}; \
         __Class() = default; \
         __KG_INLINE __Class(TempStorage &) {} \

@@ -105,9 +105,8 @@ template <class __Group> __KG_FUNCTION void sync(const __Group &__group) { __gro
 __KG_NO_GRID_SYNC void sync(const grid_group &);
 
 /* Unlike their namesakes in std, less and greater give the operand that wins. */
-using std::plus;
+using std::plus, std::bit_and, std::bit_or, std::bit_xor;
 __KG_OPERATOR(less, __y < __x ? __y : __x) __KG_OPERATOR(greater, __x < __y ? __y : __x)
-__KG_OPERATOR(bit_and, __x & __y) __KG_OPERATOR(bit_or, __x | __y) __KG_OPERATOR(bit_xor, __x ^ __y)
 
 template <unsigned __n, class __Parent, class __T, class __Op>
 __KG_FUNCTION __T reduce(const thread_block_tile<__n, __Parent> &, __T __x, __Op __op)

@@ -60,10 +60,10 @@ __KG_FUNCTION unsigned __usad(unsigned __x, unsigned __y, unsigned __z)
 __KG_FUNCTION uint64_t __kg_pair(unsigned __low, unsigned __high)
 { return (uint64_t)__high << 32 | __low; }
 #define __KG_FUNNEL(__suffix, __distance) \
-    __KG_FUNCTION unsigned __funnelshift_l##__suffix(unsigned __low, unsigned __high, unsigned __n) \
-    { return __kg_pair(__low, __high) << (__distance) >> 32; } \
-    __KG_FUNCTION unsigned __funnelshift_r##__suffix(unsigned __low, unsigned __high, unsigned __n) \
-    { return __kg_pair(__low, __high) >> (__distance); }
+    __KG_FUNCTION unsigned __funnelshift_l##__suffix(unsigned __x, unsigned __y, unsigned __n) \
+    { return __kg_pair(__x, __y) << (__distance) >> 32; } \
+    __KG_FUNCTION unsigned __funnelshift_r##__suffix(unsigned __x, unsigned __y, unsigned __n) \
+    { return __kg_pair(__x, __y) >> (__distance); }
 __KG_FUNNEL(, __n & 31) __KG_FUNNEL(c, min(__n, 32u))
 
 __KG_FUNCTION unsigned __kg_pick_byte(uint64_t __bytes, unsigned __selector, int __place)

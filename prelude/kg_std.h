@@ -169,7 +169,9 @@ __KG_CONSTEXPR const __T &clamp(const __T &__x, const __T &__low, const __T &__h
         { return __VA_ARGS__; } \
     };
 __KG_OPERATOR(plus, __x + __y) __KG_OPERATOR(minus, __x - __y) __KG_OPERATOR(multiplies, __x * __y)
-__KG_OPERATOR(less, __x < __y) __KG_OPERATOR(greater, __x > __y)
+__KG_OPERATOR(divides, __x / __y) __KG_OPERATOR(modulus, __x % __y)
+__KG_OPERATOR(less, __x < __y) __KG_OPERATOR(greater, __x > __y) __KG_OPERATOR(equal_to, __x == __y)
+__KG_OPERATOR(bit_and, __x & __y) __KG_OPERATOR(bit_or, __x | __y) __KG_OPERATOR(bit_xor, __x ^ __y)
 
 } // namespace std
 

@@ -158,7 +158,7 @@ def test_a_pointer_may_lead_to_any_of_several_buffers(launch):
     def reference(a, b, y):
         factor = np.where(THREADS % 3, 2, b)
         cells = [
-            np.where(THREADS % 4 == k, factor, 1) * v for k, v in enumerate([a, b, 3 * a, a * b])
+            np.where(k == THREADS % 4, factor, 1) * v for k, v in enumerate([a, b, 3 * a, a * b])
         ]
         return {"a": cells[0], "b": cells[1], "y": cells[2] + cells[3] + (THREADS % 4 == 0)}
 
@@ -282,7 +282,7 @@ def test_a_static_constant_is_not_folded_to_its_initialiser(launch):
 WHOLE_FILE = """
 #include <iostream>
 #include <vector>
-#include "absent/logging.h"
+#include "../absent/logging.h"
 using std::vector;
 using namespace thrust;
 DECLARE_LOGGER(kernels)
@@ -324,6 +324,14 @@ def test_a_template_is_cut_out_of_a_file_with_host_code(launch):
     settings = {"kernel_name": "fill<float, COUNT>", "compile_options": ["-DCOUNT=4", "-DSHIFT=9"]}
     result = launch(WHOLE_FILE, 1, 32, y=zeros(32), **settings).run()
     assert_equal(result["y"], 104 * THREADS + 10.5)
+
+
+def test_folders_may_have_any_name(tmp_path, monkeypatch):
+    folder = tmp_path / "José's #1"
+    folder.mkdir()
+    monkeypatch.setenv("KERNGRAD_CACHE_DIR", str(folder / "cache"))
+    found = load(folder, WHOLE_FILE, "fill<double, 2>", ["-DSHIFT=0"])
+    assert [(p.name, p.dtype) for p in found.parameters] == [("y", "float64")]
 
 
 def test_what_only_nvcc_lets_pass(launch):

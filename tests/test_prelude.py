@@ -141,16 +141,19 @@ def test_cub_keeps_the_order_of_operands(launch):
     """The block ends in part of a warp, and composing maps `v -> a v + b` does not commute."""
     before = """#include <cub/cub.cuh>
     struct Compose {
-        __device__ float2 operator()(float2 f, float2 g) const { return {f.x * g.x, f.y * g.x + g.y}; }
+        __device__ float2 operator()(float2 f, float2 g) const {
+            return {f.x * g.x, f.y * g.x + g.y};
+        }
     };
     struct Carry { float sum; __device__ float operator()(float v) { sum += v; return sum - v; } };
     """
     body = """
     using Scan = cub::BlockScan<float2, 72>;
-    __shared__ union { Scan::TempStorage scan; cub::BlockReduce<float2, 72>::TempStorage all; } room;
+    using Reduce = cub::BlockReduce<float2, 72>;
+    __shared__ union { Scan::TempStorage scan; Reduce::TempStorage all; } room;
     float2 maps[2];
     cub::BlockLoad<float2, 72, 2>().Load(x, maps, 141, make_float2(1, 0));
-    float2 first = cub::BlockReduce<float2, 72>(room.all).Reduce(maps[0], Compose(), 70);
+    float2 first = Reduce(room.all).Reduce(maps[0], Compose(), 70);
     __syncthreads();
     Scan(room.scan).InclusiveScan(maps, maps, Compose());
     Carry carry{2};

@@ -63,7 +63,7 @@ static void add_search_options(const kg_request *request, kg_clang_job job, kg_s
     kg_arena *arena = request->arena;
     add_option(arena, command, "-ivfsoverlay", kg_request_path(request, "prelude.yaml"));
     add_option(arena, command, "-I", kg_request_path(request, "prelude"));
-    add_option(arena, command, "-idirafter", kg_request_path(request, "missing"));
+    add_option(arena, command, "-idirafter", kg_request_path(request, KG_STAND_IN_FOLDER));
     add_option(arena, command, "-include", kg_request_path(request, "prelude/kg_cuda.h"));
     if (job != KG_CLANG_COMPILE) /* a missing header may have brought it in */
         add_option(arena, command, "-include", kg_request_path(request, "prelude/kg_std.h"));
@@ -80,7 +80,8 @@ static kg_strings parse_rule(kg_arena *arena, const char *rule)
 {
     kg_strings names = {0};
     kg_text name = {.arena = arena};
-    for (const char *at = rule ? strchr(rule, ':') : NULL; at && *at++;) {
+    for (const char *at = rule ? strchr(rule, ':') : NULL; at && *at;) {
+        at++;
         bool is_escape = *at == '\\' ? at[1] == ' ' || at[1] == '#' : *at == '$' && at[1] == '$';
         at += is_escape || (at[0] == '\\' && at[1] == '\n');
         if (is_escape || !strchr(" \n", *at)) {

@@ -4,6 +4,11 @@
 
 #include "import/request.h"
 
+/* In the request's folder, and searched last. It lies deep enough for an include to climb from it
+ * KG_STAND_IN_DEPTH times with "..". */
+#define KG_STAND_IN_FOLDER "missing/1/2/3/4/"
+enum { KG_STAND_IN_DEPTH = 4 };
+
 typedef enum kg_clang_job {
     KG_CLANG_COMPILE,          /* to bitcode */
     KG_CLANG_FIND_INCLUDES,    /* also those that do not exist */

@@ -75,6 +75,8 @@ static const char *remedy(const kg_request *request, kg_diagnostic diagnostic)
 {
     if (!diagnostic.position.file)
         return "check the kernel's name, its template arguments and the -D options";
+    if (strstr(diagnostic.text, "file not found"))
+        return "correct the path, or give its folder with -I";
     if (request->missing.count == 0)
         return "correct the source";
     kg_strings named = request->missing;

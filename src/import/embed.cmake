@@ -6,5 +6,6 @@ foreach(name ${names})
     string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
     string(APPEND rows "    {\"${name}\", \"${bytes}\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "/* Made by embed.cmake. */\n#include \"import/prelude.h\"\n\n"
-                     "const kg_embedded_file kg_prelude_files[] = {\n${rows}    {NULL, NULL},\n};\n")
+file(WRITE ${OUTPUT}
+     "/* Made by embed.cmake. */\n#include \"import/prelude.h\"\n\n"
+     "const kg_embedded_file kg_prelude_files[] = {\n${rows}    {NULL, NULL},\n};\n")

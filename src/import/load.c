@@ -115,21 +115,28 @@ static bool take_kernel(kg_importer *importer, const char *bitcode)
 
 /* ---- Slicing ---- */
 
+static bool stays_in_folder(const char *name)
+{
+    int climbs = 0;
+    for (const char *at = name; (at = strstr(at, "..")); at += 2)
+        climbs++;
+    return *name != '/' && climbs <= KG_STAND_IN_DEPTH;
+}
+
 /* clang lists an include that it does not find as it is spelled, so a file of that name may well
  * exist in the working folder. An empty stand-in does no harm, since it is searched last. */
 static void stand_in_for_missing(kg_request *request, const kg_strings *includes)
 {
     for (size_t i = 0; i < includes->count; i++) {
         const char *name = includes->items[i];
-        if (*name == '/' || strstr(name, ".."))
-            continue;
-        kg_request_write(request, kg_format(request->arena, "missing/%s", name), "");
+        if (stays_in_folder(name))
+            kg_request_write(request, kg_format(request->arena, KG_STAND_IN_FOLDER "%s", name), "");
     }
 }
 
 static void note_missing(kg_request *request)
 {
-    const char *folder = kg_request_path(request, "missing/");
+    const char *folder = kg_request_path(request, KG_STAND_IN_FOLDER);
     for (size_t i = 0; i < request->read.count; i++)
         if (kg_starts_with(request->read.items[i], folder))
             KG_PUSH(request->arena, request->missing, request->read.items[i] + strlen(folder));

@@ -4,6 +4,8 @@
 #include "import/instructions.h"
 #include "import/pointers.h"
 
+#include <assert.h>
+
 /* An access without its place. */
 typedef struct access {
     kg_op op;
@@ -99,6 +101,7 @@ static kg_value *load_scalar(kg_importer *importer, place at, kg_type type)
     for (unsigned done = 0; done < kg_type_size(type); done += kg_type_size(what.type))
         KG_PUSH(importer->arena, pieces,
                 access_pointer(importer, advance(importer, at, done).pointer, what));
+    assert(pieces.count > 0);
     return (what.type == type ? pieces : kg_regroup_bits(importer, pieces, type)).items[0];
 }
 

@@ -13,6 +13,8 @@
 #include "import/instructions.h"
 #include "import/pointers.h"
 
+#include <assert.h>
+
 enum { DEEPEST_NEST = 24 };
 
 typedef struct jump {
@@ -133,6 +135,7 @@ static void define_phis(const nester *n, const kg_node *node, kg_values values)
     size_t used = 0;
     for (LLVMValueRef phi = node->first; LLVMIsAPHINode(phi); phi = LLVMGetNextInstruction(phi)) {
         size_t count = kg_part_count(LLVMTypeOf(phi));
+        assert(used + count <= values.count);
         kg_values parts = {0};
         for (size_t i = 0; i < count; i++)
             KG_PUSH(n->importer->arena, parts, kg_visible(n->importer, values.items[used++]));

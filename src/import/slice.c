@@ -6,6 +6,7 @@
 #include "import/table.h"
 #include "import/tokens.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum { DEEPEST_SCOPE = 256 };
@@ -274,6 +275,7 @@ static const char *keep_kernel(slicer *s)
         KG_PUSH(s->arena, kernels, candidate);
     }
     size_t chosen = kg_request_choose(s->request, &names);
+    assert(chosen < kernels.count);
     const kg_token *own = kernels.items[chosen]->declaration.names.items[0];
     reach_words(s, own, own + 1);
     return names.items[chosen];

@@ -38,13 +38,26 @@ static const char *skip_token(kg_arena *arena, const char *at)
     return at[-1] == 'R' && *at == '"' ? skip_raw_string(arena, at) : at;
 }
 
+/* The contents of a string in which clang has written unusual bytes as octal escapes. */
+static const char *unquote(kg_arena *arena, const char *quote)
+{
+    const char *end = skip_quoted(quote) - 1;
+    char *text = KG_NEW_ARRAY(arena, char, end - quote + 1), *out = text;
+    for (const char *at = quote + 1; at < end; at++) {
+        bool is_octal = *at == '\\' && strspn(at + 1, "01234567") >= 3;
+        at += *at == '\\';
+        *out++ = is_octal ? (char)((at[0] - '0') * 64 + (at[1] - '0') * 8 + (at[2] - '0')) : *at;
+        at += is_octal ? 2 : 0;
+    }
+    return text;
+}
+
 /* A line marker is `# LINE "FILE" FLAGS`. Any other directive changes nothing. */
 static void follow_marker(const kg_request *request, const char *line, bool *is_ours)
 {
     const char *quote = line + 1 + strspn(line + 1, " 0123456789");
     if (*quote == '"')
-        *is_ours = !kg_request_user_file(
-            request, kg_copy_string(request->arena, quote + 1, strcspn(quote + 1, "\"\n")));
+        *is_ours = !kg_request_user_file(request, unquote(request->arena, quote));
 }
 
 const kg_token *kg_tokenise(const kg_request *request, const char *text)

@@ -4,6 +4,8 @@
 #include "import/names.h"
 #include "import/pointers.h"
 
+#include <assert.h>
+
 size_t kg_part_count(LLVMTypeRef type)
 {
     if (!kg_llvm_is_aggregate(type))
@@ -128,7 +130,9 @@ kg_values kg_parts(kg_importer *importer, LLVMValueRef value)
 
 kg_value *kg_scalar_of(kg_importer *importer, LLVMValueRef value)
 {
-    return kg_parts(importer, value).items[0];
+    kg_values parts = kg_parts(importer, value);
+    assert(parts.count == 1);
+    return parts.items[0];
 }
 
 void kg_define(kg_importer *importer, LLVMValueRef inst, kg_values parts)
