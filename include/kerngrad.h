@@ -197,8 +197,9 @@ KG_API kg_status kg_launch_jvp(kg_launch *launch, const kg_tangent *tangents, si
 typedef struct kg_record kg_record;
 
 /* Runs the kernel, and records it for gradients by the floating-point buffers and scalars named in
- * `wrt`, from seeds on the buffers named in `seeded`. Buffers that the kernel only reads must keep
- * their contents until the last kg_record_backward; `launch` itself may change or go. */
+ * `wrt`, from seeds on the buffers named in `seeded`. The backward pass reads the launch's buffers
+ * again, so those that kg_record_reads names must stay as the launch left them until the last
+ * kg_record_backward. `launch` itself may change or go. */
 KG_API kg_status kg_launch_record(kg_launch *launch, const char *const *seeded, size_t seeded_count,
                                   const char *const *wrt, size_t wrt_count, kg_record **out,
                                   kg_error **error);
@@ -208,6 +209,10 @@ KG_API kg_status kg_launch_record(kg_launch *launch, const char *const *seeded, 
  * buffer or other gradient. Seeds and buffers stay unchanged, so this may be called again. */
 KG_API kg_status kg_record_backward(kg_record *record, const void *const *seeds,
                                     void *const *gradients, void *stream, kg_error **error);
+
+/* Whether the backward pass reads the buffer called `name`: an input, or an output that spares it
+ * from saving the same values. */
+KG_API bool kg_record_reads(const kg_record *record, const char *name);
 
 /* The device memory that the record holds, plus the most that a backward pass has borrowed. */
 KG_API size_t kg_record_workspace_bytes(const kg_record *record);

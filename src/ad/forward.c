@@ -1,8 +1,7 @@
 /* Forward mode: each active value gets a tangent beside it, and each active buffer a shadow that is
  * accessed wherever the buffer is. Control flow and collectives stay as they are. */
+#include "ad/accumulate.h"
 #include "ad/partials.h"
-#include "ad/shadows.h"
-#include "analysis/effects.h"
 
 enum { LOCKS = 4096 };
 
@@ -105,6 +104,7 @@ static void push_selection(forward *f, kg_value *atomic, const kg_shadow *shadow
     kg_module *module = f->module;
     kg_builder b = kg_builder_before(module, atomic);
     kg_value *offset = kg_arg(atomic, 0), *lock = build_lock_offset(f, &b, atomic);
+    f->shadows->of[atomic->buffer->id].is_contested = true;
     kg_value *seen = kg_undef(module, atomic->type), *worth_trying = NULL;
     if (atomic->buffer->space == KG_GLOBAL) {
         seen = kg_build_load(&b, atomic->type, atomic->buffer, offset);
@@ -245,6 +245,8 @@ void kg_forward_mode(kg_plan *plan, const kg_request *request)
         push_region(&f, function->body);
         kg_resolve_region(function->body);
     }
+    if (count == 1 && request->switches & KG_SWITCH_OWNERSHIP)
+        kg_use_ownership(module->functions.items[0], f.shadows);
     if (f.locks)
         kg_plan_zero(plan, KG_FORWARD, f.locks);
     kg_plan_shadow_starts(f.shadows, KG_FORWARD);

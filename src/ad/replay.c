@@ -85,16 +85,24 @@ static void find_repeatable(kg_sweep *s, const kg_region *region, later *after)
     }
 }
 
-static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *region);
+static kg_buffer *refilled(const kg_sweep *s, const kg_value *inst)
+{
+    return inst->buffer && inst->buffer->id < s->shadows->count
+               ? s->views[inst->buffer->id].refilled
+               : NULL;
+}
 
-static void replay_branch(kg_sweep *s, kg_builder *b, kg_value *branch)
+/* With `refills`, the stores to refilled tiles are repeated too, and so the barriers. */
+static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *region, bool refills);
+
+static void replay_branch(kg_sweep *s, kg_builder *b, kg_value *branch, bool refills)
 {
     size_t count = branch->results.count;
     kg_value *copy = kg_build_if(b, kg_primal(s, kg_arg(branch, 0)));
     copy->position = branch->position;
     for (int arm = 0; arm < 2; arm++) {
         kg_builder inside = kg_builder_inside(b, copy->regions[arm]);
-        replay_instructions(s, &inside, branch->regions[arm]);
+        replay_instructions(s, &inside, branch->regions[arm], refills);
     }
     for (size_t i = 0; i < count; i++) {
         kg_value *result =
@@ -105,11 +113,16 @@ static void replay_branch(kg_sweep *s, kg_builder *b, kg_value *branch)
     }
 }
 
-static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *region)
+static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *region, bool refills)
 {
     KG_FOR_EACH (inst, region) {
-        if (inst->op == KG_OP_IF) {
-            replay_branch(s, b, inst);
+        if (refills && kg_orders_memory(inst) && inst->op != KG_OP_FENCE)
+            inst->op == KG_OP_WARP_BARRIER ? kg_build_warp_barrier(b) : kg_build_barrier(b);
+        if (refilled(s, inst)) {
+            if (refills || inst->op == KG_OP_LOAD)
+                kg_clone(b, inst, &s->replayed)->buffer = refilled(s, inst);
+        } else if (inst->op == KG_OP_IF) {
+            replay_branch(s, b, inst, refills);
         } else if (inst->op == KG_OP_LOOP) {
             for (size_t i = 0; i < inst->results.count; i++)
                 kg_map_set(&s->replayed, inst->results.items[i], keep(s, inst->results.items[i]));
@@ -129,9 +142,15 @@ void kg_replay_region(kg_sweep *s, kg_builder *b, const kg_region *region)
 {
     later after = {KG_NEW_ARRAY(s->module->scratch, bool, s->module->buffers.count), false};
     find_repeatable(s, region, &after);
-    for (size_t i = 1; i < region->params.count; i++)
-        kg_map_set(&s->replayed, region->params.items[i], keep(s, region->params.items[i]));
-    replay_instructions(s, b, region);
+    for (size_t i = 1; i < region->params.count; i++) {
+        kg_value *param = region->params.items[i], *reread = kg_reread_variable(s, b, param);
+        kg_map_set(&s->replayed, param, reread ? reread : keep(s, param));
+    }
+    bool refills = false;
+    KG_WALK (inst, region)
+        refills |= inst->op == KG_OP_STORE && refilled(s, inst) &&
+                   kg_enclosing_loop(inst->parent) == region->owner;
+    replay_instructions(s, b, region, refills);
 }
 
 static void find_settled(kg_sweep *s, const kg_region *region, later *after)
@@ -175,7 +194,7 @@ void kg_choose_what_to_undo(kg_sweep *s)
     bool *considered = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
     KG_WALK (load, s->function->body) {
         if (load->op != KG_OP_LOAD || load->replacement || considered[load->buffer->id] ||
-            kg_map_get(&s->settled, load))
+            kg_map_get(&s->settled, load) || refilled(s, load))
             continue;
         const kg_value *loop = kg_enclosing_loop(load->parent);
         if (loop && !kg_may_change(loop, load->buffer)) {

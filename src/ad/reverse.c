@@ -1,5 +1,6 @@
 /* Reverse mode: builds each function's backward kernel, then plans the copies, logs and fills that
  * those kernels turn out to need. */
+#include "ad/accumulate.h"
 #include "ad/sweep.h"
 #include "analysis/effects.h"
 #include "opt/opt.h"
@@ -17,6 +18,7 @@ typedef struct reverse {
     kg_activity *activity;
     kg_shadows *shadows;
     KG_VECTOR(scalar_gradient) scalars;
+    size_t function_count; /* the user's */
 } reverse;
 
 static kg_buffer *add_cell(kg_plan *plan, const char *name, kg_type type, kg_provider provider)
@@ -74,6 +76,12 @@ static void sum_scalar_gradients(const reverse *r, const kg_sweep *s, kg_builder
         kg_value *adjoint = kg_adjoint(s, r->scalars.items[i].scalar);
         if (!adjoint)
             continue;
+        if (r->request->switches & KG_SWITCH_REDUCE_ADDS &&
+            r->request->target->dialect != KG_DIALECT_C) {
+            kg_build_atomic(b, KG_COMBINE_ADD, r->scalars.items[i].sum, kg_zero(r->module, KG_I64),
+                            adjoint);
+            continue;
+        }
         kg_value *sum = kg_build_reduce(b, KG_OP_BLOCK_REDUCE, KG_COMBINE_ADD, adjoint);
         kg_builder first = kg_build_when(b, kg_build2_int(b, KG_OP_EQ, kg_build_thread_rank(b), 0));
         kg_build_atomic(&first, KG_COMBINE_ADD, r->scalars.items[i].sum, kg_zero(r->module, KG_I64),
@@ -104,7 +112,10 @@ static void build_backward(const reverse *r, kg_sweep *s, const kg_function *use
                     .repeatable = empty,
                     .undoing = empty,
                     .adjoints = empty};
+    s->user = user;
+    s->is_only_function = r->function_count == 1;
     kg_build_forward_sweep(s, user, written_later);
+    kg_choose_refills(s);
     kg_choose_what_to_undo(s);
 
     /* Built apart, so that the sweep does not run into its own output. */
@@ -201,7 +212,7 @@ void kg_reverse_mode(kg_plan *plan, const kg_request *request)
     kg_place_shadows(r.shadows);
     add_scalar_gradients(&r);
 
-    size_t count = module->functions.count;
+    size_t count = r.function_count = module->functions.count;
     kg_sweep *sweeps = KG_NEW_ARRAY(module->scratch, kg_sweep, count);
     bool *written_later = KG_NEW_ARRAY(module->scratch, bool, r.shadows->count);
     for (size_t i = count; i-- > 0;) {
@@ -211,6 +222,10 @@ void kg_reverse_mode(kg_plan *plan, const kg_request *request)
                 written_later[inst->buffer->id] = true;
         build_backward(&r, &sweeps[i], user, written_later);
         add_log_writes(&sweeps[i]);
+        if (request->switches & KG_SWITCH_MERGE_ADDS)
+            kg_merge_adds(sweeps[i].function);
+        if (count == 1 && request->switches & KG_SWITCH_OWNERSHIP)
+            kg_use_ownership(sweeps[i].function, r.shadows);
     }
 
     plan_backups(plan, written_later, r.shadows->count);

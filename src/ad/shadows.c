@@ -93,16 +93,10 @@ static kg_buffer *add_own_shadow(kg_plan *plan, const kg_shadow *shadow, kg_buff
     kg_module *module = plan->module;
     const char *name = kg_format(module->arena, "d_%s", primal->name);
     kg_dtype dtype = kg_type_dtype(shadow->cell);
-    kg_buffer *buffer;
-    if (primal->space == KG_GLOBAL) {
-        const kg_quantity *bytes =
-            kg_scaled(module->quantities, kg_plan_bytes(plan, primal), shadow->stretch);
-        buffer = kg_plan_add_buffer(plan, name, KG_ROLE_SHADOW, dtype, KG_TEMPORARY, bytes);
-    } else {
-        uint64_t cell = kg_type_size(shadow->cell);
-        buffer = kg_module_add_buffer(module, name, primal->space, KG_ROLE_SHADOW, dtype,
-                                      (primal->size * shadow->stretch + cell - 1) / cell * cell);
-    }
+    uint64_t cell = kg_type_size(shadow->cell),
+             size = (primal->size * shadow->stretch + cell - 1) / cell * cell;
+    kg_buffer *buffer = kg_module_add_buffer(module, name, primal->space, KG_ROLE_SHADOW, dtype,
+                                             primal->space == KG_GLOBAL ? 0 : size);
     buffer->origin = primal;
     buffer->position = primal->position;
     return buffer;
@@ -170,11 +164,22 @@ static void plan_transfer(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffe
         kg_plan_copy(plan, phase, to, from);
 }
 
+const kg_quantity *kg_shadow_bytes(const kg_plan *plan, const kg_shadow *shadow)
+{
+    return kg_scaled(plan->module->quantities, kg_plan_bytes(plan, shadow->buffer->origin),
+                     shadow->stretch);
+}
+
 void kg_plan_shadow_starts(const kg_shadows *shadows, kg_phase phase)
 {
     for (size_t i = 0; i < shadows->count; i++) {
         const kg_shadow *shadow = &shadows->of[i];
-        if (shadow->buffer && shadow->buffer->space == KG_GLOBAL && !shadow->needs_no_start)
+        if (!shadow->buffer || shadow->buffer->space != KG_GLOBAL)
+            continue;
+        if (shadow->buffer != shadow->given && shadow->buffer != shadow->wanted)
+            kg_plan_provide(shadows->plan, shadow->buffer, KG_TEMPORARY,
+                            kg_shadow_bytes(shadows->plan, shadow));
+        if (!shadow->needs_no_start)
             plan_transfer(shadows->plan, phase, shadow->buffer, shadow->given,
                           shadow->stretch == 2);
     }

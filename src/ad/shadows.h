@@ -16,6 +16,7 @@ typedef struct kg_shadow {
     /* Of a global buffer: what the caller passes in and gets back, or NULL. */
     kg_buffer *given, *wanted;
     bool is_read_only;   /* `buffer` is `given` */
+    bool is_contested;   /* forward mode: it takes exchanges under a lock */
     bool needs_no_start; /* every element is stored before it is read */
 } kg_shadow;
 
@@ -37,6 +38,8 @@ kg_shadows *kg_find_shadows(kg_plan *plan, const kg_activity *activity, const bo
                             const bool *wanted);
 /* Gives every active buffer its shadow, once `is_read_only` has been chosen. */
 void kg_place_shadows(kg_shadows *shadows);
+
+const kg_quantity *kg_shadow_bytes(const kg_plan *plan, const kg_shadow *shadow);
 
 /* The steps that set the global shadows to what was given, and that hand over what is wanted. */
 void kg_plan_shadow_starts(const kg_shadows *shadows, kg_phase phase);

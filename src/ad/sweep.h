@@ -12,11 +12,12 @@
 
 /* How the backward kernel sees one of the user's buffers. */
 typedef struct kg_view {
-    kg_buffer *saved;   /* a copy of its initial contents, if the user's launch overwrites them */
-    kg_buffer *scratch; /* a copy of that to replay in, if it is read after it is written */
-    kg_buffer *final;   /* a copy of its final contents, to find the winners of atomics */
-    kg_buffer *claims;  /* the value of each cell that its adjoint belongs to */
-    bool is_logged;     /* its loads come from the forward kernel's log */
+    kg_buffer *saved;    /* a copy of its initial contents, if the user's launch overwrites them */
+    kg_buffer *scratch;  /* a copy of that to replay in, if it is read after it is written */
+    kg_buffer *final;    /* a copy of its final contents, to find the winners of atomics */
+    kg_buffer *claims;   /* the value of each cell that its adjoint belongs to */
+    kg_buffer *refilled; /* a tile that the reverse sweep fills again for each trip */
+    bool is_logged;      /* its loads come from the forward kernel's log */
 } kg_view;
 
 typedef struct kg_sweep {
@@ -25,6 +26,8 @@ typedef struct kg_sweep {
     const kg_request *request;
     kg_activity *activity;
     const kg_shadows *shadows;
+    const kg_function *user;
+    bool is_only_function;
     kg_function *function;
     kg_step *forward_step;
     kg_view *views; /* by buffer id */
@@ -59,6 +62,12 @@ void kg_replay_region(kg_sweep *s, kg_builder *b, const kg_region *region);
 kg_value *kg_primal(const kg_sweep *s, kg_value *value);
 void kg_undo_store(kg_sweep *s, kg_builder *b, kg_value *store);
 void kg_drop_needless_undoing(kg_sweep *s);
+
+/* rereads.c */
+void kg_choose_refills(kg_sweep *s);
+/* A loop's variable in the trip being reversed, from the launch's output; NULL if it is not there.
+ */
+kg_value *kg_reread_variable(kg_sweep *s, kg_builder *b, const kg_value *param);
 
 /* reverse_values.c */
 void kg_reverse_region(kg_sweep *s, kg_builder *b, const kg_region *region);

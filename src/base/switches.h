@@ -12,7 +12,15 @@
     X(VECTOR_MATHS, "vector-maths")                                                                \
     X(REDUCTIONS, "reductions")                                                                    \
     X(PRUNE_BARRIERS, "prune-barriers")                                                            \
-    X(UNDO_STORES, "undo-stores")
+    X(ROWS, "rows")                                                                                \
+    X(UNDO_STORES, "undo-stores")                                                                  \
+    X(REFILL_TILES, "refill-tiles")                                                                \
+    X(REREAD_OUTPUTS, "reread-outputs")                                                            \
+    X(MERGE_ADDS, "merge-adds")                                                                    \
+    X(OWNERSHIP, "ownership")                                                                      \
+    X(REDUCE_ADDS, "reduce-adds")                                                                  \
+    X(SHARE_BLOCKS, "share-blocks")                                                                \
+    X(GROUP_TRIPS, "group-trips")
 
 enum kg_switch_index {
 #define KG_SWITCH(id, name) KG_SWITCH_INDEX_##id,

@@ -363,6 +363,18 @@ static kg_status cuda_find_entry(kg_backend *backend, kg_binary *binary, const c
     return leave(cuda, result, "prepare the compiled kernel", error);
 }
 
+static kg_status cuda_count_resident(kg_backend *backend, void *entry, uint32_t threads,
+                                     uint64_t dynamic_bytes, uint32_t *out, kg_error **error)
+{
+    const cuda_backend *cuda = as_cuda(backend);
+    int blocks = 0;
+    KG_TRY(enter(cuda, error));
+    int result = cuda->driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        &blocks, entry, (int)threads, dynamic_bytes);
+    *out = blocks > 1 ? (uint32_t)blocks : 1;
+    return leave(cuda, result, "ask how many blocks fit", error);
+}
+
 static kg_status launch(const cuda_backend *cuda, const kg_dispatch *dispatch, void **parameters,
                         void *stream, kg_error **error)
 {
@@ -413,5 +425,6 @@ const kg_backend_functions kg_cuda_functions = {
     .load = cuda_load,
     .unload = cuda_unload,
     .find_entry = cuda_find_entry,
+    .count_resident = cuda_count_resident,
     .launch = cuda_launch,
 };

@@ -86,6 +86,8 @@ typedef struct kg_cuda_pool_properties {
     X(cuModuleUnload, "", void *module)                                                            \
     X(cuModuleGetFunction, "", void **function, void *module, const char *name)                    \
     X(cuFuncGetAttribute, "", int *value, int attribute, void *function)                           \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "", int *blocks, void *function, int threads,   \
+      size_t dynamic_bytes)                                                                        \
     X(cuFuncSetAttribute, "", void *function, int attribute, int value)                            \
     X(cuLaunchKernel, "", void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,       \
       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,   \

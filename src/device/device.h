@@ -61,6 +61,9 @@ typedef struct kg_backend_functions {
     /* Also allows the kernel `dynamic_bytes` of shared memory. */
     kg_status (*find_entry)(kg_backend *backend, kg_binary *binary, const char *name,
                             uint64_t dynamic_bytes, void **out, kg_error **error);
+    /* GPU: how many blocks of the kernel one multiprocessor holds at once; at least 1. */
+    kg_status (*count_resident)(kg_backend *backend, void *entry, uint32_t threads,
+                                uint64_t dynamic_bytes, uint32_t *out, kg_error **error);
     kg_status (*launch)(kg_backend *backend, const kg_dispatch *dispatch, void *stream,
                         kg_error **error);
 } kg_backend_functions;

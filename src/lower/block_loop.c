@@ -42,7 +42,8 @@ static bool shares_memory(const kg_value *inst)
 
 bool kg_lower_block_loop(kg_plan *plan, kg_step *step)
 {
-    if (!step->tape && step->slot_buffers.count == 0)
+    if (step->loops_over_blocks ||
+        (!step->tape && step->slot_buffers.count == 0 && !step->fills_chip_once))
         return false;
     kg_module *module = plan->module;
     kg_quantities *q = module->quantities;

@@ -11,8 +11,8 @@ bool kg_lower_stacks(kg_plan *plan, kg_step *step, const kg_target *target);
 /* GPU: moves shared buffers into the workspace until the rest fit the target. */
 bool kg_lower_spills(kg_step *step, const kg_target *target);
 
-/* GPU: where each running block needs memory of its own, lets a limited number of blocks loop over
- * the user's. */
+/* GPU: where each running block needs memory of its own, or the step is to fill the chip once, lets
+ * a limited number of blocks loop over the user's. */
 bool kg_lower_block_loop(kg_plan *plan, kg_step *step);
 
 typedef struct kg_fault_site {

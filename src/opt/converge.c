@@ -259,3 +259,9 @@ bool kg_converge(kg_function *function, kg_group warp_group)
     changed |= converge_over(&c, KG_WARP, kg_is_collective);
     return kg_widen_masks(function) || changed;
 }
+
+bool kg_converge_warps(kg_function *function)
+{
+    converger c = {.function = function, .module = function->module};
+    return converge_over(&c, KG_WARP, kg_is_collective);
+}

@@ -20,6 +20,10 @@ bool kg_count_loops(kg_function *function);
 /* Spells out STRIPS and UTRIPS, which no target has. */
 bool kg_expand_trips(kg_function *function);
 bool kg_unroll(kg_function *function);
+/* Unrolls the loops that stride over a row, to the length that this launch needs. */
+bool kg_unroll_rows(kg_function *function);
+/* Makes a shared buffer private where no cell of it is seen by two threads. */
+bool kg_privatise_shared(kg_function *function);
 /* Turns private buffers that are accessed at constant offsets alone into values. */
 bool kg_promote_private(kg_function *function);
 /* Fuses multiply-adds, then marks all float arithmetic exact so that a replay repeats its bits. */
@@ -40,5 +44,7 @@ bool kg_recognise_reductions(kg_function *function);
 /* Makes every `if` and `loop` that holds a collective uniform over the collective's group, and all
  * masks full. With `warp_group` KG_BLOCK, warp collectives are converged over the whole block. */
 bool kg_converge(kg_function *function, kg_group warp_group);
+/* The same for the warp collectives that a pass has added to converged code. */
+bool kg_converge_warps(kg_function *function);
 
 #endif

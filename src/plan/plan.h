@@ -52,10 +52,11 @@ typedef struct kg_step {
     kg_stack *tape;                      /* for each slot */
     KG_VECTOR(kg_buffer *) slot_buffers; /* `size` bytes for each slot */
     bool loops_over_blocks;              /* it is launched with one block for each slot */
-    uint32_t most_slots;                 /* 0: as many as memory allows */
+    bool fills_chip_once;                /* its slots are the blocks that are resident together */
 
-    kg_values inputs; /* these two are filled in when the function has been compiled */
+    kg_values inputs; /* these three are filled in when the function has been compiled */
     void *entry;
+    uint32_t resident_blocks; /* on one multiprocessor; 1 on cpu */
 } kg_step;
 
 /* A scalar that the host sets. */

@@ -276,6 +276,23 @@ kg_status kg_record_backward(kg_record *record, const void *const *seeds, void *
                           record->port_count, error);
 }
 
+bool kg_record_reads(const kg_record *record, const char *name)
+{
+    const kg_program *program = record->frame->program;
+    size_t index;
+    if (kg_find_parameter(record->kernel, name, &index, NULL) != KG_OK ||
+        !record->kernel->parameters[index].is_buffer)
+        return false;
+    uint32_t id = record->kernel->places[program->variant->usages[index].same_as];
+    for (size_t i = 0; i < program->plan->steps[KG_BACKWARD].count; i++) {
+        const kg_values *inputs = &program->plan->steps[KG_BACKWARD].items[i]->inputs;
+        for (size_t j = 0; j < inputs->count; j++)
+            if (inputs->items[j]->op == KG_OP_ADDRESS && inputs->items[j]->buffer->id == id)
+                return true;
+    }
+    return false;
+}
+
 size_t kg_record_workspace_bytes(const kg_record *record)
 {
     return record->frame->most_bytes;

@@ -118,8 +118,7 @@ static kg_status acquire_slots(execution *e, const kg_step *step, uint64_t block
                                kg_error **error)
 {
     const kg_target *target = &e->backend->target;
-    uint64_t bytes = 0,
-             resident = target->processor_threads / kg_module_block_threads(e->plan->module);
+    uint64_t bytes = 0;
     if (step->tape) {
         KG_TRY(open_stack(e, step->tape, error));
         bytes = block_bytes(e, e->frame->scalars[step->tape->capacity->imm]);
@@ -133,9 +132,8 @@ static kg_status acquire_slots(execution *e, const kg_step *step, uint64_t block
     for (size_t i = 0; i < step->slot_buffers.count; i++)
         bytes += step->slot_buffers.items[i]->size;
 
-    *slots = smaller(blocks, step->most_slots
-                                 ? step->most_slots
-                                 : target->processors * (resident ? resident * MOST_WAVES : 1));
+    uint64_t waves = step->loops_over_blocks && !step->fills_chip_once ? MOST_WAVES : 1;
+    *slots = smaller(blocks, waves * target->processors * step->resident_blocks);
     if (bytes > 0)
         *slots = smaller(*slots, budget(e) >= bytes ? budget(e) / bytes : 1);
     for (size_t i = 0; i < step->slot_buffers.count; i++)

@@ -1,4 +1,5 @@
 /* The one list of passes: from a specialised kernel to the printed source of its plan. */
+#include "ad/accumulate.h"
 #include "ad/ad.h"
 #include "ad/prepare.h"
 #include "base/file.h"
@@ -23,6 +24,12 @@ typedef struct pipeline {
     const char *kernel;
     bool validates;
 } pipeline;
+
+/* Tests set KERNGRAD_GPU_PASSES, to try on cpu the passes that only pay on a GPU. */
+static bool is_gpu(const pipeline *p)
+{
+    return p->target->dialect != KG_DIALECT_C || kg_environment("KERNGRAD_GPU_PASSES");
+}
 
 static bool is_dumped(const pipeline *p, const char *pass)
 {
@@ -137,6 +144,11 @@ static void prepare_for_derivatives(const pipeline *p, kg_function *kernel,
         clean_up(p, kernel);
     after(p, "atomic-products", kernel, kg_expand_atomic_products(kernel));
     provide_side_buffers(p->plan, own_buffers);
+    if (!is_gpu(p))
+        return;
+    optimise(p, KG_SWITCH_ROWS, "rows", kg_unroll_rows, kernel);
+    if (optimise(p, KG_SWITCH_ROWS, "privatise", kg_privatise_shared, kernel))
+        optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, kernel);
 }
 
 static void refuse_waiting_on_cpu(const pipeline *p, const kg_function *kernel)
@@ -189,17 +201,45 @@ static void lower_for_cpu(const pipeline *p, kg_function *function)
     after(p, "threads", function, kg_lower_threads(function));
 }
 
+/* A block that runs several of the user's can keep, in registers, what they all add to. */
+static void share_blocks(const pipeline *p, kg_step *step)
+{
+    kg_quantities *q = p->module->quantities;
+    int64_t resident = (int64_t)p->target->processors *
+                       (p->target->processor_threads / kg_module_block_threads(p->module));
+    if (!(p->options->switches & KG_SWITCH_SHARE_BLOCKS) || step->grid[0] ||
+        p->target->dialect == KG_DIALECT_C || !kg_blocks_share_adds(step->function) ||
+        kg_at_most(q, kg_grid_block_count(q), kg_number(q, 2 * resident)))
+        return;
+    step->fills_chip_once = true;
+    after(p, "block-loop", step->function, kg_lower_block_loop(p->plan, step));
+    clean_up(p, step->function);
+}
+
+static void lower_derivative(const pipeline *p, kg_step *step)
+{
+    kg_function *function = step->function;
+    optimise(p, KG_SWITCH_PRUNE_BARRIERS, "prune-barriers", kg_prune_barriers, function);
+    if (is_gpu(p))
+        optimise(p, KG_SWITCH_REDUCE_ADDS, "align-loops", kg_align_loops, function);
+    if (after(p, "stacks", function, kg_lower_stacks(p->plan, step, p->target)))
+        optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
+    if (is_gpu(p)) {
+        share_blocks(p, step);
+        optimise(p, KG_SWITCH_GROUP_TRIPS, "group-trips", kg_group_trips, function);
+        optimise(p, KG_SWITCH_REDUCE_ADDS, "reduce-adds", kg_reduce_adds, function);
+    }
+    optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
+    optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
+}
+
 static void lower(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
     after(p, "differentiate", function, true);
     clean_up(p, function);
-    if (p->program->variant->mode != KG_MODE_RUN) {
-        optimise(p, KG_SWITCH_PRUNE_BARRIERS, "prune-barriers", kg_prune_barriers, function);
-        optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
-        after(p, "stacks", function, kg_lower_stacks(p->plan, step, p->target));
-        optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
-    }
+    if (p->program->variant->mode != KG_MODE_RUN)
+        lower_derivative(p, step);
     after(p, "expand-trips", function, kg_expand_trips(function));
     if (p->target->dialect == KG_DIALECT_C)
         lower_for_cpu(p, function);

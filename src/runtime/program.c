@@ -35,10 +35,16 @@ static kg_status find_entries(kg_program *program, kg_error **error)
     for (kg_phase phase = 0; phase < KG_PHASE_COUNT; phase++) {
         for (size_t i = 0; i < program->plan->steps[phase].count; i++) {
             kg_step *step = program->plan->steps[phase].items[i];
-            if (step->kind == KG_STEP_LAUNCH)
-                KG_TRY(backend->functions->find_entry(
-                    backend, program->binary, step->function->name, step->function->dynamic_bytes,
-                    &step->entry, error));
+            if (step->kind != KG_STEP_LAUNCH)
+                continue;
+            uint64_t bytes = step->function->dynamic_bytes;
+            KG_TRY(backend->functions->find_entry(backend, program->binary, step->function->name,
+                                                  bytes, &step->entry, error));
+            step->resident_blocks = 1;
+            if (step->loops_over_blocks)
+                KG_TRY(backend->functions->count_resident(
+                    backend, step->entry, kg_module_block_threads(program->plan->module), bytes,
+                    &step->resident_blocks, error));
         }
     }
     return KG_OK;

@@ -397,6 +397,16 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
     return 0;
 }
 
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
+                                                     size_t dynamic_bytes)
+{
+    (void)dynamic_bytes;
+    if (!function || threads < 1 || threads > 1024)
+        return CUDA_ERROR_INVALID_VALUE;
+    *blocks = 1024 / threads;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
 {
     enum { MOST_DYNAMIC_SHARED_BYTES = 8 };

@@ -1,0 +1,54 @@
+/* How adjoints reach memory. The rules make every add to a shadow an atomic, and every take an
+ * exchange. These passes replace them with something cheaper wherever that is shown to be the same.
+ */
+#ifndef KG_AD_ACCUMULATE_H
+#define KG_AD_ACCUMULATE_H
+
+#include "ad/shadows.h"
+#include "analysis/ownership.h"
+
+bool kg_is_shadow_add(const kg_value *inst);
+
+/* An add on its way out of branches and loops. `amount` is zero where `on` is false. */
+typedef struct kg_add {
+    kg_buffer *buffer;
+    kg_value *offset, *amount, *on;
+    const kg_linear *form;
+    kg_value *last; /* the instruction that it must follow */
+} kg_add;
+
+typedef KG_VECTOR(kg_add) kg_adds;
+
+/* Emits `if (on) add`. */
+kg_value *kg_build_add(kg_builder *b, const kg_add *add);
+
+/* Moves a pure computation in front of `control`, if all that it needs is outside. */
+bool kg_make_available(kg_value *value, kg_value *control);
+
+/* Sums in a register all that one thread adds to one address, across branches and trips. */
+bool kg_merge_adds(kg_function *function);
+
+/* The same, and then sums across the lanes, or the block, that add to one address. For GPUs. */
+bool kg_reduce_adds(kg_function *function);
+/* Emits what it can of `adds`, which are due at `b`, and leaves the rest. */
+void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds);
+/* The lane bits that an offset does not depend on, if the warp agrees on every trip; 0 if too few.
+ */
+unsigned kg_free_lane_bits(const kg_indices *indices, const kg_linear *form, bool trips_agree);
+
+/* Keeps a warp's lanes in the same trip of the loops in which they add to the same addresses. */
+bool kg_align_loops(kg_function *function);
+
+/* Runs several trips of an innermost loop as one, with their loads first. For GPUs. */
+bool kg_group_trips(kg_function *function);
+
+/* Uses plain loads and stores on shadow cells that one thread owns, reads seeds where they lie, and
+ * finds the shadows that need no start. `function` is the only one that uses the shadows.
+ * It finds most if it directly follows kg_merge_adds. */
+bool kg_use_ownership(kg_function *function, kg_shadows *shadows);
+
+/* Whether all blocks add to the same addresses, so that a block that runs several of the user's
+ * could hold the sums in registers. */
+bool kg_blocks_share_adds(const kg_function *function);
+
+#endif

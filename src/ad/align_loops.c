@@ -1,0 +1,106 @@
+/* Keeps a warp's lanes in the same trip of a reversed loop.
+ *
+ * Lanes that left a loop at different trips start its reverse at different trips, and so add to
+ * different addresses although they all read the same one. Here the whole warp counts down from its
+ * longest lane, and each lane joins in at its own last trip. Lanes that skip the loop tag along
+ * too.
+ */
+#include "ad/accumulate.h"
+#include "opt/opt.h"
+
+static bool moves_with(const kg_linear *form, const kg_value *loop)
+{
+    for (size_t i = 0; i < form->count; i++)
+        if (kg_is_inside(form->terms[i].variable->value, loop))
+            return true;
+    return false;
+}
+
+static bool is_countdown(const kg_value *inst, const kg_value *loop)
+{
+    if (inst->op != KG_OP_SUB || kg_arg(inst, 1) != kg_loop_trip(loop))
+        return false;
+    const kg_value *last = kg_arg(inst, 0);
+    return last->op == KG_OP_ADD && kg_arg(last, 0) == kg_loop_limit(loop) &&
+           kg_is_int(kg_arg(last, 1), -1);
+}
+
+static void count_down_together(kg_module *module, kg_value *loop)
+{
+    kg_region *body = loop->regions[0];
+    kg_value *own = kg_loop_limit(loop), *old_trip = kg_loop_trip(loop);
+    kg_builder b = kg_builder_before(module, loop);
+    kg_value *longest = kg_build_reduce(&b, KG_OP_WARP_REDUCE, KG_COMBINE_UMAX, own);
+    kg_value *last = kg_build2_int(&b, KG_OP_SUB, longest, 1),
+             *late = kg_build2(&b, KG_OP_SUB, longest, own);
+    kg_values countdowns = {0};
+    KG_WALK (inst, body)
+        if (is_countdown(inst, loop))
+            KG_PUSH(module->scratch, countdowns, inst);
+
+    loop->args.items[loop->args.count - 1] = longest;
+    kg_value *trip = body->params.items[0] = kg_value_create(module, KG_OP_PARAM, own->type);
+    trip->owner = loop;
+    b = kg_builder_at_start(module, body);
+    kg_value *down = kg_build2(&b, KG_OP_SUB, last, trip),
+             *on = kg_build2(&b, KG_OP_ULT, down, own);
+    kg_replace(old_trip, kg_build2(&b, KG_OP_SUB, trip, late));
+    for (size_t i = 0; i < countdowns.count; i++)
+        kg_replace(countdowns.items[i], down);
+
+    kg_value *guard = kg_build_if(&b, on);
+    while (guard->next) {
+        kg_value *inst = guard->next;
+        kg_remove(inst);
+        kg_insert(guard->regions[0], NULL, inst);
+    }
+    for (size_t i = 1; i < body->yields.count; i++)
+        body->yields.items[i] =
+            kg_if_add_result(module, guard, body->yields.items[i], body->params.items[i]);
+}
+
+static bool is_listed(const kg_values *values, const kg_value *value)
+{
+    for (size_t i = 0; i < values->count; i++)
+        if (values->items[i] == value)
+            return true;
+    return false;
+}
+
+bool kg_align_loops(kg_function *function)
+{
+    kg_module *module = function->module;
+    kg_indices *indices = kg_analyse_indices(function);
+    const uint32_t *uses = kg_count_uses(function);
+    kg_values loops = {0};
+    KG_WALK (add, function->body) {
+        const kg_linear *form =
+            kg_is_shadow_add(add) ? kg_linear_of(indices, kg_arg(add, 0)) : NULL;
+        if (!form || !kg_free_lane_bits(indices, form, true))
+            continue;
+        for (kg_value *loop = kg_enclosing_loop(add->parent); loop;
+             loop = kg_enclosing_loop(loop->parent))
+            if (moves_with(form, loop) &&
+                kg_region_group(indices->uniformity, loop->regions[0]) > KG_WARP &&
+                kg_loop_is_counted(loop) && !uses[loop->results.items[0]->id] &&
+                !is_listed(&loops, loop))
+                KG_PUSH(module->scratch, loops, loop);
+    }
+
+    /* A collective in each body makes convergence bring every lane there. */
+    kg_values markers = {0};
+    for (size_t i = 0; i < loops.count; i++) {
+        kg_value *loop = loops.items[i];
+        if (!kg_is_const(kg_loop_limit(loop)))
+            count_down_together(module, loop);
+        kg_builder b = kg_builder_at_start(module, loop->regions[0]);
+        KG_PUSH(module->scratch, markers, kg_build_warp_barrier(&b));
+    }
+    if (loops.count == 0)
+        return false;
+    kg_resolve_region(function->body);
+    kg_converge_warps(function);
+    for (size_t i = 0; i < markers.count; i++)
+        kg_remove(markers.items[i]);
+    return true;
+}

@@ -1,0 +1,238 @@
+/* Plain loads and stores for the shadow cells that one thread owns.
+ *
+ *   what is shown                                   what the access becomes
+ *   each cell is taken once, and never added to     a load of the seed, where it lies
+ *   each cell of a zeroed gradient is added to once a store; no zeroing if that covers the buffer
+ *   no other thread changes the cell meanwhile      a load and a store
+ */
+#include "ad/accumulate.h"
+
+enum { MOST_ACCESSES = 96 };
+
+/* One shadow's accesses. Stores and takes both leave a value behind, so they go together. */
+typedef struct accesses {
+    kg_values adds, stores, loads;
+    kg_values writes; /* the adds and the stores, in order */
+} accesses;
+
+typedef struct owner {
+    kg_module *module;
+    kg_indices *indices;
+    kg_plan *plan;
+    bool changed;
+} owner;
+
+static kg_sites sites_of(const owner *o, const kg_values *list)
+{
+    kg_sites sites = {0};
+    for (size_t i = 0; i < list->count; i++)
+        KG_PUSH(o->module->scratch, sites, kg_site_of(o->indices, list->items[i]));
+    return sites;
+}
+
+static const kg_value *ancestor_in(const kg_value *inst, const kg_region *region)
+{
+    while (inst->parent != region)
+        inst = inst->parent->owner;
+    return inst;
+}
+
+/* Whether a barrier lies on every way from either instruction to the other. `x` comes first. */
+static bool are_parted(const kg_value *x, const kg_value *y)
+{
+    const kg_region *region = x->parent;
+    while (!kg_region_encloses(region, y->parent))
+        region = kg_region_parent(region);
+    x = ancestor_in(x, region);
+    y = ancestor_in(y, region);
+    bool is_between = false, between = false, around = !kg_enclosing_loop(region);
+    KG_FOR_EACH (inst, region) {
+        is_between ^= (inst == x) != (inst == y);
+        if (inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT)
+            *(is_between ? &between : &around) = true;
+    }
+    return between && around;
+}
+
+/* By place in `list`: whether no other thread can be at any of them on the same cell. */
+static bool *find_undisturbed(const owner *o, const kg_values *list)
+{
+    kg_sites sites = sites_of(o, list);
+    bool *undisturbed = KG_NEW_ARRAY(o->module->scratch, bool, list->count);
+    for (size_t i = 0; i < list->count && list->count <= MOST_ACCESSES; i++)
+        undisturbed[i] = kg_meet_in_one_thread(o->indices, sites.items[i], sites.items[i]);
+    for (size_t i = 0; i < list->count; i++) {
+        for (size_t j = 0; j < i; j++) {
+            if ((!undisturbed[i] && !undisturbed[j]) ||
+                (list->items[i]->buffer->space == KG_SHARED &&
+                 are_parted(list->items[j], list->items[i])))
+                continue;
+            if (!kg_meet_in_one_thread(o->indices, sites.items[i], sites.items[j]))
+                undisturbed[i] = undisturbed[j] = false;
+        }
+    }
+    return undisturbed;
+}
+
+static void make_plain(owner *o, const kg_values *list)
+{
+    const bool *undisturbed = find_undisturbed(o, list);
+    for (size_t i = 0; i < list->count; i++) {
+        kg_value *atomic = list->items[i];
+        if (!undisturbed[i] || atomic->op != KG_OP_ATOMIC)
+            continue;
+        kg_builder b = kg_builder_before(o->module, atomic);
+        kg_value *old = kg_build_load(&b, atomic->type, atomic->buffer, kg_arg(atomic, 0));
+        kg_value *operand = kg_arg(atomic, 1);
+        kg_build_store(&b, atomic->buffer, kg_arg(atomic, 0),
+                       kg_is_shadow_add(atomic) ? kg_build_sum(&b, old, operand) : operand);
+        kg_replace(atomic, old);
+        kg_remove(atomic);
+        o->changed = true;
+    }
+}
+
+static bool only_clears(const kg_values *stores)
+{
+    for (size_t i = 0; i < stores->count; i++)
+        if (!kg_is_float(kg_arg(stores->items[i], 1), 0))
+            return false;
+    return true;
+}
+
+static bool read_seed_in_place(owner *o, kg_shadow *shadow, const accesses *found)
+{
+    if (found->adds.count || found->loads.count || !shadow->given || shadow->wanted ||
+        shadow->stretch != 1 || !only_clears(&found->stores))
+        return false;
+    kg_sites sites = sites_of(o, &found->stores);
+    if (!kg_sites_touch_once(o->indices, &sites))
+        return false;
+    for (size_t i = 0; i < found->stores.count; i++) {
+        kg_value *take = found->stores.items[i];
+        kg_builder b = kg_builder_before(o->module, take);
+        if (take->op == KG_OP_ATOMIC)
+            kg_replace(take, kg_build_load(&b, take->type, shadow->given, kg_arg(take, 0)));
+        kg_remove(take);
+    }
+    shadow->buffer = shadow->given;
+    return o->changed = true;
+}
+
+/* The `if` that kg_merge_adds put around `add` alone, or NULL. */
+static kg_value *guard_of(const kg_value *add)
+{
+    kg_value *guard = add->parent->owner;
+    bool is_alone = guard && guard->op == KG_OP_IF && add->parent == guard->regions[0] &&
+                    !add->previous && !add->next && !guard->regions[1]->first &&
+                    guard->results.count == 0;
+    return is_alone ? guard : NULL;
+}
+
+static bool bring_to(kg_value *value, const kg_region *region)
+{
+    for (const kg_region *home;
+         (home = kg_defining_region(value)) && !kg_region_encloses(home, region);)
+        if (!kg_make_available(value, home->owner))
+            return false;
+    return true;
+}
+
+/* An add whose guard is off adds zero. So where only the guard's tests of indices are kept, the
+ * adds may come to cover the buffer, as when a stencil skips its boundary. */
+static bool widen_to_cover(owner *o, const kg_values *adds, const kg_quantity *bytes)
+{
+    kg_sites sites = {0};
+    for (size_t i = 0; i < adds->count; i++) {
+        const kg_value *add = adds->items[i], *guard = guard_of(add);
+        kg_site *site = kg_site_at(o->indices, guard ? guard->parent : add->parent, add->buffer,
+                                   kg_arg(add, 0), add->type);
+        if (guard)
+            kg_site_assume(o->indices, site, kg_arg(guard, 0), true);
+        for (size_t j = 0; j < site->tests.count; j++)
+            if (!bring_to(site->tests.items[j].value, site->region))
+                return false;
+        KG_PUSH(o->module->scratch, sites, site);
+    }
+    if (!kg_sites_touch_once(o->indices, &sites) || !kg_sites_cover(o->indices, &sites, bytes))
+        return false;
+    for (size_t i = 0; i < adds->count; i++) {
+        kg_value *add = adds->items[i], *guard = guard_of(add);
+        if (!guard)
+            continue;
+        kg_builder b = kg_builder_before(o->module, guard);
+        kg_value *all = kg_int(o->module, KG_BOOL, 1);
+        for (size_t j = 0; j < sites.items[i]->tests.count; j++) {
+            kg_test test = sites.items[i]->tests.items[j];
+            all = kg_build2(&b, KG_OP_AND, all,
+                            test.holds ? test.value : kg_build_not(&b, test.value));
+        }
+        guard->args.items[0] = all;
+    }
+    return true;
+}
+
+static bool store_fresh_gradient(owner *o, kg_shadow *shadow, const accesses *found)
+{
+    if (found->stores.count || found->loads.count || !found->adds.count || shadow->given)
+        return false;
+    shadow->needs_no_start = widen_to_cover(o, &found->adds, kg_shadow_bytes(o->plan, shadow));
+    kg_sites sites = sites_of(o, &found->adds);
+    if (!shadow->needs_no_start && !kg_sites_touch_once(o->indices, &sites))
+        return false;
+    for (size_t i = 0; i < found->adds.count; i++) {
+        found->adds.items[i]->op = KG_OP_STORE;
+        found->adds.items[i]->type = KG_VOID;
+        found->adds.items[i]->imm = 0;
+    }
+    return o->changed = true;
+}
+
+/* Forward mode: tangents that are all stored, and never read. */
+static bool is_overwritten(const owner *o, const kg_shadow *shadow, const accesses *found)
+{
+    for (size_t i = 0; i < found->stores.count; i++)
+        if (found->stores.items[i]->op != KG_OP_STORE)
+            return false;
+    if (found->adds.count || found->loads.count)
+        return false;
+    kg_sites sites = sites_of(o, &found->stores);
+    return kg_sites_touch_once(o->indices, &sites) &&
+           kg_sites_cover(o->indices, &sites, kg_shadow_bytes(o->plan, shadow));
+}
+
+static void use_ownership(owner *o, kg_shadow *shadow, const accesses *found)
+{
+    if (shadow->buffer->space == KG_GLOBAL) {
+        if (read_seed_in_place(o, shadow, found) || store_fresh_gradient(o, shadow, found))
+            return;
+        shadow->needs_no_start = is_overwritten(o, shadow, found);
+    }
+    make_plain(o, &found->writes);
+}
+
+bool kg_use_ownership(kg_function *function, kg_shadows *shadows)
+{
+    kg_module *module = function->module;
+    accesses *found = KG_NEW_ARRAY(module->scratch, accesses, module->buffers.count);
+    KG_WALK (inst, function->body) {
+        if (kg_class(inst) != KG_CLASS_MEMORY)
+            continue;
+        accesses *own = &found[inst->buffer->id];
+        kg_values *list = kg_is_shadow_add(inst)   ? &own->adds
+                          : inst->op == KG_OP_LOAD ? &own->loads
+                                                   : &own->stores;
+        KG_PUSH(module->scratch, *list, inst);
+        if (kg_writes_memory(inst))
+            KG_PUSH(module->scratch, own->writes, inst);
+    }
+    owner o = {module, kg_analyse_indices(function), shadows->plan, false};
+    for (size_t i = 0; i < shadows->count; i++) {
+        kg_shadow *shadow = &shadows->of[i];
+        if (shadow->buffer && shadow->buffer->space != KG_PRIVATE && !shadow->is_read_only &&
+            !shadow->is_contested)
+            use_ownership(&o, shadow, &found[shadow->buffer->id]);
+    }
+    kg_resolve_region(function->body);
+    return o.changed;
+}

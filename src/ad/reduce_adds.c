@@ -1,0 +1,221 @@
+/* Sums across the threads that add to one address, so that one of them adds for all.
+ *
+ * Several sums are made together. In each step of a butterfly, the lanes with the step's bit clear
+ * keep one of two values and the others keep the second, so n sums over 32 lanes take about n
+ * shuffles rather than 5 n. They end in different lanes, which then add at the same time.
+ */
+#include "ad/accumulate.h"
+#include "analysis/effects.h"
+#include "opt/opt.h"
+
+enum { LANE_BITS = 5, FEWEST_FREE_BITS = 2 };
+
+static bool is_power_of_two(uint64_t number)
+{
+    return !(number & (number - 1));
+}
+
+unsigned kg_free_lane_bits(const kg_indices *indices, const kg_linear *form, bool trips_agree)
+{
+    const uint32_t *block = indices->module->block;
+    unsigned free_bits = KG_WARP_THREADS - 1;
+    if (kg_module_block_threads(indices->module) % KG_WARP_THREADS != 0)
+        return 0;
+    for (size_t i = 0; i < form->count; i++) {
+        const kg_variable *variable = form->terms[i].variable;
+        if (kg_variable_group(indices, variable) <= KG_WARP ||
+            (trips_agree && variable->kind == KG_TRIP))
+            continue;
+        if (variable->kind != KG_THREAD_PIECE)
+            return 0;
+        uint64_t axis = variable->value->imm, extent = (uint64_t)variable->span.high->imm + 1;
+        uint64_t stride = (uint64_t)variable->divisor * (axis == 0   ? 1
+                                                         : axis == 1 ? block[0]
+                                                                     : block[0] * block[1]);
+        if (!is_power_of_two(stride))
+            return 0;
+        free_bits &= (unsigned)(is_power_of_two(extent) ? ~(stride * (extent - 1)) : stride - 1);
+    }
+    return __builtin_popcount(free_bits) >= FEWEST_FREE_BITS ? free_bits : 0;
+}
+
+/* Adds that are summed together. Add i ends in the lanes whose free bits spell i. */
+typedef struct batch {
+    kg_builder *b;
+    kg_add adds[KG_WARP_THREADS];
+    size_t count;
+    unsigned free_bits;
+    kg_value *bit_is_set[LANE_BITS]; /* for each free bit, lowest first */
+    int bit_values[LANE_BITS];
+    size_t bit_count;
+} batch;
+
+static kg_value *exchange(kg_builder *b, kg_value *value, int bit)
+{
+    return kg_build_shuffle(b, KG_OP_SHUFFLE_XOR, value, kg_int(b->module, KG_I32, bit),
+                            KG_WARP_THREADS);
+}
+
+static kg_value *build_butterfly(const batch *s)
+{
+    kg_value *values[KG_WARP_THREADS];
+    size_t count = s->count;
+    for (size_t i = 0; i < count; i++)
+        values[i] = s->adds[i].amount;
+    for (size_t step = 0; step < s->bit_count; step++, count = (count + 1) / 2) {
+        for (size_t i = 0; i < count; i += 2) {
+            kg_value *kept = values[i], *sent = values[i];
+            if (i + 1 < count) {
+                kept = kg_build_select(s->b, s->bit_is_set[step], values[i + 1], values[i]);
+                sent = kg_build_select(s->b, s->bit_is_set[step], values[i], values[i + 1]);
+            }
+            values[i / 2] = kg_build_sum(s->b, kept, exchange(s->b, sent, s->bit_values[step]));
+        }
+    }
+    return values[0];
+}
+
+/* Gives each lane the entry for the add that it ends up with. Entries may be NULL, for any. */
+static kg_value *pick_by_lane(const batch *s, kg_value **entries)
+{
+    for (size_t step = 0, count = s->count; count > 1; step++, count = (count + 1) / 2) {
+        for (size_t i = 0; i < count; i += 2) {
+            kg_value *low = entries[i], *high = i + 1 < count ? entries[i + 1] : NULL;
+            entries[i / 2] = !low || !high || low == high
+                                 ? (low ? low : high)
+                                 : kg_build_select(s->b, s->bit_is_set[step], high, low);
+        }
+    }
+    return entries[0];
+}
+
+static kg_value *build_place(const batch *s)
+{
+    kg_module *module = s->b->module;
+    kg_value *place = kg_zero(module, KG_I32);
+    if (is_power_of_two(s->free_bits + 1))
+        return kg_build2_int(s->b, KG_OP_AND, kg_build_lane(s->b), s->free_bits);
+    for (size_t i = 0; i < s->bit_count; i++)
+        place = kg_build2(s->b, KG_OP_OR, place,
+                          kg_build_select(s->b, s->bit_is_set[i], kg_int(module, KG_I32, 1 << i),
+                                          kg_zero(module, KG_I32)));
+    return place;
+}
+
+/* The offset of each lane's add: where possible, the first one's plus a distance that is fixed. */
+static kg_value *build_lane_offset(const kg_indices *indices, const batch *s, size_t first,
+                                   uint32_t members)
+{
+    kg_value *offsets[KG_WARP_THREADS] = {0}, *distances[KG_WARP_THREADS] = {0};
+    bool has_distances = true;
+    for (size_t i = first; i < s->count; i++) {
+        if (!(members >> i & 1))
+            continue;
+        const kg_linear *form = s->adds[i].form, *base = s->adds[first].form;
+        int64_t distance = form->constant->sample - base->constant->sample;
+        has_distances &=
+            kg_same_terms(form, base) && distance == (int32_t)distance &&
+            kg_same(indices->q, form->constant, kg_shifted(indices->q, base->constant, distance));
+        offsets[i] = s->adds[i].offset;
+        distances[i] = kg_int(s->b->module, KG_I32, distance);
+    }
+    if (!has_distances)
+        return pick_by_lane(s, offsets);
+    return kg_build2(s->b, KG_OP_ADD, s->adds[first].offset,
+                     kg_build_resize(s->b, KG_I64, pick_by_lane(s, distances), true));
+}
+
+static void emit_batch(const kg_indices *indices, batch *s)
+{
+    kg_module *module = s->b->module;
+    kg_builder *outer = s->b, b = *outer;
+    kg_value *any = kg_zero(module, KG_BOOL);
+    for (size_t i = 0; i < s->count; i++)
+        any = kg_build2(&b, KG_OP_OR, any, s->adds[i].on);
+    bool is_sure = true;
+    for (size_t i = 0; i < s->count; i++)
+        is_sure &= kg_is_int(s->adds[i].on, 1);
+    s->b = &b;
+    for (int bit = 1; bit < KG_WARP_THREADS; bit *= 2) {
+        if (!(s->free_bits & (unsigned)bit))
+            continue;
+        s->bit_values[s->bit_count] = bit;
+        s->bit_is_set[s->bit_count++] =
+            kg_build2_int(&b, KG_OP_NE, kg_build2_int(&b, KG_OP_AND, kg_build_lane(&b), bit), 0);
+    }
+    if (!is_sure)
+        b = kg_build_when(&b, kg_build2_int(&b, KG_OP_NE, kg_build_ballot(&b, any), 0));
+
+    /* Where no lane was on, the address may be out of bounds; the sum is zero then. */
+    kg_value *sum = build_butterfly(s), *place = build_place(s);
+    kg_value *is_due =
+        is_sure ? kg_int(module, KG_BOOL, 1) : kg_build2_float(&b, KG_OP_FNE, sum, 0);
+    for (uint32_t done = 0, first = 0; first < s->count; first++) {
+        uint32_t members = 0;
+        for (size_t i = first; i < s->count; i++)
+            members |= (uint32_t)(s->adds[i].buffer == s->adds[first].buffer) << i;
+        if (done >> first & 1)
+            continue;
+        done |= members;
+        kg_value *is_member =
+            kg_build_convert(&b, KG_OP_TRUNC, KG_BOOL,
+                             kg_build2(&b, KG_OP_LSHR, kg_int(module, KG_I32, members), place));
+        kg_add add = {s->adds[first].buffer,
+                      build_lane_offset(indices, s, first, members),
+                      sum,
+                      kg_build2(&b, KG_OP_AND, is_member, is_due),
+                      NULL,
+                      NULL};
+        kg_build_add(&b, &add);
+    }
+    *s = (batch){.b = outer, .free_bits = s->free_bits};
+}
+
+static void emit_block_sum(kg_builder *b, kg_add add)
+{
+    add.amount = kg_build_reduce(b, KG_OP_BLOCK_REDUCE, KG_COMBINE_ADD, add.amount);
+    add.on = kg_build2(b, KG_OP_AND, kg_build2_int(b, KG_OP_EQ, kg_build_thread_rank(b), 0),
+                       kg_build2_float(b, KG_OP_FNE, add.amount, 0));
+    kg_build_add(b, &add);
+}
+
+/* All blocks would queue at this one global address, so the block's barrier is worth its cost. */
+static bool wants_block_sum(const kg_indices *indices, const kg_builder *b, const kg_add *add)
+{
+    return add->buffer->space == KG_GLOBAL && add->form->count == 0 &&
+           !kg_enclosing_loop(b->region) &&
+           kg_region_group(indices->uniformity, b->region) <= KG_BLOCK;
+}
+
+void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds)
+{
+    if (kg_region_group(indices->uniformity, b->region) > KG_WARP)
+        return;
+    size_t kept = 0;
+    bool *is_done = KG_NEW_ARRAY(b->module->scratch, bool, adds->count);
+    for (size_t first = 0; first < adds->count; first++) {
+        const kg_add *leader = &adds->items[first];
+        batch s = {.b = b, .free_bits = kg_free_lane_bits(indices, leader->form, false)};
+        if (!is_done[first] && wants_block_sum(indices, b, leader)) {
+            emit_block_sum(b, *leader);
+            is_done[first] = true;
+        }
+        for (size_t i = first; i < adds->count && s.free_bits; i++) {
+            const kg_add *add = &adds->items[i];
+            if (is_done[i] || add->amount->type != leader->amount->type ||
+                wants_block_sum(indices, b, add) ||
+                kg_free_lane_bits(indices, add->form, false) != s.free_bits)
+                continue;
+            is_done[i] = true;
+            s.adds[s.count++] = *add;
+            if (s.count == 1U << __builtin_popcount(s.free_bits))
+                emit_batch(indices, &s);
+        }
+        if (s.count)
+            emit_batch(indices, &s);
+    }
+    for (size_t i = 0; i < adds->count; i++)
+        if (!is_done[i])
+            adds->items[kept++] = adds->items[i];
+    adds->count = kept;
+}

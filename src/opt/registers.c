@@ -1,0 +1,183 @@
+/* Two steps that move a row from memory into registers.
+ *
+ * A loop in which the threads stride over a row is unrolled to the most trips that this launch
+ * needs, where several loops visit the row or the loop reads what every block reads. Then a shared
+ * buffer whose every cell is one thread's own, at a fixed place, becomes private.
+ */
+#include "analysis/effects.h"
+#include "analysis/ownership.h"
+#include "opt/opt.h"
+
+enum { MOST_ROW_TRIPS = 32, LARGEST_ROW_CODE = 4000, MOST_CELLS = 64, MOST_ACCESSES = 512 };
+
+static bool is_heavy(const kg_value *inst)
+{
+    return inst->op == KG_OP_LOOP || kg_is_collective(inst);
+}
+
+static bool is_of_thread_alone(const kg_linear *form, const kg_value *loop)
+{
+    for (size_t i = 0; i < form->count; i++)
+        if (form->terms[i].variable->kind != KG_THREAD_PIECE &&
+            (!loop || form->terms[i].variable->loop != loop))
+            return false;
+    return form->count > 0;
+}
+
+static bool strides_over_row(kg_indices *indices, const kg_value *loop)
+{
+    const kg_value *limit = kg_loop_limit(loop);
+    if (loop->op != KG_OP_LOOP || !kg_loop_is_counted(loop) || kg_enclosing_loop(loop->parent) ||
+        (limit->op != KG_OP_STRIPS && limit->op != KG_OP_UTRIPS) ||
+        !kg_is_const(kg_arg(limit, 2)) || kg_region_holds(loop->regions[0], is_heavy) ||
+        !is_of_thread_alone(kg_linear_of(indices, kg_arg(limit, 0)), NULL))
+        return false;
+    const kg_quantity *most = kg_most_trips(&indices->spans, loop);
+    return most && kg_at_most(indices->q, most, kg_number(indices->q, MOST_ROW_TRIPS));
+}
+
+static bool reads_weights(kg_indices *indices, const kg_value *loop)
+{
+    KG_WALK (inst, loop->regions[0])
+        if (inst->op == KG_OP_LOAD && inst->buffer->space == KG_GLOBAL &&
+            is_of_thread_alone(kg_linear_of(indices, kg_arg(inst, 0)), loop))
+            return true;
+    return false;
+}
+
+static int64_t pinned(kg_quantities *q, const kg_quantity *quantity)
+{
+    kg_same(q, quantity, kg_number(q, quantity->sample));
+    return quantity->sample;
+}
+
+/* Builds one trip, under its own test unless every thread makes it. Updates `values`. */
+static void build_trip(kg_builder *b, const kg_value *loop, int64_t trip, bool is_sure,
+                       kg_value **values, kg_map *copies)
+{
+    const kg_region *body = loop->regions[0];
+    const kg_value *limit = kg_loop_limit(loop);
+    kg_builder inside = *b;
+    if (!is_sure) {
+        kg_value *counter =
+            kg_build2_int(b, KG_OP_ADD, kg_arg(limit, 0), trip * kg_const_signed(kg_arg(limit, 2)));
+        inside = kg_build_when(b, kg_build2(b, KG_OP_SLT, counter, kg_arg(limit, 1)));
+    }
+    values[0] = kg_int(b->module, limit->type, trip);
+    for (size_t i = 0; i < body->params.count; i++)
+        kg_map_set(copies, body->params.items[i], values[i]);
+    kg_clone_region(&inside, body, copies);
+    for (size_t i = 1; i < body->params.count; i++) {
+        kg_value *next = kg_map_value(copies, kg_resolve(body->yields.items[i]));
+        values[i] =
+            is_sure ? next : kg_if_add_result(b->module, inside.region->owner, next, values[i]);
+    }
+}
+
+static void unroll_row(kg_indices *indices, kg_value *loop, kg_map *copies)
+{
+    kg_span trips = kg_value_span(&indices->spans, kg_loop_limit(loop));
+    int64_t fewest = pinned(indices->q, trips.low), most = pinned(indices->q, trips.high);
+    kg_builder b = kg_builder_before(indices->module, loop);
+    kg_value **values = KG_NEW_ARRAY(indices->module->scratch, kg_value *, loop->results.count);
+    for (size_t i = 1; i < loop->results.count; i++)
+        values[i] = kg_arg(loop, i);
+    for (int64_t trip = 0; trip < most; trip++)
+        build_trip(&b, loop, trip, trip < fewest, values, copies);
+    values[0] = kg_loop_limit(loop);
+    for (size_t i = 0; i < loop->results.count; i++)
+        kg_replace(loop->results.items[i], values[i]);
+    kg_remove(loop);
+}
+
+bool kg_unroll_rows(kg_function *function)
+{
+    kg_module *module = function->module;
+    kg_indices *indices = kg_analyse_indices(function);
+    const kg_quantity *size = kg_number(indices->q, 0);
+    kg_values loops = {0};
+    KG_WALK (inst, function->body) {
+        if (inst->op != KG_OP_LOOP || !strides_over_row(indices, inst))
+            continue;
+        KG_PUSH(module->scratch, loops, inst);
+        size = kg_calculate(indices->q, KG_SUM, size,
+                            kg_scaled(indices->q, kg_most_trips(&indices->spans, inst),
+                                      (int64_t)kg_region_size(inst->regions[0])));
+    }
+    if (loops.count == 0 || (loops.count == 1 && !reads_weights(indices, loops.items[0])) ||
+        !kg_at_most(indices->q, size, kg_number(indices->q, LARGEST_ROW_CODE)))
+        return false;
+    kg_map copies = {.module = module};
+    for (size_t i = 0; i < loops.count; i++)
+        unroll_row(indices, loops.items[i], &copies);
+    kg_resolve_region(function->body);
+    return true;
+}
+
+/* Gives each access its cell, or returns false if two cells may be one, or have two owners. */
+static bool find_cells(kg_indices *indices, const kg_values *accesses, size_t *cell_of,
+                       kg_sites *cells)
+{
+    for (size_t i = 0; i < accesses->count; i++) {
+        const kg_value *access = accesses->items[i];
+        if ((access->op != KG_OP_LOAD && access->op != KG_OP_STORE) ||
+            !is_of_thread_alone(kg_linear_of(indices, kg_arg(access, 0)), NULL) ||
+            !kg_site_is_within(indices, kg_site_of(indices, access),
+                               kg_number(indices->q, (int64_t)access->buffer->size)))
+            return false;
+        const kg_region *anywhere = access->parent;
+        while (anywhere->owner)
+            anywhere = kg_region_parent(anywhere);
+        const kg_site *site = kg_site_at(indices, anywhere, access->buffer, kg_arg(access, 0),
+                                         kg_access_type(access));
+        size_t *cell = &cell_of[i];
+        while (*cell < cells->count &&
+               !(kg_same_linear(cells->items[*cell]->offset, site->offset) &&
+                 cells->items[*cell]->size == site->size))
+            ++*cell;
+        if (*cell < cells->count)
+            continue;
+        if (cells->count == MOST_CELLS || !kg_meet_in_one_thread(indices, site, site))
+            return false;
+        for (size_t j = 0; j < cells->count; j++)
+            if (!kg_never_meet(indices, site, cells->items[j]))
+                return false;
+        KG_PUSH(indices->module->scratch, *cells, site);
+    }
+    return true;
+}
+
+static bool privatise(kg_indices *indices, const kg_values *accesses)
+{
+    const uint64_t cell_bytes = 8;
+    kg_module *module = indices->module;
+    size_t *cell_of = KG_NEW_ARRAY(module->scratch, size_t, accesses->count);
+    kg_sites cells = {0};
+    if (accesses->count == 0 || accesses->count > MOST_ACCESSES ||
+        !find_cells(indices, accesses, cell_of, &cells))
+        return false;
+    const kg_buffer *shared = accesses->items[0]->buffer;
+    kg_buffer *own = kg_module_add_buffer(module, shared->name, KG_PRIVATE, shared->role,
+                                          shared->dtype, cells.count * cell_bytes);
+    for (size_t i = 0; i < accesses->count; i++) {
+        accesses->items[i]->buffer = own;
+        accesses->items[i]->args.items[0] =
+            kg_int(module, KG_I64, (int64_t)(cell_of[i] * cell_bytes));
+    }
+    return true;
+}
+
+bool kg_privatise_shared(kg_function *function)
+{
+    kg_module *module = function->module;
+    size_t count = module->buffers.count;
+    kg_values *accesses = KG_NEW_ARRAY(module->scratch, kg_values, count);
+    KG_WALK (inst, function->body)
+        if (kg_class(inst) == KG_CLASS_MEMORY && inst->buffer->space == KG_SHARED)
+            KG_PUSH(module->scratch, accesses[inst->buffer->id], inst);
+    kg_indices *indices = kg_analyse_indices(function);
+    bool changed = false;
+    for (size_t i = 0; i < count; i++)
+        changed |= privatise(indices, &accesses[i]);
+    return changed;
+}
