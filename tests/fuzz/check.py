@@ -55,6 +55,7 @@ class Checker:
                         "too sensitive for float64, so replaced": variant > 0,
                         "every seeded tangent near zero": not _has_slope(trial),
                         "compared with optional passes off": _is_also_unoptimised(trial),
+                        "buffer under two names": trial.program.parameters != trial.program.inputs,
                         "compared with NVRTC": self._uses_nvrtc(),
                         "gradient of a scalar": any(d.ndim == 0 for d in trial.directions.values()),
                     }
@@ -79,7 +80,8 @@ class Checker:
 
     def _case(self, trial: Trial, path: Path) -> Case:
         program = trial.program
-        arguments = {name: a if a.ndim else a.item() for name, a in trial.arguments.items()}
+        values = {name: a if a.ndim else a.item() for name, a in trial.arguments.items()}
+        arguments = {parameter.name: values[parameter.memory] for parameter in program.parameters}
         return Case(
             self._device, path, program.grid, program.block, arguments, program.shared_bytes
         )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from .expressions import Expressions
 from .memory import accumulate, assign, leave_result
-from .scope import Integer, Level, Loop, Real, Scope
+from .scope import Integer, Level, Real, Scope, Target
 from .writer import Writer, construct
 
 MAX_REPEATS = 40
@@ -24,7 +24,7 @@ def _loop_scope(w: Writer, scope: Scope, level: Level, counter: Integer, trips: 
     if scope.loop is None:
         w.loop_has_shuffle = False
     inner = scope.nested(level, trips).with_integers(counter)
-    return replace(inner, loop=Loop(inner.level, w.modes))
+    return replace(inner, loop=Target(inner.level, w.modes))
 
 
 def _counter(w: Writer, scope: Scope) -> Integer:
@@ -107,16 +107,29 @@ def summing_loop(w: Writer, scope: Scope) -> None:
     accumulate(w, scope, head, scope.with_integers(counter), counter.bound)
 
 
-@construct(4, lambda w, scope: scope.loop is not None and scope.loop.level == scope.level)
+@construct(0.6, Writer.can_nest)
+def labelled_region(w: Writer, scope: Scope) -> None:
+    name, inner = w.fresh("done"), scope.nested(_level(w, scope))
+    with w.block():
+        with w.block("if (true)"):
+            w.body(replace(inner, label=Target(inner.level, w.modes, (f"goto {name}",))))
+        w.line(f"{name}:;", essential=True)
+
+
+def _targets(scope: Scope) -> list[Target]:
+    return [to for to in (scope.loop, scope.label) if to and to.level == scope.level]
+
+
+@construct(4, lambda w, scope: bool(_targets(scope)))
 def jump(w: Writer, scope: Scope) -> None:
-    assert scope.loop is not None
-    word, modes = w.pick(scope.loop.jumps), w.modes
-    w.note(word)
+    target, modes = w.pick(_targets(scope)), w.modes
+    words = w.pick(target.jumps)
+    w.note(words.split()[0])
     with w.block(f"if ({Expressions(w, scope, scope.level).condition()})"):
         if w.chance(0.4):
             assign(w, scope)
-        w.enter_modes(scope.loop.modes)
-        w.line(f"{word};", essential=True)
+        w.enter_modes(target.modes)
+        w.line(f"{words};", essential=True)
     w.modes = modes
 
 
@@ -176,5 +189,8 @@ def grid_stride(w: Writer, scope: Scope) -> None:
         _visit_element(w, _loop_scope(w, scope, Level.THREAD, j, 3), j.text)
 
 
-CONSTRUCTS = (branch, switch, for_loop, while_loop, summing_loop, jump, early_return)
+CONSTRUCTS = (
+    *(branch, switch, for_loop, while_loop, summing_loop),
+    *(labelled_region, jump, early_return),
+)
 LAYOUT_CONSTRUCTS = (guard, row_major, grid_stride)

@@ -32,6 +32,8 @@ def generate(seed: int, variant: int = 0) -> tuple[Program, Counter[str]]:
     if any(mode.access in (Access.ADD, Access.MAX) for mode in w.modes.values()):
         w.enter_modes(dict.fromkeys(w.modes, Mode(Access.READ)))
     memory.leave_result(w, scope)
+    if Real("also_z[i]") in scope.reals:  # two names are one buffer only if one is written
+        w.line("z[i] = 0.5 * z[i] + sin(also_z[i]);", essential=True)
     _fill_holes(w)
     return w.program, w.features
 
@@ -41,7 +43,7 @@ def _empty_program(seed: int, rng: random.Random) -> Program:
         grid, block = (rng.randint(1, 3), rng.randint(1, 2)), rng.choice(_BLOCKS_2D)
     else:
         grid, block = (rng.randint(1, 6), 1), (rng.choice(_BLOCKS_1D), 1)
-    functions = {"soft": SOFT, "atomic_max": memory.ATOMIC_MAX}
+    functions = {"soft": SOFT, "atomic_max": memory.ATOMIC_MAX, "turn": memory.TURN}
     return Program(seed, grid, block, rng.choice(["float32", "float64"]), functions=functions)
 
 
@@ -82,6 +84,7 @@ def _declare_inputs(w: Writer) -> None:
         Parameter("trips", integers=range(2, SMALL)),
         Parameter("y", count, is_written=True),
         Parameter("z", count, is_written=True),
+        Parameter("also_z", count, same_as="z"),
         Parameter("marks", count, is_written=True, integers=range(SMALL)),
     ):
         w.parameter(parameter)
@@ -106,9 +109,12 @@ def _declare_variables(w: Writer) -> Scope:
         scope = _declare_integer(w, scope, level)
     if w.chance(0.3):
         scope = scope.with_integers(Integer("marks[i]", SMALL, is_mutable=True))
-    scope = scope.with_reals(
-        *(Real(f"{name}[i]", is_mutable=True) for name in "yz" if w.chance(0.3))
-    )
+    if w.chance(0.3):
+        scope = scope.with_reals(Real("y[i]", is_mutable=True))
+    if w.chance(0.35):
+        scope = scope.with_reals(Real("z[i]", is_mutable=True))
+        if w.chance(0.4):
+            scope = scope.with_reals(Real("also_z[i]"))
     scope = _declare_reals(w, scope)
     if w.chance(0.3):
         values = ", ".join(Expressions(w, scope).leaf() for _ in range(LOCAL_COUNT))

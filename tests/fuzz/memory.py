@@ -15,6 +15,12 @@ ATOMIC_MAX = """__device__ void atomic_max(double *address, double value) {
 }"""
 
 
+TURN = """struct Pair { double first, second; };
+__device__ Pair turn(Pair p, double angle) {
+    return Pair{p.first * cos(angle) - p.second * sin(angle), 0.6 * p.first + 0.4 * p.second};
+}"""
+
+
 def variable(w: Writer, scope: Scope, level: Level = Level.THREAD) -> Real:
     """Something that may be assigned here a value that is uniform at `level`."""
     level = max(level, scope.level)
@@ -62,10 +68,7 @@ def leave_result(w: Writer, scope: Scope) -> None:
     """Makes the thread's variables count in `y`."""
     e = Expressions(w, scope)
     names = [real.text for real in scope.reals if real.is_mutable and "[" not in real.text]
-    if "cell" in w.program.declarations:
-        names.append(f"cell[{e.index(LOCAL_COUNT)}]")
-    names += [tile.at(mode.index) for tile, mode in w.modes.items() if mode.access == Access.OWN]
-    names += [tile.at("t") for tile, mode in w.modes.items() if mode.access == Access.READ]
+    names += _own_elements(w, scope) + [tile.at("t") for tile in _tiles(w, Access.READ)]
     is_scratch = any(real.text == "y[i]" for real in scope.reals)
     value = " + ".join(f"{e.constant()} * {name}" for name in names)
     w.line(f"y[i] {'+=' if is_scratch or w.chance(0.2) else '='} {value};")
@@ -109,6 +112,37 @@ def row_store(w: Writer, scope: Scope) -> None:
     place = "i * 3 + {}" if w.program.seed % 2 else "{} * blocks * threads + i"
     read, written = (f"{rows}[{place.format(e.index(3))}]" for _ in range(2))
     update(w, scope.with_reals(Real(read), Real(read)), written)
+
+
+def _own_place(w: Writer, scope: Scope) -> str:
+    """A variable, or an element in any kind of memory, that this thread alone may write."""
+    places = [real.text for real in scope.reals if real.is_mutable and real.level == Level.THREAD]
+    return w.pick(places + _own_elements(w, scope))
+
+
+def _own_elements(w: Writer, scope: Scope) -> list[str]:
+    places = [tile.at(w.modes[tile].index) for tile in _tiles(w, Access.OWN)]
+    if "cell" in w.program.declarations:
+        places.append(f"cell[{Expressions(w, scope).index(LOCAL_COUNT)}]")
+    return places
+
+
+@construct(0.8)
+def chosen_pointer(w: Writer, scope: Scope) -> None:
+    w.note("pointer to either of two places")
+    name, condition = w.fresh("p"), Expressions(w, scope).condition()
+    choice = f"{condition} ? &{_own_place(w, scope)} : &{_own_place(w, scope)}"
+    with w.block():
+        w.line(f"double *{name} = {choice};", essential=True)
+        update(w, scope, f"{name}[0]")
+
+
+@construct(0.6)
+def struct_call(w: Writer, scope: Scope) -> None:
+    w.note("struct passed and returned")
+    name, first, second = w.fresh("pair"), _own_place(w, scope), _own_place(w, scope)
+    call = f"turn(Pair{{{first}, {second}}}, {Expressions(w, scope).leaf()})"
+    w.line(f"const Pair {name} = {call};\n{first} = {name}.first;\n{second} = {name}.second;")
 
 
 def _tiles(w: Writer, access: Access) -> list[Tile]:
@@ -200,6 +234,6 @@ def global_slot(w: Writer, scope: Scope) -> None:
 
 
 CONSTRUCTS = (
-    *(temporary, integer_assignment, row_store, global_add, global_maximum),
-    *(many_writers_in_grid, many_writers_in_block, global_slot),
+    *(temporary, integer_assignment, row_store, chosen_pointer, struct_call),
+    *(global_add, global_maximum, many_writers_in_grid, many_writers_in_block, global_slot),
 )

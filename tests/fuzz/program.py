@@ -45,12 +45,16 @@ class Statement:
 
 @dataclass(frozen=True)
 class Parameter:
-    """A buffer of `count` elements, or a scalar. Integers are drawn from `integers`."""
+    """A buffer of `count` elements, or a scalar. Integers are drawn from `integers`.
+
+    A buffer that is the `same_as` another is a second name for its memory, and has no data.
+    """
 
     name: str
     count: int | None = None
     is_written: bool = False
     integers: range | None = None
+    same_as: str | None = None
 
     @property
     def is_real(self) -> bool:
@@ -59,6 +63,10 @@ class Parameter:
     @property
     def c_type(self) -> str:
         return "double" if self.is_real else "int"
+
+    @property
+    def memory(self) -> str:
+        return self.same_as or self.name
 
     def declaration(self) -> str:
         if self.count is None:
@@ -95,7 +103,12 @@ class Program:
     @property
     def parameters(self) -> list[Parameter]:
         used = _words(self._lines())
+        used |= {p.memory for name, p in self.all_parameters.items() if name in used}
         return [parameter for name, parameter in self.all_parameters.items() if name in used]
+
+    @property
+    def inputs(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if not parameter.same_as]
 
     def source(self, dtype: str | None = None) -> str:
         lines = self._lines()

@@ -94,7 +94,7 @@ class Reference:
         return self._run("probe", widened, launch)
 
     def _run(self, entry: str, arguments: Arrays, launch: _Launch) -> Run:
-        pointers = [arguments[parameter.name].ctypes.data for parameter in self._parameters]
+        pointers = [arguments[parameter.memory].ctypes.data for parameter in self._parameters]
         launch.kernel = ctypes.cast(getattr(self._library, f"run_{entry}"), c_void_p)
         launch.arguments = (c_void_p * len(pointers))(*pointers)
         launch.grid, launch.block = self._program.grid, self._program.block
@@ -116,7 +116,7 @@ def run_by_nvrtc(program: Program, arguments: Arrays) -> Arrays:
     cupy: Any = importlib.import_module("cupy")
     source = program.source().replace("__global__", 'extern "C" __global__')
     values = {name: cupy.asarray(a) if a.ndim else a[()] for name, a in arguments.items()}
-    ordered = tuple(values[parameter.name] for parameter in program.parameters)
+    ordered = tuple(values[parameter.memory] for parameter in program.parameters)
     kernel = cupy.RawKernel(source, KERNEL_NAME)
     kernel(program.grid, program.block, ordered, shared_mem=program.shared_bytes)
     return {p.name: cupy.asnumpy(values[p.name]) for p in program.parameters if p.is_written}

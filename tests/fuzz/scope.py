@@ -69,8 +69,8 @@ Modes = dict[Tile, Mode]
 
 
 @dataclass(frozen=True)
-class Loop:
-    """The innermost loop. A jump needs the loop's own level, and the tiles in its `modes`."""
+class Target:
+    """A loop or a label. A jump to it needs its own level, and the tiles in its `modes`."""
 
     level: Level
     modes: Modes
@@ -86,7 +86,8 @@ class Scope:
     level: Level = Level.BLOCK
     repeats: int = 1
     depth: int = 0
-    loop: Loop | None = None
+    loop: Target | None = None
+    label: Target | None = None
     is_closed: bool = False
 
     def nested(self, level: Level, trips: int = 1) -> "Scope":

@@ -54,9 +54,11 @@ def excess(actual: Array, expected: Array) -> float:
 
 
 def find_trial(program: Program, reference: Reference) -> Trial | None:
-    """None where no draw is firm enough."""
+    """None where the kernel writes no floats, or no draw is firm enough."""
+    if not any(parameter.is_real and parameter.is_written for parameter in program.parameters):
+        return None
     for draw in range(_DRAWS):
-        arguments = {p.name: _draw(program, draw, "value", p) for p in program.parameters}
+        arguments = {p.name: _draw(program, draw, "value", p) for p in program.inputs}
         centre = reference.probe(arguments)
         if _is_firm(program, reference, arguments, centre):
             trial = _differentiate(program, reference, arguments, centre, draw)
@@ -101,10 +103,13 @@ def _is_firm(program: Program, reference: Reference, arguments: Arrays, centre: 
 def _differentiate(
     program: Program, reference: Reference, arguments: Arrays, centre: Run, draw: int
 ) -> Trial:
-    reals = [parameter for parameter in program.parameters if parameter.is_real]
+    reals = [parameter for parameter in program.inputs if parameter.is_real]
     written = [parameter for parameter in reals if parameter.is_written]
     directions = _draw_subset(program, draw, "direction", reals, "x")
     seeds = _draw_subset(program, draw, "seed", written, "y")
+    if (sparse := _stream(program, draw, "zeros")).random() < 0.25:
+        for values in (*directions.values(), *seeds.values()):
+            values *= sparse.random(values.shape) < 0.6
     slopes = {
         name: _difference(reference, arguments, centre, {name: direction})
         for name, direction in directions.items()
