@@ -197,8 +197,9 @@ __KG_ALIAS(float, abs, __kg_fabs_f32, 1) __KG_ALIAS(double, abs, __kg_fabs_f64, 
     __KG_MATH double __name(double __x, float __y) { return __kg_f##__name##_f64(__x, __y); }
 __KG_EXTREME(min) __KG_EXTREME(max)
 
-__KG_MATH float pow(float __x, int __n) { return __n == 2 ? __x * __x : powf(__x, (float)__n); }
+/* A whole exponent makes the result a double, as under nvcc. */
 __KG_MATH double pow(double __x, int __n) { return __n == 2 ? __x * __x : pow(__x, (double)__n); }
+__KG_MATH double pow(float __x, int __n) { return pow((double)__x, __n); }
 
 __KG_OP(jn, 2) __KG_OP(yn, 2) __KG_OP(ldexp, 2)
 __KG_MATH float jnf(int __n, float __x) { return __kg_jn_f32(__n, __x); }

@@ -312,7 +312,20 @@ def misses(label, rows, points, actual, expected, ulps):
     ]
 
 
-# One test for each precision, so that a parallel run computes each reference once.
+def leaks(table, rows, dtype):
+    """A line for each row where a zero change does not give zero at some special point."""
+    special = np.array([0, -1, 1, np.inf, -np.inf, np.nan, np.finfo(dtype).max], dtype)
+    points = np.random.default_rng(0).choice(special, (len(OPERANDS), len(rows), POINTS))
+    points[:, :, : len(special)] = special
+    table.move_to(points)
+    return [
+        f"{mode} of {rows[i].expression} is not zero for a zero change"
+        for mode in ("jvp", "grad")
+        for i in np.flatnonzero((table.partials(mode, 0.0) != 0).any(axis=(0, 2)))
+    ]
+
+
+# One test for each precision, so that each kernel is compiled and each reference computed once.
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_values_and_derivatives(launch, dtype):
     rows, points, values, partials, ulps = references(dtype)
@@ -322,16 +335,5 @@ def test_values_and_derivatives(launch, dtype):
         actual = table.partials(mode, -0.5) * -2
         for name, got, expected in zip(OPERANDS, actual, partials, strict=True):
             wrong += misses(f"{mode} by {name}", rows, points, got, expected, ulps)
+    wrong += leaks(table, rows, dtype)
     assert not wrong, "\n".join(wrong)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_zero_change_wins_at_every_special_point(launch, dtype):
-    rows = ROWS + INTRINSICS[dtype]
-    special = np.array([0, -1, 1, np.inf, -np.inf, np.nan, np.finfo(dtype).max], dtype)
-    points = np.random.default_rng(0).choice(special, (len(OPERANDS), len(rows), POINTS))
-    points[:, :, : len(special)] = special
-    table = Table(launch, [entry.expression for entry in rows], points)
-    for mode in "jvp", "grad":
-        leaks = (table.partials(mode, 0.0) != 0).any(axis=(0, 2))
-        assert [rows[i].expression for i in np.flatnonzero(leaks)] == [], mode

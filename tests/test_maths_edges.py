@@ -257,10 +257,11 @@ def test_overloads_follow_cpp(launch):
     #define HAS_TYPE(T, ...) static_assert(__is_same(T, decltype(__VA_ARGS__)), #__VA_ARGS__)
     __global__ void k(const float *x, int n, double *y) {
         float f = x[0];
-        HAS_TYPE(float, exp(f) + std::sqrt(f) + std::expf(1.0) + pow(f, n) + std::pow(f, f));
+        HAS_TYPE(float, exp(f) + std::sqrt(f) + std::expf(1.0) + std::pow(f, f));
         HAS_TYPE(float, abs(f) + std::abs(f) + min(f, f) + std::fma(f, f, f) + ldexp(f, n));
         HAS_TYPE(double, sqrt(n));
         HAS_TYPE(double, pow(f, 2.0));
+        HAS_TYPE(double, pow(f, n));
         HAS_TYPE(double, pow(n, n));
         HAS_TYPE(double, fmax(f, 0));
         HAS_TYPE(double, max(f, 0.0));

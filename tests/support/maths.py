@@ -36,6 +36,10 @@ class Table:
             compile_options=macros,
         )
 
+    def move_to(self, points):
+        for array, operand in zip(self.inputs.values(), points, strict=True):
+            array[...] = operand
+
     def values(self):
         return self.case.run()["out"]
 
