@@ -178,6 +178,27 @@ def test_cub_keeps_the_order_of_operands(launch):
     launch(source, 1, 72, x=x, y=zeros(141), z=zeros(72)).check(reference, ["x"])
 
 
+def test_cub_warp_scans_totals_and_winners(launch):
+    body = """
+    using Pair = cub::KeyValuePair<int, float>;
+    __shared__ cub::WarpScan<float, 16>::TempStorage scan;
+    __shared__ cub::WarpReduce<Pair>::TempStorage reduce;
+    float before, total, all, upto;
+    cub::WarpScan<float, 16>(scan).ExclusiveSum(x[t], before, total);
+    cub::BlockScan<float, 32>().InclusiveSum(x[t], upto, all);
+    Pair best = cub::WarpReduce<Pair>(reduce).Reduce(Pair(t, x[t]), cub::ArgMax(), 20);
+    y[t] = before * total + upto * all + (t == 0 ? best.key * best.value : 0);"""
+
+    def reference(x, y):
+        halves = x.reshape(2, 16)
+        y = ((halves.cumsum(1) - halves) * halves.sum(1, keepdims=True)).ravel()
+        best = x[:20].real.argmax()
+        return {"y": y + x.cumsum() * x.sum() + (np.arange(32) == 0) * best * x[best]}
+
+    source = kernel("const float *x, float *y", body, "#include <cub/cub.cuh>")
+    launch(source, 1, 32, x=uneven(32), y=zeros(32)).check(reference)
+
+
 def test_pytorch_accessors_and_the_standard_library(launch):
     source = """#include <torch/extension.h>
     template <class T>
