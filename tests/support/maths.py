@@ -13,7 +13,7 @@ __device__ T length(T x, T y, T z, bool inverse) {
 }
 __global__ void table(const T *xs, const T *ys, const T *zs, T *out) {
     int i = blockIdx.x * blockDim.x + threadIdx.x, n;
-    T x = xs[i], y = ys[i], z = zs[i], s, c;
+    T x = xs[i], y = ys[i], z = zs[i], s, c, result = 0;
 """
 
 
@@ -25,11 +25,11 @@ class Table:
         macros = (
             ["-DT=float", "-DF(name)=name##f"] if is_float else ["-DT=double", "-DF(name)=name"]
         )
-        lines = [f"    if (blockIdx.x == {i}) out[i] = ({e});\n" for i, e in enumerate(expressions)]
+        lines = [f"    if (blockIdx.x == {i}) result = ({e});\n" for i, e in enumerate(expressions)]
         self.shape = points.shape[1:]
         self.inputs = {f"{name}s": points[i].copy() for i, name in enumerate(OPERANDS)}
         self.case = launch(
-            HEAD + "".join(lines) + "}\n",
+            HEAD + "".join(lines) + "    out[i] = result;\n}\n",
             *self.shape,
             **self.inputs,
             out=np.zeros(self.shape, points.dtype),
