@@ -155,7 +155,8 @@ static void print_body(kg_printer *p, const kg_function *function)
         const kg_buffer_notes *notes = &p->buffers[i];
         if (notes->is_used && !notes->name)
             print_array(p, buffer);
-        else if (notes->is_used && buffer->space == KG_GLOBAL && buffer->is_aligned)
+        else if (notes->is_used && buffer->space == KG_GLOBAL && buffer->is_aligned &&
+                 !p->language->runs_whole_blocks)
             kg_print_line(p, "%s = (%s%s *)__builtin_assume_aligned(%s, 16);", notes->name,
                           notes->is_written ? "" : "const ", kg_spell_element(p, buffer),
                           notes->name);

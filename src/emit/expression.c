@@ -398,8 +398,8 @@ kg_expression kg_spell_instruction(kg_printer *p, const kg_value *inst)
     case KG_OP_SELECT: return spell_select(p, inst);
     case KG_OP_LOAD: return kg_spell_cell(p, inst);
     case KG_OP_ATOMIC:
-        if (p->buffers[inst->buffer->id].takes_locks && inst->imm == KG_COMBINE_ADD)
-            return atom(kg_spell_locked_add(p, inst), false);
+        if (p->buffers[inst->buffer->id].takes_locks)
+            return atom(kg_spell_locked_update(p, inst), false);
         break;
     default: break;
     }

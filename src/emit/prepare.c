@@ -65,7 +65,7 @@ static void fit_atomic(const kg_printer *p, kg_value *atomic)
         return;
     }
     const char *name = kg_routine_name(p->arena, atomic);
-    if (kg_find_routine(p->language, name, atomic->type, KG_VOID))
+    if (atomic->flags & KG_CONSECUTIVE || kg_find_routine(p->language, name, atomic->type, KG_VOID))
         return;
 
     kg_type bits = kg_integer_type(kg_type_size(atomic->type));
@@ -250,6 +250,15 @@ static void note_access(kg_buffer_notes *notes, const kg_value *inst)
     notes->is_typed = true;
 }
 
+static void note_signs(const kg_printer *p, const kg_value *inst)
+{
+    bool is_signed = inst->op == KG_OP_SEXT || inst->op == KG_OP_SLT || inst->op == KG_OP_SLE ||
+                     inst->op == KG_OP_SINT_TO_FLOAT || inst->flags & KG_NO_WRAP ||
+                     kg_class(inst) == KG_CLASS_MEMORY;
+    for (size_t i = 0; is_signed && i < inst->args.count; i++)
+        kg_notes(p, kg_arg(inst, i))->is_read_as_signed = true;
+}
+
 kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
 {
     kg_module *module = p->module;
@@ -269,8 +278,10 @@ kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
     for (size_t i = 0; i < indexed.count; i++)
         kg_notes(p, indexed.items[i])->takes_index = true;
     p->buffers = KG_NEW_ARRAY(p->arena, kg_buffer_notes, module->buffers.count);
-    KG_WALK (inst, copy->body)
+    KG_WALK (inst, copy->body) {
+        note_signs(p, inst);
         if (inst->buffer)
             note_access(&p->buffers[inst->buffer->id], inst);
+    }
     return copy;
 }

@@ -30,18 +30,19 @@ typedef struct kg_value_notes {
     const char *name; /* once it is declared */
     uint32_t uses;
     bool is_unsigned;
-    bool varies;         /* between a cpu's lanes */
-    bool is_vector;      /* as it is declared */
-    bool is_inlined;     /* printed where it is used */
-    bool takes_index;    /* an access whose first operand counts elements, not bytes */
-    bool is_overwritten; /* a loop variable, while its next values are assigned */
+    bool is_read_as_signed; /* by some user, so declaring it so saves casts */
+    bool varies;            /* between a cpu's lanes */
+    bool is_vector;         /* as it is declared */
+    bool is_inlined;        /* printed where it is used */
+    bool takes_index;       /* an access whose first operand counts elements, not bytes */
+    bool is_overwritten;    /* a loop variable, while its next values are assigned */
 } kg_value_notes;
 
 typedef struct kg_buffer_notes {
     const char *name;
     kg_type element; /* KG_VOID where it is accessed as several types */
     bool is_used, is_typed, is_written, is_volatile;
-    bool takes_locks; /* it is added to a vector at a time */
+    bool takes_locks; /* it is updated a vector at a time */
 } kg_buffer_notes;
 
 typedef struct kg_printer {
@@ -101,8 +102,8 @@ const char *kg_spell_vector_type(kg_printer *p, kg_type type);
 const char *kg_spell_vector(kg_printer *p, const kg_value *value);
 /* What does `inst` for all lanes at once, or NULL if they must take turns. */
 const char *kg_spell_vector_instruction(kg_printer *p, const kg_value *inst);
-/* An add to a buffer that takes locks, by one lane or by all. */
-const char *kg_spell_locked_add(kg_printer *p, const kg_value *atomic);
+/* An add to or an exchange with a buffer that takes locks, by one lane or by all. */
+const char *kg_spell_locked_update(kg_printer *p, const kg_value *atomic);
 
 void kg_print_line(kg_printer *p, const char *format, ...) KG_PRINTF(2);
 void kg_print_region(kg_printer *p, const kg_region *region);

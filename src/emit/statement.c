@@ -56,6 +56,8 @@ static void share_variable(const kg_printer *p, const kg_value *value, const kg_
 
 static void print_assignment(kg_printer *p, const char *target, kg_expression value)
 {
+    if (target == value.text)
+        return;
     size_t length = strlen(target);
     bool updates = value.symbol && value.binding >= KG_BINDS_SUM &&
                    strncmp(value.text, target, length) == 0 &&
@@ -104,26 +106,50 @@ static void print_arm(kg_printer *p, const kg_region *arm)
     p->depth--;
 }
 
+/* The variable of the `if` around `value` that it is only ever assigned to, or NULL. It may stand
+ * for `value` itself, since nothing reads it before that `if` ends. */
+static const kg_value *variable_it_becomes(const kg_printer *p, const kg_value *value)
+{
+    const kg_region *region = kg_defining_region(value);
+    if (kg_notes(p, value)->uses != 1 || !region->owner || region->owner->op != KG_OP_IF)
+        return NULL;
+    for (size_t i = 0; i < region->yields.count; i++) {
+        const kg_value *outer = region->owner->results.items[i];
+        if (region->yields.items[i] == value && kg_notes(p, outer)->name &&
+            kg_notes(p, outer)->is_vector == (kg_notes(p, value)->varies && !p->in_one_lane))
+            return outer;
+    }
+    return NULL;
+}
+
 /* A result starts with what the second arm yields, if that is known before. */
+static void declare_result(kg_printer *p, const kg_value *result)
+{
+    const kg_region *other = result->owner->regions[1];
+    const kg_value *outer = variable_it_becomes(p, result);
+    if (outer)
+        share_variable(p, result, outer);
+    const char *target = outer ? kg_notes(p, outer)->name : declare(p, result, result->name, false);
+    if (!assigns_result(p, other, result->imm))
+        kg_print_line(p, "%s = %s;", target,
+                      spell_for(p, result, other->yields.items[result->imm]).text);
+    else if (!outer)
+        kg_print_line(p, "%s;", target);
+}
+
 static void print_if(kg_printer *p, const kg_value *branch)
 {
-    const kg_region *other = branch->regions[1];
-    for (size_t i = 0; i < branch->results.count; i++) {
-        const kg_value *result = branch->results.items[i];
-        if (kg_notes(p, result)->uses == 0)
-            continue;
-        const char *declaration = declare(p, result, result->name, false);
-        if (assigns_result(p, other, i))
-            kg_print_line(p, "%s;", declaration);
-        else
-            kg_print_line(p, "%s = %s;", declaration,
-                          spell_for(p, result, other->yields.items[i]).text);
-    }
-    kg_print_line(p, "if (%s) {", kg_spell_operand(p, kg_arg(branch, 0)).text);
-    print_arm(p, branch->regions[0]);
-    if (!is_empty_arm(p, other)) {
+    for (size_t i = 0; i < branch->results.count; i++)
+        if (kg_notes(p, branch->results.items[i])->uses > 0)
+            declare_result(p, branch->results.items[i]);
+    bool is_inverted = is_empty_arm(p, branch->regions[0]);
+    kg_expression condition = kg_spell_operand(p, kg_arg(branch, 0));
+    kg_print_line(p, "if (%s%s) {", is_inverted ? "!" : "",
+                  kg_enclose(p, condition, is_inverted ? KG_BINDS_PREFIX : KG_BINDS_CHOICE));
+    print_arm(p, branch->regions[is_inverted]);
+    if (!is_inverted && !is_empty_arm(p, branch->regions[1])) {
         kg_print_line(p, "} else {");
-        print_arm(p, other);
+        print_arm(p, branch->regions[1]);
     }
     kg_print_line(p, "}");
 }
@@ -165,17 +191,34 @@ static void print_next_values(kg_printer *p, const kg_region *body)
     }
 }
 
-static void declare_variables(kg_printer *p, const kg_value *loop)
+/* The variable of the loop around, if this one only takes it over for a while; or NULL. */
+static const kg_value *variable_it_continues(const kg_printer *p, const kg_value *param)
 {
-    const kg_values *params = &loop->regions[0]->params;
-    for (size_t i = 1; i < params->count; i++) {
-        const kg_value *param = params->items[i];
-        const kg_value *result = loop->results.items[i];
+    const kg_value *loop = param->owner;
+    const kg_value *outer = kg_arg(loop, param->imm);
+    bool continues = outer->op == KG_OP_PARAM && outer->imm > 0 && kg_notes(p, outer)->uses == 1 &&
+                     outer->owner == loop->parent->owner &&
+                     loop->parent->yields.items[outer->imm] == loop->results.items[param->imm] &&
+                     kg_notes(p, loop->results.items[param->imm])->uses == 1;
+    return continues &&
+                   kg_notes(p, outer)->is_vector == (kg_notes(p, param)->varies && !p->in_one_lane)
+               ? outer
+               : NULL;
+}
+
+static void declare_variable(kg_printer *p, const kg_value *param)
+{
+    const kg_value *result = param->owner->results.items[param->imm];
+    const kg_value *outer = variable_it_continues(p, param);
+    if (outer) {
+        share_variable(p, param, outer);
+    } else {
         const char *declaration =
             declare(p, param, param->name ? param->name : result->name, false);
-        kg_print_line(p, "%s = %s;", declaration, spell_for(p, param, kg_arg(loop, i)).text);
-        share_variable(p, result, param);
+        kg_print_line(p, "%s = %s;", declaration,
+                      spell_for(p, param, kg_arg(param->owner, param->imm)).text);
     }
+    share_variable(p, result, param);
 }
 
 /* The test of `go`, or NULL if it always holds. */
@@ -217,7 +260,8 @@ static void print_loop_head(kg_printer *p, const kg_value *loop, const char *go)
 static void print_loop(kg_printer *p, const kg_value *loop)
 {
     const kg_region *body = loop->regions[0];
-    declare_variables(p, loop);
+    for (size_t i = 1; i < body->params.count; i++)
+        declare_variable(p, body->params.items[i]);
     const char *go = declare_go(p, loop);
     print_loop_head(p, loop, go);
     p->depth++;
@@ -243,12 +287,15 @@ static void print_store(kg_printer *p, const kg_value *store)
 static void print_computation(kg_printer *p, const kg_value *inst)
 {
     kg_expression value = kg_spell_instruction(p, inst);
+    const kg_value_notes *notes = kg_notes(p, inst);
     if (inst->op == KG_OP_FAULT && p->language->runs_whole_blocks)
         kg_print_line(p, "return %s;", value.text);
-    else if (kg_notes(p, inst)->uses == 0)
+    else if (notes->uses == 0)
         kg_print_line(p, "%s;", value.text);
     else
-        kg_print_line(p, "%s = %s;", declare(p, inst, inst->name, value.is_unsigned), value.text);
+        kg_print_line(p, "%s = %s;",
+                      declare(p, inst, inst->name, value.is_unsigned && !notes->is_read_as_signed),
+                      value.text);
 }
 
 static void print_statement(kg_printer *p, const kg_value *inst)

@@ -1,6 +1,7 @@
 /* Prints what a cpu's lanes do together, in the vector extension that GCC and clang share.
  *
- * A bool is a vector of ints that are 0 or -1. What has no form here runs for one lane at a time.
+ * Narrow types take an int in each lane: a bool is 0 or -1, an integer is widened with its sign,
+ * and a half without. What has no form here runs for one lane at a time.
  */
 #include "emit/printer.h"
 
@@ -12,7 +13,7 @@
 
 static kg_type lane_type(kg_type type)
 {
-    return type == KG_BOOL ? KG_I32 : type;
+    return kg_type_size(type) < 4 ? KG_I32 : type;
 }
 
 static const char *use_vector_type(kg_printer *p, kg_type type, bool is_unsigned)
@@ -64,7 +65,7 @@ const char *kg_spell_vector(kg_printer *p, const kg_value *value)
         return list_lanes(p, KG_I32, NULL, 0);
     kg_type type = lane_type(value->type);
     const char *name = kg_format(p->arena, "kg_all_%sx%u", kg_type_name(type), p->lanes);
-    kg_define(p, name, "static inline $V $N($T x)\n{\n    return x - ($V){0};\n}\n", type, KG_VOID);
+    kg_define(p, name, "#define $N(x) (($T)(x) - ($V){0})\n", type, KG_VOID);
     kg_expression scalar = kg_spell_as(p, value, false);
     if (value->type == KG_BOOL)
         scalar.text = kg_format(p->arena, "-%s", kg_enclose(p, scalar, KG_BINDS_ATOM));
@@ -77,7 +78,7 @@ static const char *operand(kg_printer *p, const kg_value *inst, size_t index, bo
     const char *vector = kg_spell_vector(p, value);
     if (!is_unsigned || !kg_type_is_integer(value->type))
         return vector;
-    return kg_format(p->arena, "(%s)%s", use_vector_type(p, value->type, true), vector);
+    return kg_format(p->arena, "(%s)%s", use_vector_type(p, lane_type(value->type), true), vector);
 }
 
 static const char *convert(kg_printer *p, const char *vector, kg_type to)
@@ -113,6 +114,8 @@ static bool has_operator(const kg_printer *p, const kg_value *inst)
     if (!operators[inst->op].text)
         return false;
     const kg_value *right = kg_arg(inst, 1);
+    if (kg_type_size(inst->type) < 4 && inst->type != KG_BOOL)
+        return inst->op >= KG_OP_AND && inst->op <= KG_OP_XOR;
     if (is_division(inst->op))
         return kg_is_const(right) && kg_const_signed(right) > 0;
     if (inst->op < KG_OP_SHL || inst->op > KG_OP_ASHR)
@@ -121,12 +124,22 @@ static bool has_operator(const kg_printer *p, const kg_value *inst)
     return count.low >= 0 && count.high < kg_type_bits(inst->type);
 }
 
+/* An operator takes a scalar beside a vector, if it has just the type of a lane. */
+static const char *operand_of_operator(kg_printer *p, const kg_value *inst, size_t index)
+{
+    const kg_value *value = kg_arg(inst, index);
+    bool is_unsigned = operators[inst->op].is_unsigned;
+    if (kg_notes(p, value)->varies || kg_type_size(value->type) < 4)
+        return operand(p, inst, index, is_unsigned);
+    return kg_enclose(p, kg_spell_as(p, value, is_unsigned), KG_BINDS_PREFIX);
+}
+
 static const char *spell_operator(kg_printer *p, const kg_value *inst)
 {
     bool is_unsigned = operators[inst->op].is_unsigned;
-    const char *x = operand(p, inst, 0, is_unsigned);
+    const char *x = operand_of_operator(p, inst, 0);
     const char *text = kg_format(p->arena, "%s %s %s", x, operators[inst->op].text,
-                                 operand(p, inst, 1, is_unsigned));
+                                 operand_of_operator(p, inst, 1));
     if (inst->type == KG_BOOL)
         return kg_type_size(lane_type(kg_arg(inst, 0)->type)) == 4 ? text
                                                                    : convert(p, text, KG_BOOL);
@@ -141,15 +154,24 @@ static const char *spell_select(kg_printer *p, const kg_value *inst)
     const char *name = kg_format(p->arena, "kg_select_%sx%u", kg_type_name(type), p->lanes);
     kg_define(p, name,
               kg_format(p->arena,
-                        "static inline $V $N(%s mask, $V x, $V y)\n{\n"
-                        "    return ($V)(((%s)x & mask) | ((%s)y & ~mask));\n}\n",
-                        bits, bits, bits),
+                        "#define $N(mask, x, y) (($V)(((%s)(x) & (mask)) | ((%s)(y) & ~(mask))))\n",
+                        bits, bits),
               type, KG_VOID);
     const char *mask = operand(p, inst, 0, false);
-    if (kg_type_size(type) != 4)
-        mask = convert(p, mask, kg_integer_type(kg_type_size(type)));
+    if (kg_type_size(type) == 8)
+        mask = convert(p, mask, KG_I64);
     const char *x = operand(p, inst, 1, false);
     return kg_format(p->arena, "%s(%s, %s, %s)", name, mask, x, operand(p, inst, 2, false));
+}
+
+/* `vector` holds ints, of which the low bits are to be kept as lanes of `type`. */
+static const char *narrowed(kg_printer *p, const char *vector, kg_type type)
+{
+    if (kg_type_is_float(type))
+        return kg_format(p->arena, "%s & 0xffff", vector);
+    unsigned spare = 32 - kg_type_bits(type);
+    return kg_format(p->arena, "(%s)((%s)%s << %u) >> %u", kg_spell_vector_type(p, type),
+                     use_vector_type(p, KG_I32, true), vector, spare, spare);
 }
 
 static const char *spell_conversion(kg_printer *p, const kg_value *inst)
@@ -157,18 +179,16 @@ static const char *spell_conversion(kg_printer *p, const kg_value *inst)
     kg_type from = kg_arg(inst, 0)->type;
     kg_type to = inst->type;
     bool is_unsigned = inst->op == KG_OP_ZEXT || inst->op == KG_OP_UINT_TO_FLOAT;
-    if (inst->op == KG_OP_BITCAST)
-        return kg_format(p->arena, "(%s)%s", kg_spell_vector_type(p, to),
-                         operand(p, inst, 0, false));
-    if (from == KG_F16 || from == KG_BF16 || to == KG_F16 || to == KG_BF16 ||
-        inst->op == KG_OP_FLOAT_TO_SINT || inst->op == KG_OP_FLOAT_TO_UINT)
+    bool has_half = from == KG_F16 || from == KG_BF16 || to == KG_F16 || to == KG_BF16;
+    if ((has_half && inst->op != KG_OP_BITCAST) || inst->op == KG_OP_FLOAT_TO_SINT ||
+        inst->op == KG_OP_FLOAT_TO_UINT)
         return NULL;
-    const char *x = operand(p, inst, 0, is_unsigned);
-    if (to == KG_BOOL)
-        x = kg_format(p->arena, "-(%s & 1)", x);
-    else if (from == KG_BOOL && is_unsigned)
-        x = kg_format(p->arena, "-%s", x);
-    return convert(p, x, to);
+    const char *x = operand(p, inst, 0, is_unsigned && kg_type_size(from) >= 4);
+    if (is_unsigned && kg_type_size(from) < 4)
+        x = kg_format(p->arena, "%s & %" PRIu64, x, kg_type_mask(from));
+    x = inst->op == KG_OP_BITCAST ? kg_format(p->arena, "(%s)%s", kg_spell_vector_type(p, to), x)
+                                  : convert(p, x, to);
+    return kg_type_size(to) < 4 && (inst->op == KG_OP_TRUNC || has_half) ? narrowed(p, x, to) : x;
 }
 
 /* ---- Routines ---- */
@@ -278,7 +298,7 @@ static const char *call_routine(kg_printer *p, const kg_value *inst, const char 
 
 /* ---- Memory ---- */
 
-/* No processor adds a vector atomically. Each page of memory has a lock instead, which costs no
+/* No processor updates a vector atomically. Each page of memory has a lock instead, which costs no
  * more to take than one lane's compare-and-swap. */
 static const char locks_text[] =
     "int sched_yield(void);\n\n"
@@ -292,36 +312,38 @@ static const char locks_text[] =
     "    if (__atomic_exchange_n(held, 1, __ATOMIC_ACQUIRE))\n        kg_wait_for(held);\n"
     "    return held;\n}\n";
 
-static const char locked_add_text[] = "static inline $T $N($T *cell, $T x)\n{\n"
-                                      "    int *held = kg_lock(cell);\n"
-                                      "    $T old = *cell;\n    *cell = old + x;\n"
-                                      "    __atomic_store_n(held, 0, __ATOMIC_RELEASE);\n"
-                                      "    return old;\n}\n";
-
-static const char *vector_add_text(const kg_printer *p, const char *lane_add)
+/* `updated` is the new contents, in terms of `old` and `x`. */
+static const char *locked_text(const kg_printer *p, const char *type, const char *updated,
+                               const char *first)
 {
     return kg_format(p->arena,
-                     "static __attribute__((noinline)) void $N($T *cells, $V x)\n{\n"
-                     "    if ((uintptr_t)cells %% 4096 + sizeof x > 4096) {\n"
-                     "        KG_EACH_LANE($W)\n            %s(cells + kg_lane, x[kg_lane]);\n"
-                     "        return;\n    }\n"
-                     "    int *held = kg_lock(cells);\n    *($V *)cells += x;\n"
-                     "    __atomic_store_n(held, 0, __ATOMIC_RELEASE);\n}\n",
-                     lane_add);
+                     "static __attribute__((noinline)) %s $N($T *cell, %s x)\n{\n%s"
+                     "    int *held = kg_lock(cell);\n"
+                     "    %s old = *(%s *)cell;\n    *(%s *)cell = %s;\n"
+                     "    __atomic_store_n(held, 0, __ATOMIC_RELEASE);\n    return old;\n}\n",
+                     type, type, first, type, type, type, updated);
 }
 
-const char *kg_spell_locked_add(kg_printer *p, const kg_value *atomic)
+const char *kg_spell_locked_update(kg_printer *p, const kg_value *atomic)
 {
-    const char *name = kg_format(p->arena, "kg_locked_add_%s", kg_type_name(atomic->type));
+    const char *updated = atomic->imm == KG_COMBINE_ADD ? "old + x" : "x";
+    const char *name =
+        kg_format(p->arena, "kg_locked_%s_%s", kg_combiner_name((kg_combiner)atomic->imm),
+                  kg_type_name(atomic->type));
     kg_define(p, "kg_lock", locks_text, KG_VOID, KG_VOID);
-    kg_define(p, name, locked_add_text, atomic->type, KG_VOID);
+    kg_define(p, name, locked_text(p, "$T", updated, ""), atomic->type, KG_VOID);
     const char *address = kg_spell_address(p, atomic, false);
     if (!(atomic->flags & KG_CONSECUTIVE))
         return kg_format(p->arena, "%s(%s, %s)", name, address,
                          kg_spell_as(p, kg_arg(atomic, 1), false).text);
-    const char *text = vector_add_text(p, name);
+    const char *across_pages = kg_format(
+        p->arena,
+        "    if ((uintptr_t)cell %% 4096 + sizeof x > 4096) {\n"
+        "        KG_EACH_LANE($W)\n            x[kg_lane] = %s(cell + kg_lane, x[kg_lane]);\n"
+        "        return x;\n    }\n",
+        name);
     name = kg_format(p->arena, "%sx%u", name, p->lanes);
-    kg_define(p, name, text, atomic->type, KG_VOID);
+    kg_define(p, name, locked_text(p, "$V", updated, across_pages), atomic->type, KG_VOID);
     return kg_format(p->arena, "%s(%s, %s)", name, address, operand(p, atomic, 1, false));
 }
 
@@ -330,12 +352,17 @@ static const char *spell_access(kg_printer *p, const kg_value *access)
     if (!(access->flags & KG_CONSECUTIVE))
         return NULL;
     if (access->op == KG_OP_ATOMIC)
-        return kg_spell_locked_add(p, access);
-    const char *type = kg_spell_vector_type(p, kg_access_type(access));
-    const char *address = kg_spell_address(p, access, false);
+        return kg_spell_locked_update(p, access);
+    kg_type type = kg_access_type(access);
+    const char *stored = use_vector_type(p, type, false);
+    const char *cells = kg_format(p->arena, "*(%s%s *)%s", access->op == KG_OP_LOAD ? "const " : "",
+                                  stored, kg_spell_address(p, access, false));
     if (access->op == KG_OP_LOAD)
-        return kg_format(p->arena, "*(const %s *)%s", type, address);
-    return kg_format(p->arena, "*(%s *)%s = %s", type, address, operand(p, access, 1, false));
+        return type == lane_type(type) ? cells : convert(p, cells, type);
+    const char *value = operand(p, access, 1, false);
+    return type == lane_type(type)
+               ? kg_format(p->arena, "%s = %s", cells, value)
+               : kg_format(p->arena, "%s = __builtin_convertvector(%s, %s)", cells, value, stored);
 }
 
 const char *kg_spell_vector_instruction(kg_printer *p, const kg_value *inst)

@@ -8,7 +8,7 @@
 #include "analysis/range.h"
 #include "lower/lanes.h"
 
-enum { DEEPEST_REPEAT = 6 };
+enum { DEEPEST_REPEAT = 6, MOST_BETWEEN_TURNS = 24 };
 
 bool kg_is_check(const kg_value *inst)
 {
@@ -36,58 +36,97 @@ bool kg_checks_bounds_of(const kg_value *check, const kg_value *access)
 
 /* ---- One lane after another ---- */
 
-/* Vectors of i64 are slow, so a lane computes such a value again for itself. */
-static kg_value *own_value(kg_fitter *f, kg_builder *b, kg_value *value, int depth)
+/* Where the lanes take turns, and how far that code may reach for its operands. */
+typedef struct turns {
+    kg_value *branch;
+    kg_builder own;
+    const kg_value *end; /* from `branch` to here lies code that comes too late to be used */
+} turns;
+
+static bool comes_too_late(const turns *t, const kg_value *value)
 {
-    if (!kg_varies(f, value) || value == f->lane)
-        return value;
-    kg_line line = kg_line_of(f, value);
-    if (line.first && !line.holds) {
-        kg_value *lane = kg_build_resize(b, value->type, f->lane, true);
-        return kg_build2(b, KG_OP_ADD, line.first, kg_build2_int(b, KG_OP_MUL, lane, line.step));
-    }
-    if (!kg_op_is_pure(value->op) || depth == 0 ||
-        (value->type != KG_I64 && kg_arg(value, 0)->type != KG_I64))
-        return value;
-    kg_value *args[3];
-    for (size_t i = 0; i < value->args.count; i++)
-        args[i] = own_value(f, b, kg_arg(value, i), depth - 1);
-    kg_value *copy = kg_build(b, value->op, value->type, value->args.count, args);
-    copy->flags = value->flags;
-    return copy;
+    for (const kg_value *inst = t->branch->next; inst != t->end; inst = inst->next)
+        if (inst == value)
+            return true;
+    return false;
 }
 
-static void map_own_values(kg_fitter *f, kg_builder *b, const kg_values *values)
+static kg_value *own_value(kg_fitter *f, turns *t, kg_value *value, int depth);
+
+static kg_value *build_own_value(kg_fitter *f, turns *t, kg_value *value, int depth)
 {
-    for (size_t i = 0; i < values->count; i++) {
-        kg_value *value = values->items[i];
-        if (kg_defining_region(kg_map_value(&f->copies, value)) != b->region)
-            kg_map_set(&f->copies, value, own_value(f, b, value, DEEPEST_REPEAT));
+    if (value->op == KG_OP_RESULT && value->owner == t->branch)
+        return t->own.region->yields.items[value->imm];
+    if (!comes_too_late(t, value)) {
+        if (!kg_varies(f, value) || value == f->lane)
+            return value;
+        kg_line line = kg_line_of(f, value);
+        if (line.first && !line.holds) {
+            kg_value *lane = kg_build_resize(&t->own, value->type, f->lane, true);
+            kg_value *rise =
+                line.step == 1 ? lane : kg_build2_int(&t->own, KG_OP_MUL, lane, line.step);
+            return kg_build2(&t->own, KG_OP_ADD, line.first, rise);
+        }
+        /* Vectors of i64 are slow, so a lane computes such a value again for itself. */
+        if (!kg_op_is_pure(value->op) || depth <= 0 ||
+            (value->type != KG_I64 && kg_arg(value, 0)->type != KG_I64))
+            return value;
     }
+    for (size_t i = 0; i < value->args.count; i++)
+        own_value(f, t, kg_arg(value, i), depth - 1);
+    return kg_clone(&t->own, value, &f->copies);
+}
+
+static kg_value *own_value(kg_fitter *f, turns *t, kg_value *value, int depth)
+{
+    if (kg_defining_region(kg_map_value(&f->copies, value)) != t->own.region)
+        kg_map_set(&f->copies, value, build_own_value(f, t, value, depth));
+    return kg_map_value(&f->copies, value);
+}
+
+static kg_value *copy_for_one_lane(kg_fitter *f, turns *t, const kg_value *inst)
+{
+    KG_FOR_EACH_REGION (inner, inst)
+        kg_resolve_region(inner);
+    kg_values operands = kg_free_values(f->module, inst);
+    for (size_t i = 0; i < inst->args.count; i++)
+        own_value(f, t, kg_arg(inst, i), DEEPEST_REPEAT);
+    for (size_t i = 0; i < operands.count; i++)
+        own_value(f, t, operands.items[i], DEEPEST_REPEAT);
+    return kg_clone(&t->own, inst, &f->copies);
+}
+
+/* Turns that were taken so recently that only some index arithmetic lies between, or NULL. */
+static kg_value *recent_turns(const kg_fitter *f, const kg_builder *b)
+{
+    kg_value *inst = b->before ? b->before->previous : NULL;
+    for (int i = 0; inst && i < MOST_BETWEEN_TURNS; i++, inst = inst->previous) {
+        bool is_index = (kg_op_is_pure(inst->op) || kg_class(inst) == KG_CLASS_WARP) &&
+                        inst->op != KG_OP_SHUFFLE_XOR &&
+                        (!kg_type_is_float(inst->type) || inst->op == KG_OP_BITCAST);
+        if (!is_index)
+            break;
+    }
+    return inst == f->latest_turns ? inst : NULL;
 }
 
 /* Returns the vector of `last`'s values, or NULL if it has none. */
 static kg_value *build_turns(kg_fitter *f, kg_builder *b, const kg_value *first,
                              const kg_value *last, kg_mask mask)
 {
-    kg_value *on = mask.on ? mask.on : kg_build2_int(b, KG_OP_SLT, f->lane, f->lanes);
-    /* The mask may turn out not to vary, and then would not part the lanes. */
-    if (mask.on)
-        on = kg_build2(b, KG_OP_AND, on, kg_build2_int(b, KG_OP_SLT, f->lane, f->lanes));
-    kg_value *turns = kg_build_if(b, on);
-    kg_builder own = kg_builder_inside(b, turns->regions[0]);
-    kg_value *copy = NULL;
-    for (const kg_value *inst = first; inst != last->next; inst = inst->next) {
-        KG_FOR_EACH_REGION (inner, inst)
-            kg_resolve_region(inner);
-        kg_values free = kg_free_values(f->module, inst);
-        map_own_values(f, &own, &inst->args);
-        map_own_values(f, &own, &free);
-        copy = kg_clone(&own, inst, &f->copies);
-    }
+    /* The test of the lane parts the lanes even if the mask does not vary. */
+    kg_value *branch = mask.on == f->latest_mask ? recent_turns(f, b) : NULL;
+    if (!branch)
+        branch = kg_build_if(b, kg_build_both(b, mask.on, f->exists));
+    f->latest_turns = branch;
+    f->latest_mask = mask.on;
+    turns t = {branch, kg_builder_inside(b, branch->regions[0]), b->before};
+    if (first != last)
+        copy_for_one_lane(f, &t, first);
+    kg_value *copy = copy_for_one_lane(f, &t, last);
     if (last->type == KG_VOID || f->uses[last->id] == 0)
         return NULL;
-    return kg_if_add_result(f->module, turns, copy, kg_undef(f->module, last->type));
+    return kg_if_add_result(f->module, branch, copy, kg_undef(f->module, last->type));
 }
 
 static void substitute(kg_value *first, kg_value *last, kg_value *result)
@@ -131,13 +170,11 @@ void kg_fit_check(kg_fitter *f, kg_value *check, kg_mask mask)
 
 /* ---- Accesses ---- */
 
-/* Only differentiation's own adds are sure to meet no other kind of atomic, so may take locks. */
-static bool is_plain_add(const kg_fitter *f, const kg_value *access)
+static bool is_vector_update(const kg_fitter *f, const kg_value *access)
 {
-    const kg_buffer *buffer = access->buffer;
-    return access->op == KG_OP_ATOMIC && access->imm == KG_COMBINE_ADD &&
-           f->uses[access->id] == 0 && kg_type_size(access->type) >= 4 &&
-           (buffer->space != KG_GLOBAL || buffer->role == KG_ROLE_SHADOW);
+    return access->op == KG_OP_ATOMIC && !f->needs_atomics[access->buffer->id] &&
+           (access->imm == KG_COMBINE_ADD || access->imm == KG_COMBINE_EXCHANGE) &&
+           kg_type_size(access->type) >= 4;
 }
 
 static kg_value *build_masked_addend(kg_builder *b, kg_value *addend, kg_mask mask)
@@ -163,14 +200,15 @@ static kg_value *build_consecutive(kg_builder *b, const kg_value *access, kg_val
     if (access->op == KG_OP_LOAD)
         return build_consecutive_load(b, access, offset);
     kg_value *operand = kg_arg(access, 1);
-    if (access->op == KG_OP_STORE && mask.on)
+    if (access->op == KG_OP_ATOMIC && access->imm == KG_COMBINE_ADD)
+        operand = build_masked_addend(b, operand, mask);
+    else if (mask.on)
         operand = kg_build_select(b, mask.on, operand, build_consecutive_load(b, access, offset));
-    kg_value *write = access->op == KG_OP_STORE
-                          ? kg_build_store(b, access->buffer, offset, operand)
-                          : kg_build_atomic(b, KG_COMBINE_ADD, access->buffer, offset,
-                                            build_masked_addend(b, operand, mask));
+    kg_value *write = access->op == KG_OP_STORE ? kg_build_store(b, access->buffer, offset, operand)
+                                                : kg_build_atomic(b, (kg_combiner)access->imm,
+                                                                  access->buffer, offset, operand);
     write->flags = KG_CONSECUTIVE;
-    return NULL;
+    return access->op == KG_OP_STORE ? NULL : write;
 }
 
 /* All lanes are at one cell. */
@@ -189,10 +227,12 @@ static bool suits_line(const kg_fitter *f, const kg_value *access, kg_line line)
 {
     if (!line.first || access->flags & KG_VOLATILE)
         return false;
-    if (line.step != 0 && line.step != kg_type_size(kg_access_type(access)))
-        return false;
-    return access->op == KG_OP_LOAD || is_plain_add(f, access) ||
-           (access->op == KG_OP_STORE && line.step != 0);
+    if (line.step != 0)
+        return line.step == kg_type_size(kg_access_type(access)) &&
+               (access->op == KG_OP_LOAD || access->op == KG_OP_STORE ||
+                is_vector_update(f, access));
+    return access->op == KG_OP_LOAD || (is_vector_update(f, access) &&
+                                        access->imm == KG_COMBINE_ADD && f->uses[access->id] == 0);
 }
 
 /* The test that lanes that are off may touch their elements: NULL if they always may. */

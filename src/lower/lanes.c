@@ -247,6 +247,22 @@ static void fit_region(kg_fitter *f, kg_region *region, kg_mask mask)
     kg_resolve_all(&region->yields);
 }
 
+/* A vector is updated under a lock, which keeps out only other holders of locks. That is enough for
+ * a shadow, which no other launch can touch, if it takes nothing but adds and exchanges. */
+static const bool *find_true_atomics(const kg_function *function)
+{
+    const kg_module *module = function->module;
+    bool *needs = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
+    KG_WALK (inst, function->body) {
+        if (!kg_writes_memory(inst) || inst->op == KG_OP_STORE || inst->buffer->space != KG_GLOBAL)
+            continue;
+        bool is_simple = inst->op == KG_OP_ATOMIC && kg_type_size(inst->type) >= 4 &&
+                         (inst->imm == KG_COMBINE_ADD || inst->imm == KG_COMBINE_EXCHANGE);
+        needs[inst->buffer->id] |= !is_simple || inst->buffer->role != KG_ROLE_SHADOW;
+    }
+    return needs;
+}
+
 void kg_fit_to_lanes(kg_function *function)
 {
     kg_module *module = function->module;
@@ -256,6 +272,9 @@ void kg_fit_to_lanes(kg_function *function)
                    .lane = kg_leaf(module, KG_OP_LANE, KG_I32, function->lanes, NULL),
                    .lines = {.module = module},
                    .copies = {.module = module}};
+    kg_builder start = kg_builder_at_start(module, function->body);
+    f.exists = kg_build2_int(&start, KG_OP_SLT, f.lane, f.lanes);
+    f.needs_atomics = find_true_atomics(function);
     f.analysed = module->value_count;
     f.varies = kg_find_varying(function);
     f.uses = kg_count_uses(function);

@@ -18,11 +18,13 @@ kg_value *kg_build_lane_total(kg_builder *b, uint32_t lanes, kg_combiner combine
 typedef struct kg_fitter {
     kg_module *module;
     uint32_t lanes;
-    kg_value *lane;
-    uint32_t analysed; /* values from this id on are new, and vary */
+    kg_value *lane, *exists;   /* that is true, and yet counts as varying */
+    const bool *needs_atomics; /* by buffer: locks will not do for its updates */
+    uint32_t analysed;         /* values from this id on are new, and vary */
     const bool *varies;
     const uint32_t *uses;
     kg_map lines, copies;
+    kg_value *latest_turns, *latest_mask; /* see kg_take_turns */
 } kg_fitter;
 
 /* The lanes that run some code, of which there is always one at least. NULLs stand for all. */
@@ -46,7 +48,8 @@ kg_value *kg_build_all_lanes(const kg_fitter *f, kg_builder *b, kg_value *condit
 void kg_note_line(kg_fitter *f, kg_value *inst);
 kg_line kg_line_of(const kg_fitter *f, kg_value *value); /* `first` is NULL if there is none */
 
-/* Replaces the instructions from `first` to `last` by a copy for one lane after another. */
+/* Replaces `first` and `last`, which are neighbours or the same, by a copy for one lane after
+ * another. That joins the latest such code if it is near. */
 void kg_take_turns(kg_fitter *f, kg_value *first, kg_value *last, kg_mask mask);
 /* Fits an access, and the check of its bounds that precedes it, if that is not NULL. */
 void kg_fit_access(kg_fitter *f, kg_value *check, kg_value *access, kg_mask mask);

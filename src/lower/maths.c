@@ -226,6 +226,8 @@ bool kg_lower_maths(kg_function *function)
 /* A NaN loses, and -0 is less than +0. */
 static kg_value *build_extreme(kg_builder *b, bool is_least, kg_value *x, kg_value *y)
 {
+    if (kg_is_const(x) && !kg_is_const(y))
+        return build_extreme(b, is_least, y, x);
     if (kg_is_const(y) && !kg_is_float(y, 0) && !isnan(kg_const_float(y)))
         return kg_build_select(b, kg_build2(b, KG_OP_FLT, is_least ? x : y, is_least ? y : x), x,
                                y);
