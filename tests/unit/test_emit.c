@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { EXPRESSIONS = 1200, TRIALS = 300, CELLS_OF_A_TYPE = 3 };
+enum { EXPRESSIONS = 360, THREADS = 8, TRIALS = 50, CELLS_OF_A_TYPE = 3 };
 
 /* ---- Random expressions, against the evaluator ---- */
 
@@ -14,6 +14,24 @@ typedef struct generator {
     kg_buffer *in, *out;
     uint64_t state;
 } generator;
+
+/* A row has one element of any type for each thread. */
+typedef uint64_t row[THREADS];
+
+static kg_value *build_own_place(kg_builder *b, int64_t row_index, kg_type type)
+{
+    kg_value *thread = kg_leaf(b->module, KG_OP_THREAD_INDEX, KG_I32, 0, NULL);
+    return kg_build2_int(b, KG_OP_ADD, kg_build_offset(b, thread, kg_type_size(type)),
+                         row_index * (int64_t)sizeof(row));
+}
+
+static uint64_t accessed_bits(const kg_value *access, const void *rows, size_t thread)
+{
+    uint64_t bits = 0;
+    size_t size = kg_type_size(kg_access_type(access));
+    memcpy(&bits, (const char *)rows + kg_arg(kg_arg(access, 0), 1)->imm + thread * size, size);
+    return bits;
+}
 
 static unsigned choose(generator *g, unsigned count)
 {
@@ -119,7 +137,7 @@ static kg_value *random_value(generator *g, kg_type type, int depth)
         return kg_leaf(module, KG_OP_CONST, type, edge_bits(g, type), NULL);
     if (depth <= 0 && type != KG_BOOL) {
         int64_t cell = type * CELLS_OF_A_TYPE + choose(g, CELLS_OF_A_TYPE);
-        return kg_build_load(&g->b, type, g->in, kg_int(module, KG_I64, 8 * cell));
+        return kg_build_load(&g->b, type, g->in, build_own_place(&g->b, cell, type));
     }
     if (depth > 0 && (choose(g, 3) == 0 || type == KG_F16 || type == KG_BF16))
         return random_conversion(g, type, depth);
@@ -131,17 +149,18 @@ static kg_value *random_value(generator *g, kg_type type, int depth)
     return random_op(g, op, type, type, depth);
 }
 
-static kg_function *random_function(const workshop *w, generator *g, int64_t expressions)
+static kg_function *random_function(const workshop *w, generator *g, uint64_t seed)
 {
-    kg_function *function = parse(w, "block 1 1 1\nbuffer $in global unknown\n"
-                                     "buffer $out global unknown\nfunction \"f\" {\n}\n");
+    kg_function *function = parse(w, "buffer $in global unknown\nbuffer $out global unknown\n"
+                                     "function \"f\" {\n}\n");
     kg_module *module = function->module;
+    memcpy(module->block, (uint32_t[]){THREADS, 1, 1}, sizeof module->block);
     *g = (generator){kg_builder_at_end(module, function->body), module->buffers.items[0],
-                     module->buffers.items[1], 1};
-    for (int64_t i = 0; i < expressions; i++) {
+                     module->buffers.items[1], seed};
+    for (int64_t i = 0; i < EXPRESSIONS; i++) {
         kg_type type = type_between(g, KG_I8, KG_F64);
         kg_value *value = random_value(g, type, 1 + (int)choose(g, 3));
-        kg_build_store(&g->b, g->out, kg_int(module, KG_I64, 8 * i), value);
+        kg_build_store(&g->b, g->out, build_own_place(&g->b, i, type), value);
     }
     return function;
 }
@@ -156,16 +175,16 @@ typedef struct outcome {
     bool is_open; /* a division by zero, or the bits of a NaN */
 } outcome;
 
-static outcome evaluate(const kg_value *value, const uint64_t *in)
+static outcome evaluate(const kg_value *value, const void *in, size_t thread)
 {
     if (kg_is_const(value))
         return (outcome){value->imm, false};
     if (value->op == KG_OP_LOAD)
-        return (outcome){in[kg_arg(value, 0)->imm / 8], false};
+        return (outcome){accessed_bits(value, in, thread), false};
     uint64_t operands[3] = {0};
     outcome result = {0};
     for (size_t i = 0; i < value->args.count; i++) {
-        outcome operand = evaluate(kg_arg(value, i), in);
+        outcome operand = evaluate(kg_arg(value, i), in, thread);
         operands[i] = operand.bits;
         result.is_open |= operand.is_open;
     }
@@ -175,35 +194,59 @@ static outcome evaluate(const kg_value *value, const uint64_t *in)
     return result;
 }
 
-WORKSHOP_TEST(test_random_expressions_agree_with_the_evaluator)
+static void assert_stored(const kg_value *store, const void *in, const void *out)
+{
+    kg_type type = kg_access_type(store);
+    for (size_t thread = 0; thread < THREADS; thread++) {
+        outcome wanted = evaluate(kg_arg(store, 1), in, thread);
+        unsigned long long got = accessed_bits(store, out, thread);
+        if (!wanted.is_open && got != wanted.bits &&
+            !(is_nan(type, got) && is_nan(type, wanted.bits)))
+            fail_msg("%s of %s: %llx, not %llx", kg_ops[kg_arg(store, 1)->op].name,
+                     kg_type_name(type), got, (unsigned long long)wanted.bits);
+    }
+}
+
+static void check_random_expressions(workshop *w, uint64_t seed, uint32_t lanes)
 {
     generator g;
-    kg_function *function = random_function(w, &g, EXPRESSIONS);
+    const kg_function *original = random_function(w, &g, seed);
+    kg_function *function = kg_clone_function(original, "f");
+    function->lanes = lanes;
+    kg_lower_threads(function);
     kg_cpu_kernel *kernel = compile_for_cpu(w, function);
-    uint64_t in[KG_TYPE_COUNT * CELLS_OF_A_TYPE] = {0};
     for (int trial = 0; trial < TRIALS; trial++) {
-        uint64_t out[EXPRESSIONS] = {0};
-        for (size_t i = (size_t)KG_I8 * CELLS_OF_A_TYPE; i < KG_LENGTH(in); i++)
-            in[i] = edge_bits(&g, (kg_type)(i / CELLS_OF_A_TYPE));
-        run_block(kernel, function, (uint64_t[]){(uintptr_t)in, (uintptr_t)out});
-        KG_FOR_EACH (inst, function->body) {
-            if (inst->op != KG_OP_STORE)
-                continue;
-            kg_type type = kg_access_type(inst);
-            size_t place = kg_arg(inst, 0)->imm / 8;
-            outcome wanted = evaluate(kg_arg(inst, 1), in);
-            if (!wanted.is_open && out[place] != wanted.bits &&
-                !(is_nan(type, out[place]) && is_nan(type, wanted.bits)))
-                fail_msg("byte %zu: %llx, not %llx", 8 * place, (unsigned long long)out[place],
-                         (unsigned long long)wanted.bits);
+        row in[KG_TYPE_COUNT * CELLS_OF_A_TYPE] = {0}, out[EXPRESSIONS];
+        for (size_t i = (size_t)KG_I8 * CELLS_OF_A_TYPE * THREADS; i < KG_LENGTH(in) * THREADS;
+             i++) {
+            kg_type type = (kg_type)(i / THREADS / CELLS_OF_A_TYPE);
+            uint64_t bits = edge_bits(&g, type);
+            memcpy((char *)in[i / THREADS] + i % THREADS * kg_type_size(type), &bits,
+                   kg_type_size(type));
         }
+        run_block(kernel, function, (uint64_t[]){(uintptr_t)in, (uintptr_t)out});
+        KG_FOR_EACH (inst, original->body)
+            if (inst->op == KG_OP_STORE)
+                assert_stored(inst, in, out);
     }
+}
+
+WORKSHOP_TEST(test_random_expressions_agree_with_the_evaluator)
+{
+    for (uint64_t seed = 1; seed <= 3; seed++)
+        check_random_expressions(w, seed, 1);
+}
+
+WORKSHOP_TEST(test_random_expressions_in_vectors)
+{
+    check_random_expressions(w, 4, 4);
+    check_random_expressions(w, 5, 8);
 }
 
 WORKSHOP_TEST(test_nvrtc_compiles_random_expressions)
 {
     generator g;
-    compile_for_cuda(w, random_function(w, &g, EXPRESSIONS / 4));
+    compile_for_cuda(w, random_function(w, &g, 1));
 }
 
 /* ---- Atomics ---- */
@@ -379,6 +422,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_WORKSHOP(test_random_expressions_agree_with_the_evaluator),
+        IN_WORKSHOP(test_random_expressions_in_vectors),
         IN_WORKSHOP(test_nvrtc_compiles_random_expressions),
         IN_WORKSHOP(test_every_atomic_on_every_type),
         IN_WORKSHOP(test_nvrtc_compiles_every_atomic),
