@@ -53,3 +53,12 @@ def test_case(case, command, device, tmp_path):
 @cases(KERNELS)
 def test_case_without_optional_passes(case, command, device, tmp_path):
     assert_passes(case, with_arguments(command, "--disable all", tmp_path), device, tmp_path)
+
+
+@cases(KERNELS)
+def test_case_with_gpu_passes(case, command, device, tmp_path, monkeypatch):
+    """The passes that only pay on a GPU are tested on machines without one, too."""
+    if device.kind != "cpu":
+        pytest.skip("a GPU always has these passes")
+    monkeypatch.setenv("KERNGRAD_GPU_PASSES", "1")
+    assert_passes(case, command, device, tmp_path)

@@ -17,6 +17,17 @@ __global__ void multiply(const float *left, const float *right, float *product, 
         product[i] = left[i] * right[i];
 }
 
+// The backward pass needs every state, and finds them all in the output.
+__global__ void recur(const float *gate, float *states, int steps)
+{
+    float state = 1;
+    for (int step = 0; step < steps; step++) {
+        int i = step * blockDim.x + threadIdx.x;
+        state = state * gate[i] + 1;
+        states[i] = state;
+    }
+}
+
 #ifndef FACTOR
 #define FACTOR 1
 #endif

@@ -185,16 +185,67 @@ TEST(backward_repeats_and_changes_only_the_gradients)
     destroy_mirror(&m);
 }
 
-TEST(a_record_does_not_need_the_written_buffers)
+static void clear(float *array)
+{
+    const float zeros[COUNT] = {0};
+    assert_ok(kg_device_write(device, array, zeros, sizeof zeros, NULL, &error));
+}
+
+TEST(a_record_says_which_buffers_it_reads)
 {
     mirror m = new_mirror(1.5f);
-    const float zeros[COUNT] = {0};
     assert_ok(record(&m, &error));
-    assert_ok(kg_device_write(device, m.x, zeros, sizeof zeros, NULL, &error));
+    assert_true(kg_record_reads(m.record, "w"));
+    assert_false(kg_record_reads(m.record, "x"));
+    assert_false(kg_record_reads(m.record, "a"));
+    assert_false(kg_record_reads(m.record, "unknown"));
+    clear(m.x);
     assert_ok(backward(&m, &error));
     assert_gradients(&m);
     assert_array(m.x, 0);
     destroy_mirror(&m);
+}
+
+/* For the kernel `recur` on one block, with the gates W and the seed SEED. */
+static float gradient_of_gate(int i)
+{
+    float state = 1, d_state = 0;
+    for (int j = i % BLOCK; j < i; j += BLOCK)
+        state = state * element(W, j) + 1;
+    for (int j = COUNT - BLOCK + i % BLOCK; j > i; j -= BLOCK)
+        d_state = (d_state + element(SEED, j)) * element(W, j);
+    return (d_state + element(SEED, i)) * state;
+}
+
+/* Clears the output unless the record reads it, and returns whether it does. */
+static bool differentiate_recurrence(const char *disabled)
+{
+    const char *seeded = "states", *wrt = "gate";
+    const void *seed = new_array(SEED);
+    void *states = new_array(UNSET), *gradient = new_array(UNSET);
+    kg_record *recorded = NULL;
+    kg_launch *launch = new_launch("recur");
+    assert_ok(set_shape(launch, 1, BLOCK));
+    bind_array(launch, "gate", new_array(W));
+    bind_array(launch, "states", states);
+    assert_ok(kg_launch_set_int(launch, "steps", COUNT / BLOCK, &error));
+    assert_ok(kg_launch_set_option(launch, "disable", disabled, &error));
+    assert_ok(kg_launch_record(launch, &seeded, 1, &wrt, 1, &recorded, &error));
+
+    bool reads_output = kg_record_reads(recorded, "states");
+    if (!reads_output)
+        clear(states);
+    assert_ok(kg_record_backward(recorded, &seed, &gradient, NULL, &error));
+    assert_array(gradient, gradient_of_gate(i));
+    kg_record_destroy(recorded);
+    kg_launch_destroy(launch);
+    return reads_output;
+}
+
+TEST(a_record_may_read_an_output)
+{
+    assert_true(differentiate_recurrence("unroll"));
+    assert_false(differentiate_recurrence("unroll,reread-outputs"));
 }
 
 TEST(a_record_keeps_its_shape_and_arguments)
@@ -428,7 +479,8 @@ static int run_group(void)
         ON_DEVICE(jvp_takes_a_missing_direction_as_zero),
         ON_DEVICE(jvp_passes_on_the_direction_of_a_buffer_that_is_only_read),
         ON_DEVICE(backward_repeats_and_changes_only_the_gradients),
-        ON_DEVICE(a_record_does_not_need_the_written_buffers),
+        ON_DEVICE(a_record_says_which_buffers_it_reads),
+        ON_DEVICE(a_record_may_read_an_output),
         ON_DEVICE(a_record_keeps_its_shape_and_arguments),
         ON_DEVICE(an_empty_grid_is_the_identity),
         ON_DEVICE(objects_are_destroyed_in_any_order),
