@@ -11,6 +11,7 @@
     X(VECTORS, "vectors")                                                                          \
     X(VECTOR_MATHS, "vector-maths")                                                                \
     X(REDUCTIONS, "reductions")                                                                    \
+    X(PLAIN_PRODUCTS, "plain-products")                                                            \
     X(PRUNE_BARRIERS, "prune-barriers")                                                            \
     X(ROWS, "rows")                                                                                \
     X(UNDO_STORES, "undo-stores")                                                                  \

@@ -41,6 +41,11 @@ bool kg_recognise_swap_loops(kg_function *function);
  * BLOCK_REDUCE, which may add in another order. Needs convergence. */
 bool kg_recognise_reductions(kg_function *function);
 
+/* Makes MULZ a plain multiply where that is the same, or where it pays to try that and repeat on a
+ * NaN. Needs convergence. The second, for tests, tries whether or not it pays. */
+bool kg_make_products_plain(kg_function *function);
+bool kg_make_all_products_plain(kg_function *function);
+
 /* Makes every `if` and `loop` that holds a collective uniform over the collective's group, and all
  * masks full. With `warp_group` KG_BLOCK, warp collectives are converged over the whole block. */
 bool kg_converge(kg_function *function, kg_group warp_group);

@@ -177,6 +177,15 @@ static void recognise_reductions(const pipeline *p, kg_function *function)
         optimise(p, KG_SWITCH_PRUNE_BARRIERS, "prune-barriers", kg_prune_barriers, function);
 }
 
+/* With KERNGRAD_GPU_PASSES=always, tests try it even where it does not pay. */
+static void make_products_plain(const pipeline *p, kg_function *function)
+{
+    const char *setting = kg_environment("KERNGRAD_GPU_PASSES");
+    bool always = setting && strcmp(setting, "always") == 0;
+    optimise(p, KG_SWITCH_PLAIN_PRODUCTS, "plain-products",
+             always ? kg_make_all_products_plain : kg_make_products_plain, function);
+}
+
 static void lower_for_gpu(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
@@ -228,6 +237,7 @@ static void lower_derivative(const pipeline *p, kg_step *step)
         share_blocks(p, step);
         optimise(p, KG_SWITCH_GROUP_TRIPS, "group-trips", kg_group_trips, function);
         optimise(p, KG_SWITCH_REDUCE_ADDS, "reduce-adds", kg_reduce_adds, function);
+        make_products_plain(p, function);
     }
     optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
     optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
