@@ -39,13 +39,27 @@ unsigned kg_free_lane_bits(const kg_indices *indices, const kg_linear *form, boo
 /* Keeps a warp's lanes in the same trip of the loops in which they add to the same addresses. */
 bool kg_align_loops(kg_function *function);
 
+/* Lets each thread gather the adds to one cell of a shared tile. For GPUs. */
+bool kg_turn_tiles(kg_function *function);
+
+/* A loop whose trips could be spread over `parts` times as many blocks, along the grid's z. */
+typedef struct kg_split {
+    kg_value *loop;
+    const kg_quantity *parts;
+    kg_map from_loop; /* the values outside the loop that depend on its sums */
+} kg_split;
+
+kg_split *kg_find_split(const kg_function *function, const kg_target *target); /* or NULL */
+/* Fails, with nothing changed, if global memory takes anything but adds. */
+bool kg_apply_split(kg_function *function, const kg_split *split);
+
 /* Runs several trips of an innermost loop as one, with their loads first. For GPUs. */
 bool kg_group_trips(kg_function *function);
 
 /* Uses plain loads and stores on shadow cells that one thread owns, reads seeds where they lie, and
  * finds the shadows that need no start. `function` is the only one that uses the shadows.
  * It finds most if it directly follows kg_merge_adds. */
-bool kg_use_ownership(kg_function *function, kg_shadows *shadows);
+bool kg_use_ownership(kg_function *function, kg_shadows *shadows, bool keeps_global_adds);
 
 /* Whether all blocks add to the same addresses, so that a block that runs several of the user's
  * could hold the sums in registers. */

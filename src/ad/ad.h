@@ -14,6 +14,7 @@ typedef struct kg_request {
     const bool *sources, *sinks;
     unsigned switches;
     const kg_target *target;
+    bool is_for_gpu; /* also on cpu, where a test asks for the same passes */
 } kg_request;
 
 void kg_forward_mode(kg_plan *plan, const kg_request *request);

@@ -28,7 +28,7 @@ static bool is_countdown(const kg_value *inst, const kg_value *loop)
 static void count_down_together(kg_module *module, kg_value *loop)
 {
     kg_region *body = loop->regions[0];
-    kg_value *own = kg_loop_limit(loop), *old_trip = kg_loop_trip(loop);
+    kg_value *own = kg_loop_limit(loop);
     kg_builder b = kg_builder_before(module, loop);
     kg_value *longest = kg_build_reduce(&b, KG_OP_WARP_REDUCE, KG_COMBINE_UMAX, own);
     kg_value *last = kg_build2_int(&b, KG_OP_SUB, longest, 1),
@@ -38,9 +38,7 @@ static void count_down_together(kg_module *module, kg_value *loop)
         if (is_countdown(inst, loop))
             KG_PUSH(module->scratch, countdowns, inst);
 
-    loop->args.items[loop->args.count - 1] = longest;
-    kg_value *trip = body->params.items[0] = kg_value_create(module, KG_OP_PARAM, own->type);
-    trip->owner = loop;
+    kg_value *old_trip = kg_loop_renew_trip(module, loop, longest), *trip = kg_loop_trip(loop);
     b = kg_builder_at_start(module, body);
     kg_value *down = kg_build2(&b, KG_OP_SUB, last, trip),
              *on = kg_build2(&b, KG_OP_ULT, down, own);

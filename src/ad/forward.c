@@ -246,7 +246,7 @@ void kg_forward_mode(kg_plan *plan, const kg_request *request)
         kg_resolve_region(function->body);
     }
     if (count == 1 && request->switches & KG_SWITCH_OWNERSHIP)
-        kg_use_ownership(module->functions.items[0], f.shadows);
+        kg_use_ownership(module->functions.items[0], f.shadows, false);
     if (f.locks)
         kg_plan_zero(plan, KG_FORWARD, f.locks);
     kg_plan_shadow_starts(f.shadows, KG_FORWARD);

@@ -38,9 +38,10 @@ static int choose_group(kg_indices *indices, const kg_value *loop)
 {
     const kg_region *body = loop->regions[0];
     const uint8_t *uses = kg_buffer_uses(indices->module, body);
-    int loads = 0, shared_adds = 0, trips = MOST_TRIPS;
+    int loads = 0, tile_loads = 0, shared_adds = 0, trips = MOST_TRIPS;
     KG_FOR_EACH (inst, body) {
         loads += is_early_load(inst, uses);
+        tile_loads += inst->op == KG_OP_LOAD && inst->buffer->space == KG_SHARED;
         shared_adds += kg_is_shadow_add(inst) &&
                        kg_free_lane_bits(indices, kg_linear_of(indices, kg_arg(inst, 0)), false);
     }
@@ -50,7 +51,7 @@ static int choose_group(kg_indices *indices, const kg_value *loop)
                          (size_t)trips * size > LARGEST_GROUP ||
                          (kg_is_const(limit) && limit->imm < (uint64_t)trips)))
         trips /= 2;
-    return loads || shared_adds ? trips : 1;
+    return loads || tile_loads || shared_adds ? trips : 1;
 }
 
 static void move_ahead(kg_value *value, kg_value *mark, kg_map *moved)
@@ -76,13 +77,6 @@ static void issue_loads_first(kg_module *module, kg_region *body, kg_map *moved)
     kg_remove(mark);
 }
 
-static kg_value *build_without_wrap(kg_builder *b, kg_op op, kg_value *x, kg_value *y)
-{
-    kg_value *result = kg_build2(b, op, x, y);
-    result->flags = KG_NO_WRAP;
-    return result;
-}
-
 /* Puts a loop of whole groups in front of `loop`, which is left with the remaining trips. */
 static void group_loop(kg_module *module, kg_value *loop, int trips, kg_map *copies)
 {
@@ -99,10 +93,10 @@ static void group_loop(kg_module *module, kg_value *loop, int trips, kg_map *cop
         loop->args.items[i] = kg_loop_final(values[i]);
     }
     kg_builder inside = kg_builder_inside(&b, grouped->regions[0]);
-    kg_value *first = build_without_wrap(&inside, KG_OP_MUL, kg_loop_trip(grouped), size);
+    kg_value *first = kg_build_unwrapped(&inside, KG_OP_MUL, kg_loop_trip(grouped), size);
     for (int trip = 0; trip < trips; trip++) {
         values[0] =
-            build_without_wrap(&inside, KG_OP_ADD, first, kg_int(module, limit->type, trip));
+            kg_build_unwrapped(&inside, KG_OP_ADD, first, kg_int(module, limit->type, trip));
         for (size_t i = 0; i < count; i++)
             kg_map_set(copies, body->params.items[i], values[i]);
         kg_clone_region(&inside, body, copies);
@@ -114,12 +108,10 @@ static void group_loop(kg_module *module, kg_value *loop, int trips, kg_map *cop
     kg_map moved = {.module = module};
     issue_loads_first(module, grouped->regions[0], &moved);
 
-    kg_value *done = kg_build2(&b, KG_OP_MUL, groups, size), *old_trip = kg_loop_trip(loop);
-    loop->args.items[count] = kg_build2(&b, KG_OP_UREM, limit, size);
-    kg_value *trip = body->params.items[0] = kg_value_create(module, KG_OP_PARAM, limit->type);
-    trip->owner = loop;
+    kg_value *done = kg_build2(&b, KG_OP_MUL, groups, size);
+    kg_value *old_trip = kg_loop_renew_trip(module, loop, kg_build2(&b, KG_OP_UREM, limit, size));
     inside = kg_builder_at_start(module, body);
-    kg_replace(old_trip, build_without_wrap(&inside, KG_OP_ADD, done, trip));
+    kg_replace(old_trip, kg_build_unwrapped(&inside, KG_OP_ADD, done, kg_loop_trip(loop)));
 }
 
 bool kg_group_trips(kg_function *function)

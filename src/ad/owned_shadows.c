@@ -211,7 +211,7 @@ static void use_ownership(owner *o, kg_shadow *shadow, const accesses *found)
     make_plain(o, &found->writes);
 }
 
-bool kg_use_ownership(kg_function *function, kg_shadows *shadows)
+bool kg_use_ownership(kg_function *function, kg_shadows *shadows, bool keeps_global_adds)
 {
     kg_module *module = function->module;
     accesses *found = KG_NEW_ARRAY(module->scratch, accesses, module->buffers.count);
@@ -229,8 +229,11 @@ bool kg_use_ownership(kg_function *function, kg_shadows *shadows)
     owner o = {module, kg_analyse_indices(function), shadows->plan, false};
     for (size_t i = 0; i < shadows->count; i++) {
         kg_shadow *shadow = &shadows->of[i];
-        if (shadow->buffer && shadow->buffer->space != KG_PRIVATE && !shadow->is_read_only &&
-            !shadow->is_contested)
+        if (!shadow->buffer || shadow->buffer->space == KG_PRIVATE || shadow->is_read_only ||
+            shadow->is_contested)
+            continue;
+        if (!keeps_global_adds || shadow->buffer->space == KG_SHARED ||
+            !found[shadow->buffer->id].adds.count)
             use_ownership(&o, shadow, &found[shadow->buffer->id]);
     }
     kg_resolve_region(function->body);

@@ -75,6 +75,7 @@ void kg_choose_refills(kg_sweep *s)
         kg_buffer *again = kg_module_add_buffer(module, tile->name, KG_SHARED, KG_ROLE_INTERNAL,
                                                 tile->dtype, tile->size);
         again->origin = tile;
+        again->is_temporary = true;
         s->views[i].refilled = again;
     }
 }

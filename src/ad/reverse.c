@@ -76,8 +76,7 @@ static void sum_scalar_gradients(const reverse *r, const kg_sweep *s, kg_builder
         kg_value *adjoint = kg_adjoint(s, r->scalars.items[i].scalar);
         if (!adjoint)
             continue;
-        if (r->request->switches & KG_SWITCH_REDUCE_ADDS &&
-            r->request->target->dialect != KG_DIALECT_C) {
+        if (r->request->switches & KG_SWITCH_REDUCE_ADDS && r->request->is_for_gpu) {
             kg_build_atomic(b, KG_COMBINE_ADD, r->scalars.items[i].sum, kg_zero(r->module, KG_I64),
                             adjoint);
             continue;
@@ -152,6 +151,27 @@ static void add_log_writes(kg_sweep *s)
     }
 }
 
+static void plan_accumulation(const reverse *r, kg_sweep *s)
+{
+    const kg_request *request = r->request;
+    unsigned on_gpu = request->is_for_gpu ? request->switches : 0;
+    if (on_gpu & KG_SWITCH_TURN_TILES && kg_turn_tiles(s->function)) {
+        kg_clean_up(s->function);
+        kg_lay_out_tiles(s->function);
+        kg_clean_up(s->function);
+    }
+    if (request->switches & KG_SWITCH_MERGE_ADDS)
+        kg_merge_adds(s->function);
+    if (!s->is_only_function)
+        return;
+    const kg_split *split =
+        on_gpu & KG_SWITCH_SPLIT_LOOP ? kg_find_split(s->function, request->target) : NULL;
+    if (request->switches & KG_SWITCH_OWNERSHIP)
+        kg_use_ownership(s->function, r->shadows, split != NULL);
+    if (split && kg_apply_split(s->function, split))
+        s->parts = split->parts;
+}
+
 static void plan_copy_of(kg_plan *plan, kg_phase phase, kg_buffer *copy, kg_buffer *from)
 {
     kg_plan_provide(plan, copy, phase == KG_FORWARD ? KG_KEPT : KG_TEMPORARY,
@@ -186,7 +206,11 @@ static void plan_backward(const kg_sweep *s)
         if (view->final && is_used(uses, view->claims))
             plan_copy_of(s->plan, KG_BACKWARD, view->claims, view->final);
     }
-    kg_plan_launch(s->plan, KG_BACKWARD, s->function)->replays = s->forward_step;
+    kg_step *step = kg_plan_launch(s->plan, KG_BACKWARD, s->function);
+    step->replays = s->forward_step;
+    for (unsigned axis = 0; s->parts && axis < 3; axis++)
+        step->grid[axis] =
+            axis == 2 ? s->parts : kg_launch_fact(s->module->quantities, KG_GRID_BLOCKS, axis);
 }
 
 static void plan_backups(kg_plan *plan, const bool *written, size_t count)
@@ -222,10 +246,7 @@ void kg_reverse_mode(kg_plan *plan, const kg_request *request)
                 written_later[inst->buffer->id] = true;
         build_backward(&r, &sweeps[i], user, written_later);
         add_log_writes(&sweeps[i]);
-        if (request->switches & KG_SWITCH_MERGE_ADDS)
-            kg_merge_adds(sweeps[i].function);
-        if (count == 1 && request->switches & KG_SWITCH_OWNERSHIP)
-            kg_use_ownership(sweeps[i].function, r.shadows);
+        plan_accumulation(&r, &sweeps[i]);
     }
 
     plan_backups(plan, written_later, r.shadows->count);

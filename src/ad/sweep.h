@@ -30,7 +30,8 @@ typedef struct kg_sweep {
     bool is_only_function;
     kg_function *function;
     kg_step *forward_step;
-    kg_view *views; /* by buffer id */
+    const kg_quantity *parts; /* of the grid along z, where a loop is split; else NULL */
+    kg_view *views;           /* by buffer id */
 
     /* The forward sweep. */
     kg_map sources;  /* an access or LOG_READ -> the user's instruction */

@@ -17,6 +17,8 @@
     X(UNDO_STORES, "undo-stores")                                                                  \
     X(REFILL_TILES, "refill-tiles")                                                                \
     X(REREAD_OUTPUTS, "reread-outputs")                                                            \
+    X(TURN_TILES, "turn-tiles")                                                                    \
+    X(SPLIT_LOOP, "split-loop")                                                                    \
     X(MERGE_ADDS, "merge-adds")                                                                    \
     X(OWNERSHIP, "ownership")                                                                      \
     X(REDUCE_ADDS, "reduce-adds")                                                                  \

@@ -68,6 +68,13 @@ kg_value *kg_build2_float(kg_builder *b, kg_op op, kg_value *x, double y)
     return kg_build2(b, op, x, kg_float(b->module, x->type, y));
 }
 
+kg_value *kg_build_unwrapped(kg_builder *b, kg_op op, kg_value *x, kg_value *y)
+{
+    kg_value *result = kg_build2(b, op, x, y);
+    result->flags = KG_NO_WRAP;
+    return result;
+}
+
 kg_value *kg_build_not(kg_builder *b, kg_value *condition)
 {
     return kg_build2_int(b, KG_OP_XOR, condition, 1);
@@ -115,10 +122,8 @@ kg_value *kg_build_atomic(kg_builder *b, kg_combiner combiner, kg_buffer *buffer
 
 kg_value *kg_build_offset(kg_builder *b, kg_value *index, uint64_t element_bytes)
 {
-    kg_value *offset = kg_build2_int(b, KG_OP_MUL, kg_build_resize(b, KG_I64, index, false),
-                                     (int64_t)element_bytes);
-    offset->flags = KG_NO_WRAP;
-    return offset;
+    return kg_build_unwrapped(b, KG_OP_MUL, kg_build_resize(b, KG_I64, index, false),
+                              kg_int(b->module, KG_I64, (int64_t)element_bytes));
 }
 
 static kg_value *all_lanes(const kg_builder *b)
@@ -240,10 +245,10 @@ static kg_value *build_rank(kg_builder *b, kg_type type, kg_op index, kg_op size
 {
     kg_value *rank = kg_build_resize(b, type, axis(b, index, 2), false);
     for (unsigned i = 2; i-- > 0;) {
-        rank = kg_build2(b, KG_OP_MUL, rank, kg_build_resize(b, type, axis(b, size, i), false));
-        rank->flags = KG_NO_WRAP;
-        rank = kg_build2(b, KG_OP_ADD, rank, kg_build_resize(b, type, axis(b, index, i), false));
-        rank->flags = KG_NO_WRAP;
+        rank = kg_build_unwrapped(b, KG_OP_MUL, rank,
+                                  kg_build_resize(b, type, axis(b, size, i), false));
+        rank = kg_build_unwrapped(b, KG_OP_ADD, rank,
+                                  kg_build_resize(b, type, axis(b, index, i), false));
     }
     return rank;
 }
@@ -337,6 +342,15 @@ void kg_loop_set_next(kg_value *param, kg_value *next)
 void kg_loop_set_go(kg_value *loop, kg_value *go)
 {
     loop->regions[0]->yields.items[0] = go;
+}
+
+kg_value *kg_loop_renew_trip(kg_module *module, kg_value *loop, kg_value *limit)
+{
+    kg_value *old = kg_loop_trip(loop), *trip = kg_value_create(module, KG_OP_PARAM, limit->type);
+    trip->owner = loop;
+    loop->regions[0]->params.items[0] = trip;
+    loop->args.items[loop->args.count - 1] = limit;
+    return old;
 }
 
 kg_value *kg_loop_trip(const kg_value *loop)

@@ -28,6 +28,8 @@ kg_value *kg_build3(kg_builder *b, kg_op op, kg_value *x, kg_value *y, kg_value 
 /* The second operand is a constant of the first one's type. */
 kg_value *kg_build2_int(kg_builder *b, kg_op op, kg_value *x, int64_t y);
 kg_value *kg_build2_float(kg_builder *b, kg_op op, kg_value *x, double y);
+/* Integer arithmetic that is known not to overflow. */
+kg_value *kg_build_unwrapped(kg_builder *b, kg_op op, kg_value *x, kg_value *y);
 kg_value *kg_build_not(kg_builder *b, kg_value *condition);
 kg_value *kg_build_select(kg_builder *b, kg_value *condition, kg_value *x, kg_value *y);
 kg_value *kg_build_convert(kg_builder *b, kg_op op, kg_type type, kg_value *x); /* x if the same */
@@ -78,6 +80,8 @@ kg_value *kg_build_loop(kg_builder *b, kg_value *go, kg_value *limit);
 kg_value *kg_loop_add_variable(kg_module *module, kg_value *loop, kg_value *initial);
 void kg_loop_set_next(kg_value *param, kg_value *next);
 void kg_loop_set_go(kg_value *loop, kg_value *go);
+/* Gives a loop a new limit and a new trip counter. Returns the old counter, to be replaced. */
+kg_value *kg_loop_renew_trip(kg_module *module, kg_value *loop, kg_value *limit);
 kg_value *kg_loop_trip(const kg_value *loop);
 kg_value *kg_loop_final(const kg_value *param); /* the result for a parameter */
 bool kg_loop_is_counted(const kg_value *loop);  /* it makes exactly `limit` trips */

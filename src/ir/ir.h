@@ -138,13 +138,14 @@ typedef struct kg_buffer {
     uint32_t id; /* index in the module's buffers */
     kg_space space;
     kg_role role;
-    kg_dtype dtype;         /* as declared; a hint only, since any type may be accessed */
-    bool takes_any_type;    /* declared `void *` or `char *` */
-    bool is_dynamic;        /* the one `extern __shared__` array: sized when specialising */
-    bool is_aligned;        /* global: known to start at a multiple of 16 bytes */
-    bool is_temporary;      /* global: what a function stores matters only to its own loads */
-    int parameter;          /* place among the kernel's parameters, or -1 */
-    uint64_t size;          /* in bytes; 0 for a pointer argument */
+    kg_dtype dtype;      /* as declared; a hint only, since any type may be accessed */
+    bool takes_any_type; /* declared `void *` or `char *` */
+    bool is_dynamic;     /* the one `extern __shared__` array: sized when specialising */
+    bool is_aligned;     /* global: known to start at a multiple of 16 bytes */
+    bool is_temporary;   /* what a function stores matters only to its own loads; marks a refilled
+                            tile */
+    int parameter;       /* place among the kernel's parameters, or -1 */
+    uint64_t size;       /* in bytes; 0 for a pointer argument */
     const uint8_t *initial; /* `size` bytes: a table, or a variable that need not be passed */
     int64_t offset;         /* place in the launch's dynamic memory once laid out, or -1 */
     struct kg_buffer *origin;
@@ -319,6 +320,9 @@ typedef struct kg_map {
 void *kg_map_get(const kg_map *map, const kg_value *key); /* NULL if absent */
 void kg_map_set(kg_map *map, const kg_value *key, void *item);
 kg_value *kg_map_value(const kg_map *map, kg_value *key); /* `key` itself if absent */
+
+/* Puts every operand in `region`, at any depth, through `map`. */
+void kg_substitute(kg_region *region, const kg_map *map);
 
 /* How often each value is an operand or a yield, by id. */
 uint32_t *kg_count_uses(const kg_function *function);

@@ -208,6 +208,21 @@ kg_value *kg_map_value(const kg_map *map, kg_value *key)
     return found ? found : key;
 }
 
+static void substitute_operands(kg_values *operands, const kg_map *map)
+{
+    for (size_t i = 0; i < operands->count; i++)
+        operands->items[i] = kg_map_value(map, operands->items[i]);
+}
+
+void kg_substitute(kg_region *region, const kg_map *map)
+{
+    KG_WALK (inst, region) {
+        substitute_operands(&inst->args, map);
+        KG_FOR_EACH_REGION (inner, inst)
+            substitute_operands(&inner->yields, map);
+    }
+}
+
 static void count_operands(uint32_t *uses, const kg_values *operands)
 {
     for (size_t i = 0; i < operands->count; i++)

@@ -4,12 +4,6 @@
 #include "ir/builder.h"
 #include "lower/workspace.h"
 
-static void substitute(const kg_map *map, kg_values *operands)
-{
-    for (size_t i = 0; i < operands->count; i++)
-        operands->items[i] = kg_map_value(map, operands->items[i]);
-}
-
 /* Maps the user's block index and grid to what they are for the block of this rank. */
 static void map_user_grid(kg_plan *plan, kg_builder *b, kg_value *rank, kg_map *map)
 {
@@ -64,11 +58,7 @@ bool kg_lower_block_loop(kg_plan *plan, kg_step *step)
     b = kg_builder_inside(&b, loop->regions[0]);
     kg_map map = {.module = module};
     map_user_grid(plan, &b, rank, &map);
-    KG_WALK (inst, &contents) {
-        substitute(&map, &inst->args);
-        KG_FOR_EACH_REGION (inner, inst)
-            substitute(&map, &inner->yields);
-    }
+    kg_substitute(&contents, &map);
     bool needs_barrier = step->slot_buffers.count > 0 || kg_region_holds(&contents, shares_memory);
     kg_splice(b.region, NULL, &contents);
     if (needs_barrier)

@@ -70,6 +70,17 @@ static kg_value *merge_constants(kg_module *module, kg_value *inst)
     return rewrite(inst, inst->op, kg_arg(inner, 0), merged);
 }
 
+/* An offset into one of two buffers: each side must show its own, for its own branch to see. */
+static kg_value *add_to_choice(kg_module *module, kg_value *inst, const kg_value *choice,
+                               kg_value *amount)
+{
+    kg_builder b = kg_builder_before(module, inst);
+    kg_value *if_true = kg_build2(&b, KG_OP_ADD, kg_arg(choice, 1), amount);
+    kg_value *if_false = kg_build2(&b, KG_OP_ADD, kg_arg(choice, 2), amount);
+    if_true->flags = if_false->flags = inst->flags;
+    return kg_build_select(&b, kg_arg(choice, 0), if_true, if_false);
+}
+
 static kg_value *fold_with_constant(kg_module *module, kg_value *inst, kg_value *x, kg_value *y)
 {
     kg_op op = inst->op;
@@ -83,6 +94,9 @@ static kg_value *fold_with_constant(kg_module *module, kg_value *inst, kg_value 
         return x;
     if (kg_is_int(y, -1) && (op == KG_OP_AND || op == KG_OP_OR))
         return op == KG_OP_AND ? x : y;
+    if (op == KG_OP_ADD && x->op == KG_OP_SELECT &&
+        (kg_is_const(kg_arg(x, 1)) || kg_is_const(kg_arg(x, 2))) && x->type == KG_I64)
+        return add_to_choice(module, inst, x, y);
     if (op == KG_OP_SUB && y->imm != (kg_type_mask(y->type) >> 1) + 1)
         return rewrite_int(module, inst, KG_OP_ADD, x, 0 - y->imm);
     if (op == KG_OP_SHL && y->imm + 1 < kg_type_bits(y->type) && y->imm < 63)

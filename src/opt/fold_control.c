@@ -2,7 +2,7 @@
  * around, and loops that never repeat. */
 #include "opt/fold.h"
 
-enum { LARGEST_SPECULATED_ARM = 6 };
+enum { LARGEST_SPECULATED_ARM = 6, WIDEST_GAP = 16 };
 
 static void keep_entries(kg_values *values, const bool *keep, size_t count)
 {
@@ -75,6 +75,27 @@ static void merge_branches(kg_module *module, kg_value *first, kg_value *second)
     }
 }
 
+/* Finds an `if` on the same condition just before `branch`, and moves what lies between them in
+ * front of it. */
+static kg_value *bring_twin_up(const kg_value *branch)
+{
+    kg_value *twin = branch->previous;
+    for (int gap = 0; twin && kg_op_is_pure(twin->op) && gap < WIDEST_GAP; gap++)
+        twin = twin->previous;
+    if (!twin || twin->op != KG_OP_IF || kg_arg(twin, 0) != kg_arg(branch, 0))
+        return NULL;
+    for (const kg_value *between = twin->next; between != branch; between = between->next)
+        for (size_t i = 0; i < between->args.count; i++)
+            if (kg_resolve(kg_arg(between, i))->owner == twin)
+                return NULL;
+    while (twin->next != branch) {
+        kg_value *between = twin->next;
+        kg_remove(between);
+        kg_insert(twin->parent, twin, between);
+    }
+    return twin;
+}
+
 static bool fold_branch_results(kg_module *module, kg_value *branch)
 {
     kg_builder b = kg_builder_before(module, branch);
@@ -113,8 +134,8 @@ static bool fold_branch(kg_module *module, kg_value *branch)
         kg_remove(branch);
         return true;
     }
-    kg_value *previous = branch->previous;
-    if (previous && previous->op == KG_OP_IF && kg_arg(previous, 0) == kg_arg(branch, 0)) {
+    kg_value *previous = bring_twin_up(branch);
+    if (previous) {
         merge_branches(module, previous, branch);
         return true;
     }

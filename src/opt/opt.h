@@ -24,6 +24,8 @@ bool kg_unroll(kg_function *function);
 bool kg_unroll_rows(kg_function *function);
 /* Makes a shared buffer private where no cell of it is seen by two threads. */
 bool kg_privatise_shared(kg_function *function);
+/* Pads or transposes a refilled tile to suit the loops that read it. For GPUs. */
+bool kg_lay_out_tiles(kg_function *function);
 /* Turns private buffers that are accessed at constant offsets alone into values. */
 bool kg_promote_private(kg_function *function);
 /* Fuses multiply-adds, then marks all float arithmetic exact so that a replay repeats its bits. */

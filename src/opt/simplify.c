@@ -124,7 +124,10 @@ static void resolve_operands(simplifier *s, kg_values *operands)
 {
     for (size_t i = 0; i < operands->count; i++) {
         kg_value *operand = kg_resolve(operands->items[i]);
-        operands->items[i] = kg_map_value(&s->known, operand);
+        const kg_value *test =
+            operand->op == KG_OP_SELECT ? kg_map_get(&s->known, kg_arg(operand, 0)) : NULL;
+        operands->items[i] = test ? kg_resolve(kg_arg(operand, test->imm ? 1 : 2))
+                                  : kg_map_value(&s->known, operand);
         s->changed |= operands->items[i] != operand;
     }
 }

@@ -99,7 +99,7 @@ static kg_request make_request(const pipeline *p, size_t parameter_count)
         sources[usages[i].same_as] |= usages[i].is_source;
         sinks[usages[i].same_as] |= usages[i].is_sink;
     }
-    return (kg_request){sources, sinks, p->options->switches, p->target};
+    return (kg_request){sources, sinks, p->options->switches, p->target, is_gpu(p)};
 }
 
 static bool follow_float_bits(kg_function *function, const kg_request *request)
@@ -250,6 +250,8 @@ static void lower(const pipeline *p, kg_step *step)
     clean_up(p, function);
     if (p->program->variant->mode != KG_MODE_RUN)
         lower_derivative(p, step);
+    else if (is_gpu(p))
+        optimise(p, KG_SWITCH_GROUP_TRIPS, "group-trips", kg_group_trips, function);
     after(p, "expand-trips", function, kg_expand_trips(function));
     if (p->target->dialect == KG_DIALECT_C)
         lower_for_cpu(p, function);
