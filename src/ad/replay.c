@@ -27,9 +27,8 @@ static kg_value *save_on_tape(kg_sweep *s, kg_value *value, kg_value *loop, kg_g
     KG_PUSH(s->module->arena, s->edges, NULL);
     restore->name = value->name;
 
-    kg_group control = kg_control_group(s->uniformity, loop);
-    group = group > control ? group : control;
-    restore->flags = group <= KG_BLOCK ? KG_BLOCK_UNIFORM : group == KG_WARP ? KG_WARP_UNIFORM : 0;
+    restore->flags =
+        kg_group_flags(kg_narrower_group(group, kg_control_group(s->uniformity, loop)));
     return restore;
 }
 
@@ -42,8 +41,7 @@ static kg_value *keep(kg_sweep *s, kg_value *value)
     kg_value *owner = kg_defining_region(value)->owner;
     for (kept = value; owner && owner->op == KG_OP_IF; owner = owner->parent->owner) {
         kept = kg_export(s->module, kept, kg_undef(s->module, value->type));
-        kg_group control = kg_control_group(s->uniformity, owner);
-        group = group > control ? group : control;
+        group = kg_narrower_group(group, kg_control_group(s->uniformity, owner));
     }
     if (owner)
         kept = save_on_tape(s, kept, owner, group);

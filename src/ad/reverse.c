@@ -88,11 +88,6 @@ static void sum_scalar_gradients(const reverse *r, const kg_sweep *s, kg_builder
     }
 }
 
-static bool is_save(const kg_value *inst)
-{
-    return inst->op == KG_OP_SAVE;
-}
-
 static void build_backward(const reverse *r, kg_sweep *s, const kg_function *user,
                            const bool *written_later)
 {
@@ -130,7 +125,7 @@ static void build_backward(const reverse *r, kg_sweep *s, const kg_function *use
     kg_splice(kg_build_when(&b, fits).region, NULL, &reversed);
     kg_drop_needless_undoing(s);
     kg_clean_up(s->function);
-    if (!kg_region_holds(s->function->body, is_save)) {
+    if (!kg_region_holds(s->function->body, kg_is_save)) {
         kg_replace(fits, kg_int(module, KG_BOOL, 1));
         kg_remove(fits);
         kg_resolve_region(s->function->body);

@@ -37,6 +37,11 @@ bool kg_is_collective(const kg_value *inst)
     return kg_class(inst) == KG_CLASS_WARP || kg_class(inst) == KG_CLASS_BLOCK;
 }
 
+bool kg_is_save(const kg_value *inst)
+{
+    return inst->op == KG_OP_SAVE;
+}
+
 static bool changes(const kg_value *inst, const kg_buffer *buffer)
 {
     if (kg_writes_memory(inst))

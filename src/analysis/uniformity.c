@@ -15,11 +15,6 @@ struct kg_uniformity {
     bool changed;
 };
 
-static kg_group narrower(kg_group x, kg_group y)
-{
-    return x > y ? x : y;
-}
-
 /* How far apart in rank two neighbours along `axis` are. */
 static uint32_t axis_stride(const kg_module *module, uint64_t axis)
 {
@@ -49,15 +44,16 @@ kg_group kg_control_group(const kg_uniformity *uniformity, const kg_value *contr
     kg_group group = kg_value_group(uniformity, kg_arg(control, 0));
     if (control->op == KG_OP_IF)
         return group;
-    group = narrower(group, kg_value_group(uniformity, kg_loop_limit(control)));
-    return narrower(group, kg_value_group(uniformity, control->regions[0]->yields.items[0]));
+    group = kg_narrower_group(group, kg_value_group(uniformity, kg_loop_limit(control)));
+    return kg_narrower_group(group,
+                             kg_value_group(uniformity, control->regions[0]->yields.items[0]));
 }
 
 kg_group kg_region_group(const kg_uniformity *uniformity, const kg_region *region)
 {
     kg_group group = KG_LAUNCH;
     for (; region && region->owner; region = kg_region_parent(region))
-        group = narrower(group, kg_control_group(uniformity, region->owner));
+        group = kg_narrower_group(group, kg_control_group(uniformity, region->owner));
     return group;
 }
 
@@ -131,7 +127,8 @@ static kg_group load_group(const kg_uniformity *u, const kg_value *load)
     unsigned uses = u->buffer_uses[load->buffer->id];
     if (load->buffer->space == KG_PRIVATE || uses & (KG_UPDATED | KG_POLLED))
         return KG_THREAD;
-    return narrower(kg_value_group(u, kg_arg(load, 0)), uses & KG_STORED ? KG_BLOCK : KG_LAUNCH);
+    return kg_narrower_group(kg_value_group(u, kg_arg(load, 0)),
+                             uses & KG_STORED ? KG_BLOCK : KG_LAUNCH);
 }
 
 static kg_group instruction_group(const kg_uniformity *u, const kg_value *inst)
@@ -139,7 +136,7 @@ static kg_group instruction_group(const kg_uniformity *u, const kg_value *inst)
     if (kg_op_is_pure(inst->op)) {
         kg_group group = KG_LAUNCH;
         for (size_t i = 0; i < inst->args.count; i++)
-            group = narrower(group, kg_value_group(u, kg_arg(inst, i)));
+            group = kg_narrower_group(group, kg_value_group(u, kg_arg(inst, i)));
         return group == KG_THREAD && ignores_lane(u, inst) ? KG_WARP : group;
     }
     switch (inst->op) {
@@ -147,12 +144,12 @@ static kg_group instruction_group(const kg_uniformity *u, const kg_value *inst)
     case KG_OP_BARRIER_COUNT:
     case KG_OP_BLOCK_REDUCE: return KG_BLOCK;
     case KG_OP_WARP_REDUCE: return KG_WARP;
-    case KG_OP_BALLOT: return narrower(KG_WARP, kg_value_group(u, kg_arg(inst, 1)));
+    case KG_OP_BALLOT: return kg_narrower_group(KG_WARP, kg_value_group(u, kg_arg(inst, 1)));
     case KG_OP_SHUFFLE_INDEX:
         if (!kg_is_int(kg_arg(inst, 2), KG_WARP_THREADS))
             return KG_THREAD;
-        return narrower(narrower(KG_WARP, kg_value_group(u, kg_arg(inst, 1))),
-                        kg_value_group(u, kg_arg(inst, 3)));
+        return kg_narrower_group(kg_narrower_group(KG_WARP, kg_value_group(u, kg_arg(inst, 1))),
+                                 kg_value_group(u, kg_arg(inst, 3)));
     default: return KG_THREAD;
     }
 }
@@ -176,12 +173,13 @@ static void visit_control(kg_uniformity *u, const kg_value *control)
         if (control->op == KG_OP_IF || i > 0) {
             const kg_value *other =
                 control->op == KG_OP_IF ? control->regions[1]->yields.items[i] : kg_arg(control, i);
-            group = narrower(kg_value_group(u, control->regions[0]->yields.items[i]),
-                             kg_value_group(u, other));
+            group = kg_narrower_group(kg_value_group(u, control->regions[0]->yields.items[i]),
+                                      kg_value_group(u, other));
         }
         if (control->op == KG_OP_LOOP)
             narrow_to(u, control->regions[0]->params.items[i], group);
-        narrow_to(u, control->results.items[i], narrower(group, kg_control_group(u, control)));
+        narrow_to(u, control->results.items[i],
+                  kg_narrower_group(group, kg_control_group(u, control)));
     }
 }
 

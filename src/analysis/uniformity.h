@@ -9,6 +9,17 @@
 /* The widest group that agrees; a larger number is a smaller group. */
 typedef enum kg_group { KG_LAUNCH, KG_BLOCK, KG_WARP, KG_THREAD } kg_group;
 
+static inline kg_group kg_narrower_group(kg_group x, kg_group y)
+{
+    return x > y ? x : y;
+}
+
+/* The flag that says that `group` agrees on a value. */
+static inline unsigned kg_group_flags(kg_group group)
+{
+    return group <= KG_BLOCK ? KG_BLOCK_UNIFORM : group == KG_WARP ? KG_WARP_UNIFORM : 0;
+}
+
 typedef struct kg_uniformity kg_uniformity;
 
 /* Lives in the module's scratch arena. Values made later count as KG_THREAD, leaves excepted. */

@@ -19,6 +19,7 @@
     X(REREAD_OUTPUTS, "reread-outputs")                                                            \
     X(TURN_TILES, "turn-tiles")                                                                    \
     X(SPLIT_LOOP, "split-loop")                                                                    \
+    X(CHECKPOINTS, "checkpoints")                                                                  \
     X(MERGE_ADDS, "merge-adds")                                                                    \
     X(OWNERSHIP, "ownership")                                                                      \
     X(REDUCE_ADDS, "reduce-adds")                                                                  \

@@ -17,10 +17,11 @@ typedef struct cursor {
     const kg_stack *stack;
     kg_buffer *top;  /* private: the words written, or read from a log */
     kg_value *first; /* the index of the thread's first word */
+    kg_value *room;  /* the capacity, and any reserve */
     int64_t stride;
 } cursor;
 
-static int64_t words_for(kg_type type)
+int64_t kg_stack_words(kg_type type)
 {
     return kg_type_size(type) > WORD ? 2 : 1;
 }
@@ -32,8 +33,10 @@ static const kg_quantity *bound_words(kg_map *spans, const kg_region *region, kg
     kg_quantities *q = spans->module->quantities;
     const kg_quantity *none = kg_number(q, 0), *total = none;
     KG_FOR_EACH (inst, region) {
+        if (inst->op == KG_OP_SAVES_FIT)
+            break; /* what a reverse sweep saves goes in its reserve */
         const kg_quantity *words =
-            inst->op == write ? kg_number(q, words_for(kg_arg(inst, 0)->type)) : none;
+            inst->op == write ? kg_number(q, kg_stack_words(kg_arg(inst, 0)->type)) : none;
         KG_FOR_EACH_REGION (inner, inst) {
             const kg_quantity *within = bound_words(spans, inner, write, stack);
             words = words && within ? kg_calculate(q, KG_LARGER, words, within) : NULL;
@@ -48,6 +51,12 @@ static const kg_quantity *bound_words(kg_map *spans, const kg_region *region, kg
         total = total && words ? kg_calculate(q, KG_SUM, total, words) : NULL;
     }
     return total;
+}
+
+const kg_quantity *kg_most_saved_words(kg_module *module, const kg_region *region)
+{
+    kg_map spans = {.module = module};
+    return bound_words(&spans, region, KG_OP_SAVE, &(kg_stack){0});
 }
 
 static kg_stack *create_stack(kg_plan *plan, const kg_function *function, kg_op write,
@@ -82,12 +91,14 @@ static cursor open_stack(kg_function *function, const kg_stack *stack, bool by_s
                 : kg_build_block_rank(&b);
     kg_value *row = kg_build2_int(&b, KG_OP_MUL, block, threads);
     kg_value *rank = kg_build_resize(&b, KG_I64, kg_build_thread_rank(&b), false);
-    kg_value *words = kg_build2_int(&b, KG_OP_ADD, stack->capacity, 1);
+    kg_value *room = stack->reserve ? kg_build2(&b, KG_OP_ADD, stack->capacity, stack->reserve)
+                                    : stack->capacity;
+    kg_value *words = kg_build2_int(&b, KG_OP_ADD, room, 1);
 
     cursor c = {module, stack,
                 kg_module_add_buffer(module, kg_format(module->arena, "%s_top", stack->words->name),
                                      KG_PRIVATE, KG_ROLE_INTERNAL, KG_DTYPE_INT64, 8),
-                .stride = target->dialect == KG_DIALECT_C ? 1 : threads};
+                .room = room, .stride = target->dialect == KG_DIALECT_C ? 1 : threads};
     c.first = target->dialect == KG_DIALECT_C
                   ? kg_build2(&b, KG_OP_MUL, kg_build2(&b, KG_OP_ADD, row, rank), words)
                   : kg_build2(&b, KG_OP_ADD, kg_build2(&b, KG_OP_MUL, row, words), rank);
@@ -114,7 +125,7 @@ static kg_value *word_offset(const cursor *c, kg_builder *b, kg_value *place, in
 {
     place = kg_build2_int(b, KG_OP_ADD, place, word);
     if (may_overflow)
-        place = kg_build2(b, KG_OP_UMIN, place, c->stack->capacity);
+        place = kg_build2(b, KG_OP_UMIN, place, c->room);
     return kg_build_offset(
         b, kg_build2(b, KG_OP_ADD, c->first, kg_build2_int(b, KG_OP_MUL, place, c->stride)), WORD);
 }
@@ -129,8 +140,8 @@ static void lower_write(const cursor *c, kg_value *write)
     kg_builder b = kg_builder_before(c->module, write);
     kg_type type = kg_arg(write, 0)->type;
     kg_value *bits = kg_build_convert(&b, KG_OP_BITCAST, bits_type(type), kg_arg(write, 0));
-    kg_value *place = move_top(c, &b, words_for(type));
-    for (int64_t word = 0; word < words_for(type); word++) {
+    kg_value *place = move_top(c, &b, kg_stack_words(type));
+    for (int64_t word = 0; word < kg_stack_words(type); word++) {
         kg_value *part = word ? kg_build2_int(&b, KG_OP_LSHR, bits, 32) : bits;
         kg_build_store(&b, c->stack->words, word_offset(c, &b, place, word, true),
                        kg_build_resize(&b, KG_I32, part, false));
@@ -141,7 +152,7 @@ static void lower_write(const cursor *c, kg_value *write)
 static void lower_read(const cursor *c, kg_value *read)
 {
     kg_builder b = kg_builder_before(c->module, read);
-    int64_t words = words_for(read->type);
+    int64_t words = kg_stack_words(read->type);
     bool is_log = read->op == KG_OP_LOG_READ;
     kg_value *place = move_top(c, &b, is_log ? words : -words), *bits = NULL;
     for (int64_t word = 0; word < words; word++) {
@@ -220,6 +231,9 @@ bool kg_lower_stacks(kg_plan *plan, kg_step *step, const kg_target *target)
     }
     if (find_op(function, KG_OP_SAVES_FIT)) {
         step->tape = create_stack(plan, function, KG_OP_SAVE, "tape");
+        if (step->checkpoints)
+            step->tape->reserve =
+                kg_module_add_scalar(plan->module, "tape_reserve", KG_DTYPE_INT64, -1);
         cursor c = open_stack(function, step->tape, true, target);
         lower_edges(function, &c, KG_OP_SAVE, KG_OP_RESTORE);
     }

@@ -8,6 +8,14 @@
  * replays it. */
 bool kg_lower_stacks(kg_plan *plan, kg_step *step, const kg_target *target);
 
+int64_t kg_stack_words(kg_type type);
+/* The most words that one run of `region` saves on the tape, or NULL if there is no bound. */
+const kg_quantity *kg_most_saved_words(kg_module *module, const kg_region *region);
+
+/* Lets a backward kernel run its long loops again from checkpoints, instead of saving each trip.
+ * Comes before the stacks, and before any pass that reshapes one sweep's loops alone. */
+bool kg_lower_checkpoints(kg_step *step, bool is_forced);
+
 /* GPU: moves shared buffers into the workspace until the rest fit the target. */
 bool kg_lower_spills(kg_step *step, const kg_target *target);
 

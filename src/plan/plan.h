@@ -27,12 +27,20 @@ typedef struct kg_stack {
     kg_buffer *words;            /* capacity + 1 words of 4 bytes for each thread */
     kg_buffer *need;             /* an i64: the most words that a thread wanted, if over capacity */
     kg_value *capacity;          /* an i64 scalar */
+    kg_value *reserve;           /* an i64 scalar: more words, for checkpoints; or NULL */
     kg_value *must_fit;          /* a bool scalar: an overflow is a fault */
     const kg_quantity *bound;    /* words that are always enough, or NULL */
     bool bound_is_tight;         /* no loop can end early */
     kg_position position;        /* of the loop that fills it */
     _Atomic uint64_t remembered; /* the capacity that was last enough */
 } kg_stack;
+
+/* How a reverse sweep runs its loops again. The host trades memory for time by the depth. */
+typedef struct kg_checkpoints {
+    kg_value *depth;         /* an i64 scalar: a loop's checkpoints, and the trips saved at once */
+    const kg_quantity *unit; /* the words that the tape reserves for each unit of depth */
+    bool is_forced;          /* for tests: every loop, on every launch */
+} kg_checkpoints;
 
 typedef enum kg_step_kind {
     KG_STEP_ZERO,
@@ -53,6 +61,8 @@ typedef struct kg_step {
     KG_VECTOR(kg_buffer *) slot_buffers; /* `size` bytes for each slot */
     bool loops_over_blocks;              /* it is launched with one block for each slot */
     bool fills_chip_once;                /* its slots are the blocks that are resident together */
+    struct kg_step *with_checkpoints;    /* the same launch on a short tape, or NULL */
+    kg_checkpoints *checkpoints;         /* of such a launch */
 
     kg_values inputs; /* these three are filled in when the function has been compiled */
     void *entry;

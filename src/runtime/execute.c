@@ -37,9 +37,11 @@ static uint64_t smaller(uint64_t x, uint64_t y)
     return x < y ? x : y;
 }
 
-static uint64_t block_bytes(const execution *e, uint64_t capacity)
+static uint64_t block_bytes(const execution *e, const kg_stack *stack, uint64_t capacity)
 {
-    return product(capacity + 1, (uint64_t)WORD * kg_module_block_threads(e->plan->module));
+    uint64_t reserve = stack->reserve ? e->frame->scalars[stack->reserve->imm] : 0;
+    return product(capacity + reserve + 1,
+                   (uint64_t)WORD * kg_module_block_threads(e->plan->module));
 }
 
 static uint64_t budget(const execution *e)
@@ -51,9 +53,9 @@ static uint64_t budget(const execution *e)
 static bool choose_capacity(const execution *e, kg_stack *stack)
 {
     uint64_t capacity = atomic_load(&stack->remembered);
-    if (capacity == 0 || block_bytes(e, capacity) > budget(e))
-        capacity = smaller(FIRST_CAPACITY,
-                           budget(e) / block_bytes(e, 0) - (budget(e) >= block_bytes(e, 0)));
+    if (capacity == 0 || block_bytes(e, stack, capacity) > budget(e))
+        capacity = smaller(FIRST_CAPACITY, budget(e) / block_bytes(e, stack, 0) -
+                                               (budget(e) >= block_bytes(e, stack, 0)));
     uint64_t *chosen = &e->frame->scalars[stack->capacity->imm];
     if (capacity < *chosen)
         capacity = *chosen; /* what this call has already found that it needs */
@@ -62,7 +64,7 @@ static bool choose_capacity(const execution *e, kg_stack *stack)
         stack->bound ? (uint64_t)e->frame->quantities[stack->bound->index] : UINT64_MAX;
     bool is_sure =
         bound <= capacity || (stack->bound && (stack->bound_is_tight || bound <= SMALL_BOUND) &&
-                              block_bytes(e, bound) <= budget(e));
+                              block_bytes(e, stack, bound) <= budget(e));
     *chosen = is_sure ? bound : capacity;
     return is_sure;
 }
@@ -93,7 +95,7 @@ static kg_status close_stack(execution *e, kg_stack *stack, kg_error **error)
         return KG_OK;
     /* Atomics may come in another order next time, so leave some slack where it is affordable. */
     uint64_t roomy = need + need / 4;
-    frame->scalars[stack->capacity->imm] = block_bytes(e, roomy) <= budget(e) ? roomy : need;
+    frame->scalars[stack->capacity->imm] = block_bytes(e, stack, roomy) <= budget(e) ? roomy : need;
     atomic_store(&stack->remembered, frame->scalars[stack->capacity->imm]);
     e->overflowed = true;
     return KG_OK;
@@ -103,7 +105,7 @@ static kg_status acquire_words(execution *e, const kg_stack *stack, uint64_t blo
                                kg_error **error)
 {
     uint64_t capacity = e->frame->scalars[stack->capacity->imm];
-    uint64_t bytes = product(block_bytes(e, capacity), blocks);
+    uint64_t bytes = product(block_bytes(e, stack, capacity), blocks);
     if (kg_frame_acquire(e->frame, stack->words, bytes, NULL) == KG_OK)
         return KG_OK;
     return kg_fail_at(error, KG_OUT_OF_MEMORY, stack->position,
@@ -121,7 +123,7 @@ static kg_status acquire_slots(execution *e, const kg_step *step, uint64_t block
     uint64_t bytes = 0;
     if (step->tape) {
         KG_TRY(open_stack(e, step->tape, error));
-        bytes = block_bytes(e, e->frame->scalars[step->tape->capacity->imm]);
+        bytes = block_bytes(e, step->tape, e->frame->scalars[step->tape->capacity->imm]);
         if (e->frame->budget && bytes > e->frame->budget)
             return kg_fail_at(
                 error, KG_OUT_OF_MEMORY, step->tape->position,
@@ -174,7 +176,7 @@ static kg_status dispatch_step(execution *e, const kg_step *step, kg_dispatch *d
 static kg_status launch(execution *e, const kg_step *step, kg_error **error)
 {
     kg_frame *frame = e->frame;
-    kg_dispatch dispatch = {.entry = step->entry, .dynamic_bytes = step->function->dynamic_bytes};
+    kg_dispatch dispatch = {0};
     uint64_t blocks = 1, slots = 0;
     for (int axis = 0; axis < 3; axis++) {
         dispatch.block[axis] = e->plan->module->block[axis];
@@ -184,6 +186,9 @@ static kg_status launch(execution *e, const kg_step *step, kg_error **error)
     }
     if (blocks == 0)
         return KG_OK;
+    KG_TRY(kg_choose_checkpoints(frame, &step, blocks, budget(e), error));
+    dispatch.entry = step->entry;
+    dispatch.dynamic_bytes = step->function->dynamic_bytes;
     if (step->log) {
         KG_TRY(open_stack(e, step->log, error));
         KG_TRY(acquire_words(e, step->log, blocks, error));

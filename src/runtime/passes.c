@@ -2,6 +2,7 @@
 #include "ad/accumulate.h"
 #include "ad/ad.h"
 #include "ad/prepare.h"
+#include "analysis/effects.h"
 #include "base/file.h"
 #include "emit/emit.h"
 #include "ir/text.h"
@@ -270,23 +271,57 @@ static const char *entry_name(kg_arena *arena, const char *name, size_t index)
     return entry;
 }
 
+/* Tests set KERNGRAD_FORCE_CHECKPOINTS, to try checkpoints on loops of any length. */
+static kg_step *copy_with_checkpoints(const pipeline *p, const kg_step *step)
+{
+    if (!(p->options->switches & KG_SWITCH_CHECKPOINTS) ||
+        !kg_region_holds(step->function->body, kg_is_save))
+        return NULL;
+    kg_step *copy = KG_NEW(p->module->arena, kg_step);
+    *copy = *step;
+    copy->function = kg_clone_function(step->function, step->function->name);
+    bool is_forced = kg_environment("KERNGRAD_FORCE_CHECKPOINTS") != NULL;
+    return after(p, "checkpoints", copy->function, kg_lower_checkpoints(copy, is_forced)) ? copy
+                                                                                          : NULL;
+}
+
+typedef KG_VECTOR(kg_function *) function_list;
+
+static void lower_into(const pipeline *p, kg_step *step, function_list *functions)
+{
+    lower(p, step);
+    step->function->name = entry_name(p->module->arena, step->function->name, functions->count);
+    KG_PUSH(p->module->arena, *functions, step->function);
+}
+
+static void print(const pipeline *p, const function_list *functions, kg_text *source)
+{
+    source->arena = p->module->arena;
+    kg_emit(source, functions->items, functions->count, p->target);
+    if (is_dumped(p, "source"))
+        dump(p, "source", source);
+}
+
 static void lower_and_print(const pipeline *p, kg_text *source)
 {
-    KG_VECTOR(kg_function *) functions = {0};
+    function_list functions = {0}, with_checkpoints = {0};
     for (kg_phase phase = 0; phase < KG_PHASE_COUNT; phase++) {
         for (size_t i = 0; i < p->plan->steps[phase].count; i++) {
             kg_step *step = p->plan->steps[phase].items[i];
             if (step->kind != KG_STEP_LAUNCH)
                 continue;
-            lower(p, step);
-            step->function->name =
-                entry_name(p->module->arena, step->function->name, functions.count);
-            KG_PUSH(p->module->arena, functions, step->function);
+            kg_step *lean = copy_with_checkpoints(p, step);
+            lower_into(p, step, &functions);
+            if (lean && step->tape) {
+                lower_into(p, lean, &with_checkpoints);
+                lean->tape->position = step->tape->position;
+                step->with_checkpoints = lean;
+            }
         }
     }
-    kg_emit(source, functions.items, functions.count, p->target);
-    if (is_dumped(p, "source"))
-        dump(p, "source", source);
+    print(p, &functions, source);
+    if (with_checkpoints.count)
+        print(p, &with_checkpoints, &p->program->checkpoint_source);
 }
 
 void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source)

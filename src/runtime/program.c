@@ -29,22 +29,28 @@ static void translate(void *data)
     kg_arena_clear(module->scratch);
 }
 
-static kg_status find_entries(kg_program *program, kg_error **error)
+kg_status kg_find_entry(const kg_program *program, kg_binary *binary, kg_step *step,
+                        kg_error **error)
 {
     kg_backend *backend = program->device->backend;
+    uint64_t bytes = step->function->dynamic_bytes;
+    KG_TRY(backend->functions->find_entry(backend, binary, step->function->name, bytes,
+                                          &step->entry, error));
+    step->resident_blocks = 1;
+    if (!step->loops_over_blocks)
+        return KG_OK;
+    return backend->functions->count_resident(backend, step->entry,
+                                              kg_module_block_threads(program->plan->module), bytes,
+                                              &step->resident_blocks, error);
+}
+
+static kg_status find_entries(kg_program *program, kg_error **error)
+{
     for (kg_phase phase = 0; phase < KG_PHASE_COUNT; phase++) {
         for (size_t i = 0; i < program->plan->steps[phase].count; i++) {
             kg_step *step = program->plan->steps[phase].items[i];
-            if (step->kind != KG_STEP_LAUNCH)
-                continue;
-            uint64_t bytes = step->function->dynamic_bytes;
-            KG_TRY(backend->functions->find_entry(backend, program->binary, step->function->name,
-                                                  bytes, &step->entry, error));
-            step->resident_blocks = 1;
-            if (step->loops_over_blocks)
-                KG_TRY(backend->functions->count_resident(
-                    backend, step->entry, kg_module_block_threads(program->plan->module), bytes,
-                    &step->resident_blocks, error));
+            if (step->kind == KG_STEP_LAUNCH)
+                KG_TRY(kg_find_entry(program, program->binary, step, error));
         }
     }
     return KG_OK;
@@ -71,6 +77,9 @@ void kg_program_release(kg_program *program)
     kg_backend *backend = program->device->backend;
     if (program->binary)
         backend->functions->unload(backend, program->binary);
+    if (program->checkpoint_binary)
+        backend->functions->unload(backend, program->checkpoint_binary);
+    pthread_mutex_destroy(&program->lock);
     kg_device_destroy(program->device);
     kg_arena_destroy(program->arena);
     free(program);
@@ -134,6 +143,7 @@ kg_status kg_find_program(const kg_launch *launch, const kg_variant *variant, kg
     if (!program)
         return kg_fail_memory(error);
     atomic_init(&program->references, 1);
+    pthread_mutex_init(&program->lock, NULL);
     program->device = kg_device_retain(launch->device);
     kg_status status = compile(program, launch, variant, error);
     if (status != KG_OK) {

@@ -107,12 +107,17 @@ struct kg_program {
     kg_plan *plan;
     kg_fault_sites sites;
     kg_binary *binary;
+    kg_text checkpoint_source; /* of the steps with checkpoints, compiled when one is first taken */
+    kg_binary *checkpoint_binary;
+    pthread_mutex_t lock; /* for that binary and those steps' entries */
 };
 
 /* Finds or compiles a program that serves the launch; the caller releases it. */
 kg_status kg_find_program(const kg_launch *launch, const kg_variant *variant, kg_program **out,
                           kg_error **error);
 void kg_program_release(kg_program *program);
+kg_status kg_find_entry(const kg_program *program, kg_binary *binary, kg_step *step,
+                        kg_error **error);
 
 /* Fits the freshly parsed module to the variant, and starts its plan. Under the arena's guard. */
 kg_plan *kg_specialise(kg_module *module, const kg_launch *launch, const kg_variant *variant);
@@ -142,6 +147,13 @@ void kg_frame_destroy(kg_frame *frame);
 kg_status kg_frame_acquire(kg_frame *frame, const kg_buffer *buffer, uint64_t bytes,
                            kg_error **error);
 void kg_frame_release(kg_frame *frame, const kg_buffer *buffer);
+
+/* ---- checkpoints.c ---- */
+
+/* Replaces `*step` by its form with checkpoints, ready to launch, if its tape would not let enough
+ * of `blocks` blocks run at once within `budget`. */
+kg_status kg_choose_checkpoints(kg_frame *frame, const kg_step **step, uint64_t blocks,
+                                uint64_t budget, kg_error **error);
 
 /* ---- execute.c ---- */
 
