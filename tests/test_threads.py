@@ -199,7 +199,9 @@ def test_shared_gradients_start_at_zero_in_every_block_and_trip(launch):
     taken = np.arange(32) % 3 == 0
     arguments = {"x": doubles((3, 32), 1), "tiles": 3, "y": np.zeros((600, 32))}
     case = launch(source, 600, 32, shared_bytes=256, **arguments)
-    case.check(lambda x, tiles, y: {"y": np.tile(taken * (x * x[:, :1]).sum(axis=0), (600, 1))})
+    case.check(
+        lambda x, tiles, y: {"y": np.tile(taken * (x * x[:, :1]).sum(axis=0), (600, 1))}, ["x"]
+    )
 
 
 def test_a_barrier_that_counts(launch):

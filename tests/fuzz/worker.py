@@ -1,5 +1,6 @@
 """Checks kernels in child processes, so that a crash or a hang fails one kernel and no more."""
 
+import contextlib
 import multiprocessing
 import os
 import tempfile
@@ -106,12 +107,9 @@ def _serve(connection: Connection, device: str, parent: Path) -> None:
     os.environ["KERNGRAD_CACHE_DIR"] = str(directory / "cache")
     os.environ.setdefault("KERNGRAD_VALIDATE", "1")
     checker = Checker(Device(device), directory)
-    while True:
-        try:
-            task = connection.recv()
-        except EOFError:
-            return
-        connection.send((True, _judge(checker, task, connection)))
+    with contextlib.suppress(EOFError, BrokenPipeError):  # the parent has no more use for us
+        while True:
+            connection.send((True, _judge(checker, connection.recv(), connection)))
 
 
 def _judge(checker: Checker, task: Task, connection: Connection) -> Verdict:
