@@ -171,6 +171,10 @@ static void rewrite(rewriter *r, const kg_stretch *stretch)
     }
     kg_builder b = kg_builder_after(r->module, members->items[members->count - 1]);
     kg_builder retry = kg_build_when(&b, build_nan_test(r, &b, stretch));
+    /* Otherwise the vendor's compiler keeps all that a loop loaded in registers, for the retry. */
+    for (size_t i = 0; i < members->count && !retry.region->first; i++)
+        if (members->items[i]->op == KG_OP_LOOP)
+            kg_build(&retry, KG_OP_FENCE, KG_VOID, 0, NULL)->imm = KG_FENCE_BLOCK;
     for (size_t i = 0; i < members->count; i++)
         kg_clone(&retry, members->items[i], &r->careful);
     for (size_t i = 0; i < stretch->outputs.count; i++) {
