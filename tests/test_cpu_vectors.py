@@ -75,13 +75,23 @@ def test_each_lane_leaves_a_loop_with_its_own_values(launch, threads):
     launch(source, 1, threads, x=uneven(threads), trips=trips, y=zeros(threads)).check(reference)
 
 
-def test_no_add_is_lost_between_workers_or_across_pages(launch):
+@pytest.mark.parametrize("options", [{}, {"disable": "worker-sums"}], ids=["copies", "locks"])
+def test_no_add_is_lost_between_workers_or_across_pages(launch, options):
     source = kernel("const float *w, float *y", "y[i] = w[t + blockIdx.x % 1000] + w[7];")
     blocks, threads = 20000, 64
-    case = launch(source, blocks, threads, w=zeros(1063), y=zeros(blocks * threads))
+    y = zeros(blocks * threads)
+    case = launch(source, blocks, threads, w=zeros(1063), y=y, launch_options=options)
     wanted = 20 * np.convolve(np.ones(1000), np.ones(threads))
     wanted[7] += blocks * threads
     assert_equal(case.grad({"y": np.ones(blocks * threads)}, ["w"]).gradients["w"], wanted)
+
+
+@pytest.mark.parametrize("bins", [10, 100_000])
+def test_a_histogram_that_fits_a_workers_copy_and_one_that_does_not(launch, bins):
+    source = kernel("const int *at, int *counts", "atomicAdd(&counts[at[i]], 1);")
+    at, counts = integers(2**20, seed=1, below=bins), np.arange(bins, dtype=np.int32)
+    result = launch(source, 2**13, 128, at=at, counts=counts).run()
+    assert_equal(result["counts"], counts + np.bincount(at, minlength=bins))
 
 
 EXACT = {

@@ -9,6 +9,7 @@
     X(PROMOTE, "promote")                                                                          \
     X(FUSE, "fuse")                                                                                \
     X(VECTORS, "vectors")                                                                          \
+    X(WORKER_SUMS, "worker-sums")                                                                  \
     X(VECTOR_MATHS, "vector-maths")                                                                \
     X(REDUCTIONS, "reductions")                                                                    \
     X(PLAIN_PRODUCTS, "plain-products")                                                            \

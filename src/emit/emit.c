@@ -10,13 +10,6 @@
 
 enum { TABLE_ROW = 8 };
 
-/* A parameter, and on cpu the expression that the entry point passes for it. */
-typedef struct parameter {
-    const char *declaration, *argument;
-} parameter;
-
-typedef KG_VECTOR(parameter) parameters;
-
 /* ---- Names and parameters ---- */
 
 /* Whether a thread may see what another wrote. `restrict` would deny that. */
@@ -63,16 +56,17 @@ static const char *unpack_argument(kg_printer *p, const kg_value *input, size_t 
     return kg_format(p->arena, "%s(%s)", kg_use_routine(p, cast, input->type, bits), word);
 }
 
-static parameters list_inputs(kg_printer *p, const kg_function *function, const kg_values *inputs)
+static kg_parameter_texts list_inputs(kg_printer *p, const kg_function *function,
+                                      const kg_values *inputs)
 {
     bool is_exclusive = !threads_communicate(p, function);
-    parameters list = {0};
+    kg_parameter_texts list = {0};
     for (size_t i = 0; i < inputs->count; i++) {
         const kg_value *input = inputs->items[i];
-        parameter added = {input->op == KG_OP_ADDRESS
-                               ? declare_pointer(p, input->buffer, is_exclusive)
-                               : declare_number(p, input),
-                           NULL};
+        kg_parameter_text added = {.input = input};
+        added.declaration = input->op == KG_OP_ADDRESS
+                                ? declare_pointer(p, input->buffer, is_exclusive)
+                                : declare_number(p, input);
         if (p->language->runs_whole_blocks)
             added.argument = unpack_argument(p, input, i);
         KG_PUSH(p->arena, list, added);
@@ -80,7 +74,7 @@ static parameters list_inputs(kg_printer *p, const kg_function *function, const 
     return list;
 }
 
-static void print_parameters(kg_printer *p, const parameters *list)
+static void print_parameters(kg_printer *p, const kg_parameter_texts *list)
 {
     for (size_t i = 0; i < list->count; i++)
         kg_text_print(&p->code, "%s\n    %s", i ? "," : "", list->items[i].declaration);
@@ -166,7 +160,8 @@ static void print_body(kg_printer *p, const kg_function *function)
 
 /* ---- Entry points ---- */
 
-static void print_gpu_kernel(kg_printer *p, const kg_function *function, const parameters *list)
+static void print_gpu_kernel(kg_printer *p, const kg_function *function,
+                             const kg_parameter_texts *list)
 {
     kg_text_print(&p->code, "\nextern \"C\" __global__ void __launch_bounds__(%u) %s(",
                   kg_module_block_threads(p->module), function->name);
@@ -179,19 +174,21 @@ static void print_gpu_kernel(kg_printer *p, const kg_function *function, const p
 }
 
 /* Compilers heed `restrict` on parameters alone, so the parts of the scratch memory are passed. */
-static void list_scratch(kg_printer *p, parameters *list)
+static void list_scratch(kg_printer *p, kg_parameter_texts *list)
 {
     for (size_t i = 0; i < p->module->buffers.count; i++) {
         const kg_buffer *buffer = p->module->buffers.items[i];
         if (p->buffers[i].is_used && buffer->space != KG_GLOBAL && buffer->offset >= 0)
-            KG_PUSH(p->arena, *list,
-                    (parameter){declare_pointer(p, buffer, true),
-                                kg_format(p->arena, "(void *)((char *)scratch + %" PRId64 ")",
-                                          buffer->offset)});
+            KG_PUSH(
+                p->arena, *list,
+                (kg_parameter_text){
+                    declare_pointer(p, buffer, true),
+                    kg_format(p->arena, "(void *)((char *)scratch + %" PRId64 ")", buffer->offset),
+                    NULL});
     }
 }
 
-static void list_index(kg_printer *p, parameters *list, const kg_value *leaf)
+static void list_index(kg_printer *p, kg_parameter_texts *list, const kg_value *leaf)
 {
     static const char *const axes[] = {"x", "y", "z"};
     const char *name = kg_spell_operand(p, leaf).text;
@@ -199,44 +196,23 @@ static void list_index(kg_printer *p, parameters *list, const kg_value *leaf)
                            : leaf->op == KG_OP_BLOCK_INDEX
                                ? axes[leaf->imm]
                                : kg_format(p->arena, "grid[%" PRIu64 "]", leaf->imm);
-    KG_PUSH(
-        p->arena, *list,
-        (parameter){kg_format(p->arena, "int %s", name), kg_format(p->arena, "(int)%s", argument)});
+    KG_PUSH(p->arena, *list,
+            (kg_parameter_text){kg_format(p->arena, "int %s", name),
+                                kg_format(p->arena, "(int)%s", argument), NULL});
 }
 
-static void list_indices(kg_printer *p, parameters *list, const kg_values *indices)
+static void list_indices(kg_printer *p, kg_parameter_texts *list, const kg_values *indices)
 {
     for (size_t i = 0; i < indices->count; i++)
         if (kg_notes(p, indices->items[i])->uses > 0)
             list_index(p, list, indices->items[i]);
 }
 
-static void print_cpu_entry(kg_printer *p, const char *name, const parameters *list)
-{
-    kg_text_print(&p->code,
-                  "\nint %s(const uint64_t *arguments, const uint32_t *grid, uint64_t first,\n"
-                  "    uint64_t end, uint32_t worker, void *scratch)\n{\n"
-                  "    (void)arguments, (void)worker, (void)scratch;\n"
-                  "    uint32_t x = first %% grid[0], y = first / grid[0] %% grid[1];\n"
-                  "    uint32_t z = first / grid[0] / grid[1];\n"
-                  "    for (uint64_t rank = first; rank < end; rank++) {\n"
-                  "        if (kg_block_of_%s(",
-                  name, name);
-    for (size_t i = 0; i < list->count; i++)
-        kg_text_print(&p->code, "%s\n                %s", i ? "," : "", list->items[i].argument);
-    kg_text_print(&p->code, "))\n            return 1;\n"
-                            "        if (++x == grid[0]) {\n"
-                            "            x = 0;\n"
-                            "            y = y + 1 == grid[1] ? 0 : y + 1;\n"
-                            "            z += y == 0;\n"
-                            "        }\n    }\n    return 0;\n}\n");
-}
-
 static const char vector_preamble[] = "#pragma GCC diagnostic ignored \"-Wpsabi\"\n"
-                                      "#define $N(lanes) _Pragma(\"GCC unroll 1\") for (int "
-                                      "kg_lane = 0; kg_lane < lanes; kg_lane++)\n";
+                                      "#define $N(lanes) _Pragma(\"GCC unroll 1\") \\\n"
+                                      "    for (int kg_lane = 0; kg_lane < lanes; kg_lane++)\n";
 
-static void print_cpu_kernel(kg_printer *p, const kg_function *function, parameters *list,
+static void print_cpu_kernel(kg_printer *p, const kg_function *function, kg_parameter_texts *list,
                              const kg_values *indices)
 {
     if (p->lanes > 1)
@@ -248,7 +224,7 @@ static void print_cpu_kernel(kg_printer *p, const kg_function *function, paramet
     print_parameters(p, list);
     print_body(p, function);
     kg_text_print(&p->code, "    return 0;\n}\n");
-    print_cpu_entry(p, function->name, list);
+    kg_print_cpu_entry(p, function, list);
 }
 
 /* The leaves that say which block runs. */
@@ -272,7 +248,7 @@ static void print_function(kg_printer *p, const kg_function *original)
     kg_choose_inlined(p, function->body);
     p->names = (kg_names){.arena = p->arena};
 
-    parameters list = list_inputs(p, function, &inputs);
+    kg_parameter_texts list = list_inputs(p, function, &inputs);
     if (p->language->runs_whole_blocks)
         print_cpu_kernel(p, function, &list, &indices);
     else

@@ -265,6 +265,7 @@ kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
     kg_function *copy = kg_clone_function(function, function->name);
     module->functions.count--; /* the copy is the printer's own */
     copy->dynamic_bytes = function->dynamic_bytes;
+    copy->worker_sums = function->worker_sums;
     fit_ops(p, copy);
     kg_values indexed = recover_indices(module, copy);
     uint32_t *uses = kg_count_uses(copy);

@@ -104,6 +104,19 @@ const char *kg_spell_vector(kg_printer *p, const kg_value *value);
 const char *kg_spell_vector_instruction(kg_printer *p, const kg_value *inst);
 /* An add to or an exchange with a buffer that takes locks, by one lane or by all. */
 const char *kg_spell_locked_update(kg_printer *p, const kg_value *atomic);
+/* The name of the routine that does that for one lane. */
+const char *kg_use_locked_update(kg_printer *p, kg_combiner combiner, kg_type type);
+
+/* A parameter, and on cpu the expression that the entry point passes for it. */
+typedef struct kg_parameter_text {
+    const char *declaration, *argument;
+    const kg_value *input; /* if it is one of kg_function_inputs */
+} kg_parameter_text;
+
+typedef KG_VECTOR(kg_parameter_text) kg_parameter_texts;
+
+/* The kg_cpu_kernel that calls kg_block_of_NAME for each block. */
+void kg_print_cpu_entry(kg_printer *p, const kg_function *function, const kg_parameter_texts *list);
 
 void kg_print_line(kg_printer *p, const char *format, ...) KG_PRINTF(2);
 void kg_print_region(kg_printer *p, const kg_region *region);

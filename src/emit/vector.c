@@ -298,55 +298,6 @@ static const char *call_routine(kg_printer *p, const kg_value *inst, const char 
 
 /* ---- Memory ---- */
 
-/* No processor updates a vector atomically. Each page of memory has a lock instead, which costs no
- * more to take than one lane's compare-and-swap. */
-static const char locks_text[] =
-    "int sched_yield(void);\n\n"
-    "static struct {\n    _Alignas(64) int held;\n} kg_locks[1021];\n\n"
-    "static __attribute__((cold, noinline)) void kg_wait_for(int *held)\n{\n"
-    "    for (unsigned tries = 1; __atomic_load_n(held, __ATOMIC_RELAXED) ||\n"
-    "         __atomic_exchange_n(held, 1, __ATOMIC_ACQUIRE); tries++)\n"
-    "        if (tries % 1024 == 0)\n            sched_yield();\n}\n\n"
-    "static inline int *$N(const void *cell)\n{\n"
-    "    int *held = &kg_locks[(unsigned)((uintptr_t)cell >> 12) % 1021].held;\n"
-    "    if (__atomic_exchange_n(held, 1, __ATOMIC_ACQUIRE))\n        kg_wait_for(held);\n"
-    "    return held;\n}\n";
-
-/* `updated` is the new contents, in terms of `old` and `x`. */
-static const char *locked_text(const kg_printer *p, const char *type, const char *updated,
-                               const char *first)
-{
-    return kg_format(p->arena,
-                     "static __attribute__((noinline)) %s $N($T *cell, %s x)\n{\n%s"
-                     "    int *held = kg_lock(cell);\n"
-                     "    %s old = *(%s *)cell;\n    *(%s *)cell = %s;\n"
-                     "    __atomic_store_n(held, 0, __ATOMIC_RELEASE);\n    return old;\n}\n",
-                     type, type, first, type, type, type, updated);
-}
-
-const char *kg_spell_locked_update(kg_printer *p, const kg_value *atomic)
-{
-    const char *updated = atomic->imm == KG_COMBINE_ADD ? "old + x" : "x";
-    const char *name =
-        kg_format(p->arena, "kg_locked_%s_%s", kg_combiner_name((kg_combiner)atomic->imm),
-                  kg_type_name(atomic->type));
-    kg_define(p, "kg_lock", locks_text, KG_VOID, KG_VOID);
-    kg_define(p, name, locked_text(p, "$T", updated, ""), atomic->type, KG_VOID);
-    const char *address = kg_spell_address(p, atomic, false);
-    if (!(atomic->flags & KG_CONSECUTIVE))
-        return kg_format(p->arena, "%s(%s, %s)", name, address,
-                         kg_spell_as(p, kg_arg(atomic, 1), false).text);
-    const char *across_pages = kg_format(
-        p->arena,
-        "    if ((uintptr_t)cell %% 4096 + sizeof x > 4096) {\n"
-        "        KG_EACH_LANE($W)\n            x[kg_lane] = %s(cell + kg_lane, x[kg_lane]);\n"
-        "        return x;\n    }\n",
-        name);
-    name = kg_format(p->arena, "%sx%u", name, p->lanes);
-    kg_define(p, name, locked_text(p, "$V", updated, across_pages), atomic->type, KG_VOID);
-    return kg_format(p->arena, "%s(%s, %s)", name, address, operand(p, atomic, 1, false));
-}
-
 static const char *spell_access(kg_printer *p, const kg_value *access)
 {
     if (!(access->flags & KG_CONSECUTIVE))

@@ -169,6 +169,9 @@ kg_values kg_function_inputs(const kg_function *function)
             note_inputs(&used, &inner->yields);
     }
 
+    for (size_t i = 0; i < function->worker_sums.count; i++)
+        used.sizes[function->worker_sums.items[i]->origin->id] = true;
+
     kg_values inputs = {0};
     for (size_t i = 0; i < module->buffers.count; i++)
         if (used.addresses[i])

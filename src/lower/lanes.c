@@ -13,7 +13,7 @@
 
 enum {
     FEWEST_LANES = 4,
-    MOST_ACCESSES = 1500, /* each may be printed twice, and the C compiler's time must be bounded */
+    MOST_ACCESSES = 600, /* each may be printed twice, and the C compiler's time must be bounded */
     SMALL_ARM = 12
 };
 

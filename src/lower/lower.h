@@ -31,4 +31,7 @@ bool kg_choose_lanes(kg_function *function, const kg_target *target);
  * the lanes; and an `if` whose condition differs between them runs for one lane after another. */
 bool kg_lower_threads(kg_function *function);
 
+/* cpu: fills in `worker_sums`, after kg_lower_threads. */
+bool kg_plan_worker_sums(kg_function *function);
+
 #endif

@@ -211,7 +211,7 @@ static kg_value **assign(splitter *t, kg_buffer *const *arrays, kg_value *const 
     for (size_t i = 0; i < count; i++)
         if (arrays[i] && values[i]->op != KG_OP_UNDEF)
             found[i] = kg_thread_value(s, values[i]);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && s->open; i++)
         if (arrays[i] && found[i])
             kg_build_cell_store(&s->open->body, arrays[i], s->open->rank, found[i]);
     s->open = NULL;

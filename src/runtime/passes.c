@@ -209,6 +209,8 @@ static void lower_for_cpu(const pipeline *p, kg_function *function)
     if (p->options->switches & KG_SWITCH_VECTORS)
         kg_choose_lanes(function, p->target);
     after(p, "threads", function, kg_lower_threads(function));
+    if (p->options->switches & KG_SWITCH_WORKER_SUMS)
+        kg_plan_worker_sums(function);
 }
 
 /* A block that runs several of the user's can keep, in registers, what they all add to. */
