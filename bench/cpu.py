@@ -29,7 +29,7 @@ def splat(random: Generator) -> Problem:
     """Each tile lists the Gaussians that come within three deviations of it."""
     side, n = 256, 10240
     mean, deviation = small.uniform(random, 0, side, n, 2), small.uniform(random, 2, 6, n, 2)
-    centres = 16 * np.stack(np.mgrid[: side // 16, : side // 16][::-1], -1).reshape(-1, 2) + 8
+    centres = [(x + 8, y + 8) for y in range(0, side, 16) for x in range(0, side, 16)]
     lists = [np.flatnonzero((abs(mean - c) < 3 * deviation + 8).all(1)) for c in centres]
     columns = [deviation[:, 0] ** -2, small.zeros(n), deviation[:, 1] ** -2]
     arguments = {
