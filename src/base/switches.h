@@ -7,6 +7,7 @@
     X(COUNT_LOOPS, "count-loops")                                                                  \
     X(UNROLL, "unroll")                                                                            \
     X(PROMOTE, "promote")                                                                          \
+    X(JOIN_BRANCHES, "join-branches")                                                              \
     X(FUSE, "fuse")                                                                                \
     X(VECTORS, "vectors")                                                                          \
     X(WORKER_SUMS, "worker-sums")                                                                  \
@@ -24,6 +25,7 @@
     X(MERGE_ADDS, "merge-adds")                                                                    \
     X(OWNERSHIP, "ownership")                                                                      \
     X(REDUCE_ADDS, "reduce-adds")                                                                  \
+    X(COARSEN, "coarsen")                                                                          \
     X(SHARE_BLOCKS, "share-blocks")                                                                \
     X(GROUP_TRIPS, "group-trips")
 

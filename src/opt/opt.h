@@ -28,6 +28,8 @@ bool kg_privatise_shared(kg_function *function);
 bool kg_lay_out_tiles(kg_function *function);
 /* Turns private buffers that are accessed at constant offsets alone into values. */
 bool kg_promote_private(kg_function *function);
+/* Makes one `if` of nested ones that only add a condition, as `a && b` and `a || b` do. */
+bool kg_join_branches(kg_function *function);
 /* Fuses multiply-adds, then marks all float arithmetic exact so that a replay repeats its bits. */
 bool kg_fuse_multiply_adds(kg_function *function);
 /* Removes barriers that order nothing. Needs convergence. */

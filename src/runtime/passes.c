@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "emit/emit.h"
 #include "ir/text.h"
+#include "lower/coarsen.h"
 #include "lower/lower.h"
 #include "opt/opt.h"
 #include "runtime/runtime.h"
@@ -165,6 +166,7 @@ static void refuse_waiting_on_cpu(const pipeline *p, const kg_function *kernel)
 /* What all three modes do to the user's code, so that they compute the same bits. */
 static void normalise(const pipeline *p, kg_function *function)
 {
+    optimise(p, KG_SWITCH_JOIN_BRANCHES, "join-branches", kg_join_branches, function);
     optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
     if (after(p, "converge", function, kg_converge(function, KG_WARP))) {
         clean_up(p, function);
@@ -228,6 +230,15 @@ static void share_blocks(const pipeline *p, kg_step *step)
     clean_up(p, step->function);
 }
 
+/* The forward kernel of reverse mode keeps the user's shape. */
+static void coarsen(const pipeline *p, kg_step *step)
+{
+    if (p->options->switches & KG_SWITCH_COARSEN &&
+        (step->replays || p->program->variant->mode == KG_MODE_JVP) &&
+        after(p, "coarsen", step->function, kg_coarsen(p->plan, step, p->target)))
+        clean_up(p, step->function);
+}
+
 static void lower_derivative(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
@@ -240,6 +251,7 @@ static void lower_derivative(const pipeline *p, kg_step *step)
         share_blocks(p, step);
         optimise(p, KG_SWITCH_GROUP_TRIPS, "group-trips", kg_group_trips, function);
         optimise(p, KG_SWITCH_REDUCE_ADDS, "reduce-adds", kg_reduce_adds, function);
+        coarsen(p, step);
         make_products_plain(p, function);
     }
     optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);

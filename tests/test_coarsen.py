@@ -1,0 +1,110 @@
+"""Threads that do the work of several blocks: against NumPy, and against the pass switched off."""
+
+import numpy as np
+import pytest
+
+from tests.support import assert_close, integers, kernel, uneven, zeros
+from tests.support.passes import watch
+
+BLOCK = 32
+PARAMETERS = "const float *x, const int *k, float *y, int n"
+
+
+def guarded_quotient(x, k, y, n):
+    return {"y": np.where(k != 0, x * (60 // np.maximum(k, 1)), y)}
+
+
+KERNELS = {
+    "one_element": (
+        "if (i < n) y[i] = x[i] * sinf(x[i]);",
+        lambda x, k, y, n: {"y": x * np.sin(x)},
+    ),
+    "both_arms_store": (
+        "if (i >= n) return; if (k[i] & 1) y[i] = expf(x[i]); else y[i] = x[i] * x[i];",
+        lambda x, k, y, n: {"y": np.where(k & 1, np.exp(x), x * x)},
+    ),
+    "load_needs_a_load": (
+        "if (i < n) y[i] = x[k[i]] * x[i];",
+        lambda x, k, y, n: {"y": x[k] * x},
+    ),
+    "load_under_a_loaded_test": (
+        "if (i < n) y[i] = k[i] > 2 ? x[k[i] - 3] : x[i];",
+        lambda x, k, y, n: {"y": np.where(k > 2, x[k - 3], x)},
+    ),
+    "load_after_a_store": (
+        "if (i < n) { y[i] *= x[i]; y[i + (k[i] >> 8)] *= x[i]; }",
+        lambda x, k, y, n: {"y": y * x * x},
+    ),
+    "guarded_division": ("if (i < n && k[i]) y[i] = x[i] * (60 / k[i]);", guarded_quotient),
+    "grid_size": (
+        "if (i < n) y[i] = x[i] * (gridDim.x - blockIdx.x);",
+        lambda x, k, y, n: {"y": x * (-(-n // BLOCK) - np.arange(n) // BLOCK)},
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def gpu_passes(monkeypatch):
+    monkeypatch.setenv("KERNGRAD_GPU_PASSES", "1")
+
+
+def make(launch, body, n):
+    x, y, k = uneven(n, seed=1), uneven(n, seed=2), integers(n, seed=3, below=6)
+    return launch(kernel(PARAMETERS, body), -(-n // BLOCK), BLOCK, x=x, k=k, y=y, n=n)
+
+
+def assert_same_when_off(case, wrt):
+    """Returns the IR after the pass."""
+    seed, tangents = uneven(case.arguments["y"].shape, seed=4), {wrt: case.arguments[wrt]}
+    dump = watch(case, "coarsen")
+    on = case.grad({"y": seed}, [wrt]), case.jvp(tangents)
+    case.launch_options = {"disable": "coarsen"}
+    off = case.grad({"y": seed}, [wrt]), case.jvp(tangents)
+    assert_close(on[0].gradients[wrt], off[0].gradients[wrt])
+    assert_close(on[1].tangents["y"], off[1].tangents["y"])
+    assert_close(on[1]["y"], off[1]["y"])
+    return dump.read_text()
+
+
+def many_threads(device):
+    return 6_000_000 if device.kind == "cuda" else 20_000
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_ragged_sizes(launch, name):
+    body, reference = KERNELS[name]
+    for n in 7, 4 * BLOCK, 6 * BLOCK + 5:
+        make(launch, body, n).check(reference)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_large_grids(launch, device, name):
+    body = KERNELS[name][0].replace("x[k[i]]", "x[max(i - k[i], 0)]").replace("k[i] - 3", "i")
+    dump = assert_same_when_off(make(launch, body, many_threads(device) + 37), "x")
+    assert dump.count("// after coarsen") == 2
+
+
+@pytest.mark.parametrize("long_axis", range(3))
+def test_each_axis(launch, device, long_axis):
+    grid = [3, 2, 3]
+    grid[long_axis] = many_threads(device) // (6 * BLOCK) | 1
+    body = """
+    int j = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x * blockDim.x + i;
+    y[j] = x[j] * x[j] * (1 + blockIdx.x % 2 + blockIdx.y % 3 + blockIdx.z % 5);"""
+    n = int(np.prod(grid)) * BLOCK
+    case = launch(kernel("const float *x, float *y", body), grid, BLOCK, x=uneven(n), y=zeros(n))
+    dump = assert_same_when_off(case, "x")
+    assert f"mul i32 block_index:{'xyz'[long_axis]}, i32:4" in dump
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "float v = i < n ? x[i] : 0; v *= __shfl_xor_sync(~0u, v, 1); if (i < n) y[i] = v;",
+        "if (i < n) for (int j = 0; j < k[i]; j++) y[i] *= x[i];",
+        "__shared__ float s[32]; s[t] = x[i % n]; __syncthreads(); if (i < n) y[i] = s[31 - t];",
+    ],
+    ids=["shuffle", "loop", "shared"],
+)
+def test_other_kernels_keep_their_grid(launch, device, body):
+    assert assert_same_when_off(make(launch, body, many_threads(device)), "x") == ""
