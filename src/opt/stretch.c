@@ -5,7 +5,7 @@
 #include "analysis/effects.h"
 
 /* A stretch's inputs stay in registers until its test, so it must not be long. */
-enum { LONGEST_STRETCH = 400, MOST_PRODUCTS = 64 };
+enum { LONGEST_STRETCH = 400, MOST_PRODUCTS = 32 };
 
 typedef enum standing { CLEAR, SUSPECT, WAITING } standing;
 
