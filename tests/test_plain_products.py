@@ -1,4 +1,4 @@
-"""Trying plain multiplies first changes no derivative, even where a NaN or an infinity is masked."""
+"""Trying plain multiplies first changes no derivative, even beside a masked NaN or infinity."""
 
 import numpy as np
 import pytest

@@ -83,6 +83,11 @@ FORMS = {
         lambda v: first(sums(v, 32), 32),
     ),
     "broadcast": ("y[i] = __shfl_sync(ALL, down_sum(v), 0);", WARP_SUM, lambda v: sums(v, 32)),
+    "a warp for each row": (
+        "if (i / 32 >= gridDim.x + 4) return; y[i] = xor_sum(v);",
+        WARP_SUM,
+        lambda v: first(sums(v, 32), 2 * BLOCK, 6 * 32),
+    ),
     "masked operand": (
         "y[i] = xor_sum(lane < 20 ? v : 0.0f);",
         WARP_SUM,

@@ -148,7 +148,10 @@ static kg_values gather_batch(kg_module *module, kg_value *first)
     kg_values batch = {0}, waiting = {0};
     kg_map pending = {.module = module};
     size_t deferred = 0, distance = 0;
-    for (kg_value *inst = first; inst && distance++ < LONGEST_MOVE; inst = inst->next) {
+    kg_value *end = first->next;
+    KG_PUSH(module->scratch, batch, first);
+    kg_map_set(&pending, first, first);
+    for (kg_value *inst = end; inst && distance++ < LONGEST_MOVE; inst = inst->next) {
         bool waits = uses_any(&pending, inst);
         if (waits && !kg_op_is_pure(inst->op))
             break;
@@ -157,12 +160,12 @@ static kg_values gather_batch(kg_module *module, kg_value *first)
         } else if (inst->op == KG_OP_BLOCK_REDUCE) {
             KG_PUSH(module->scratch, batch, inst);
             deferred = waiting.count;
+            end = inst->next;
         }
         if (waits || inst->op == KG_OP_BLOCK_REDUCE)
             kg_map_set(&pending, inst, inst);
     }
     kg_region *region = first->parent;
-    kg_value *end = batch.items[batch.count - 1]->next;
     for (size_t i = 0; i < batch.count + deferred; i++) {
         kg_value *moved = i < batch.count ? batch.items[i] : waiting.items[i - batch.count];
         kg_remove(moved);

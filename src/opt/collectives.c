@@ -2,6 +2,7 @@
 #include "opt/collectives.h"
 
 #include "analysis/effects.h"
+#include "analysis/span.h"
 
 enum { MOST_COPIED_FOR_LEAVERS = 20000 };
 
@@ -28,6 +29,22 @@ bool kg_order_volatile_accesses(kg_function *function)
         kg_build_warp_barrier(&after);
         inst->flags &= ~(unsigned)KG_VOLATILE;
         changed = true;
+    }
+    return changed;
+}
+
+bool kg_unsign_warp_numbers(kg_function *function)
+{
+    kg_quantities *q = function->module->quantities;
+    kg_map spans = {.module = function->module};
+    bool changed = false;
+    KG_WALK (inst, function->body) {
+        if (q && inst->op == KG_OP_SDIV && kg_is_const(kg_arg(inst, 1)) &&
+            kg_const_signed(kg_arg(inst, 1)) > 0 && kg_arg(inst, 1)->imm % KG_WARP_THREADS == 0 &&
+            kg_span_is_natural(q, kg_value_span(&spans, kg_arg(inst, 0)))) {
+            inst->op = KG_OP_UDIV;
+            changed = true;
+        }
     }
     return changed;
 }

@@ -8,6 +8,10 @@
  * access to shared memory. */
 bool kg_order_volatile_accesses(kg_function *function);
 
+/* A warp agrees on `index / 32` only if the index is not negative. This makes such divisions
+ * unsigned where the launch is small enough to show that. */
+bool kg_unsign_warp_numbers(kg_function *function);
+
 /* A barrier opens only when the threads that skip it have returned, so others may read what those
  * stored on their way out. This copies such code into the arms that skip the barrier. */
 bool kg_let_leavers_finish(kg_function *function);

@@ -251,6 +251,7 @@ bool kg_converge(kg_function *function, kg_group warp_group)
         return kg_widen_masks(function) || changed;
     }
 
+    changed |= kg_unsign_warp_numbers(function);
     changed |= kg_let_leavers_finish(function);
     changed |= kg_watch_paired_shuffles(function);
     c.missed = kg_watch_barriers(function);
