@@ -17,16 +17,20 @@ kg_value *kg_primal(const kg_sweep *s, kg_value *value)
     return kg_map_value(&s->replayed, kg_resolve(value));
 }
 
-static kg_value *save_on_tape(kg_sweep *s, kg_value *value, kg_value *loop, kg_group group)
+kg_value *kg_add_edge(kg_sweep *s, kg_value *value, kg_region *from, kg_region *to)
 {
-    const kg_value *reversed = kg_map_get(&s->reversed_loops, loop);
-    kg_builder end = kg_builder_at_end(s->module, loop->regions[0]);
-    kg_builder start = kg_builder_at_start(s->module, reversed->regions[0]);
+    kg_builder end = kg_builder_at_end(s->module, from), start = kg_builder_at_start(s->module, to);
     kg_value *restore = kg_build(&start, KG_OP_RESTORE, value->type, 0, NULL);
     kg_build(&end, KG_OP_SAVE, KG_VOID, 1, &value)->imm = restore->imm = s->edges.count;
     KG_PUSH(s->module->arena, s->edges, NULL);
     restore->name = value->name;
+    return restore;
+}
 
+static kg_value *save_on_tape(kg_sweep *s, kg_value *value, kg_value *loop, kg_group group)
+{
+    const kg_value *reversed = kg_map_get(&s->reversed_loops, loop);
+    kg_value *restore = kg_add_edge(s, value, loop->regions[0], reversed->regions[0]);
     restore->flags =
         kg_group_flags(kg_narrower_group(group, kg_control_group(s->uniformity, loop)));
     return restore;
@@ -126,6 +130,8 @@ static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *reg
                 kg_map_set(&s->replayed, inst->results.items[i], keep(s, inst->results.items[i]));
         } else if (inst->type == KG_VOID || inst->replacement) {
             continue;
+        } else if (kg_map_get(&s->exit_tests, inst)) {
+            kg_map_set(&s->replayed, inst, kg_map_get(&s->exit_tests, inst));
         } else if (kg_op_is_pure(inst->op) || kg_map_get(&s->repeatable, inst)) {
             kg_value *copy = kg_clone(b, inst, &s->replayed);
             if (inst->op == KG_OP_LOAD && !kg_map_get(&s->settled, inst))
@@ -148,6 +154,11 @@ void kg_replay_region(kg_sweep *s, kg_builder *b, const kg_region *region)
     KG_WALK (inst, region)
         refills |= inst->op == KG_OP_STORE && refilled(s, inst) &&
                    kg_enclosing_loop(inst->parent) == region->owner;
+    if (kg_start_inversions(s, region->owner)) {
+        replay_instructions(s, b, region, refills);
+        kg_finish_inversions(s, b, region->owner);
+        refills = false;
+    }
     replay_instructions(s, b, region, refills);
 }
 

@@ -102,6 +102,8 @@ static void build_backward(const reverse *r, kg_sweep *s, const kg_function *use
                     .replayed = empty,
                     .kept = empty,
                     .reversed_loops = empty,
+                    .inverted_loops = empty,
+                    .exit_tests = empty,
                     .settled = empty,
                     .repeatable = empty,
                     .undoing = empty,
@@ -111,6 +113,7 @@ static void build_backward(const reverse *r, kg_sweep *s, const kg_function *use
     kg_build_forward_sweep(s, user, written_later);
     kg_choose_refills(s);
     kg_choose_what_to_undo(s);
+    kg_choose_inversions(s);
 
     /* Built apart, so that the sweep does not run into its own output. */
     kg_region reversed = {0};

@@ -42,6 +42,8 @@ typedef struct kg_sweep {
     kg_map replayed;       /* a value -> its stand-in where the reverse sweep now is */
     kg_map kept;           /* a value -> its export or RESTORE */
     kg_map reversed_loops; /* a loop -> the one that reverses it */
+    kg_map inverted_loops; /* a loop -> its running products */
+    kg_map exit_tests;     /* a test of such a product -> its stand-in */
     kg_map settled;        /* the loads that no store can follow */
     kg_map repeatable;     /* the loads that the region being replayed may repeat */
     bool *is_undone;       /* by buffer id: stores are taken back in reverse */
@@ -61,6 +63,8 @@ void kg_choose_what_to_undo(kg_sweep *s);
 /* Recomputes or restores all values of a loop's body or an arm, at the start of its reverse. */
 void kg_replay_region(kg_sweep *s, kg_builder *b, const kg_region *region);
 kg_value *kg_primal(const kg_sweep *s, kg_value *value);
+/* Saves `value` at the end of `from`, and gives its RESTORE at the start of `to`. */
+kg_value *kg_add_edge(kg_sweep *s, kg_value *value, kg_region *from, kg_region *to);
 void kg_undo_store(kg_sweep *s, kg_builder *b, kg_value *store);
 void kg_drop_needless_undoing(kg_sweep *s);
 
@@ -69,6 +73,13 @@ void kg_choose_refills(kg_sweep *s);
 /* A loop's variable in the trip being reversed, from the launch's output; NULL if it is not there.
  */
 kg_value *kg_reread_variable(kg_sweep *s, kg_builder *b, const kg_value *param);
+
+/* inversion.c */
+void kg_choose_inversions(kg_sweep *s);
+/* These go around a first replay of the loop's body, which finds its factors. The first gives false
+ * if nothing is inverted; after the second the products have their stand-ins. */
+bool kg_start_inversions(kg_sweep *s, const kg_value *loop);
+void kg_finish_inversions(kg_sweep *s, kg_builder *b, const kg_value *loop);
 
 /* reverse_values.c */
 void kg_reverse_region(kg_sweep *s, kg_builder *b, const kg_region *region);

@@ -21,6 +21,8 @@
     X(REREAD_OUTPUTS, "reread-outputs")                                                            \
     X(TURN_TILES, "turn-tiles")                                                                    \
     X(SPLIT_LOOP, "split-loop")                                                                    \
+    X(ROTATE_LOOPS, "rotate-loops")                                                                \
+    X(INVERT_PRODUCTS, "invert-products")                                                          \
     X(CHECKPOINTS, "checkpoints")                                                                  \
     X(MERGE_ADDS, "merge-adds")                                                                    \
     X(OWNERSHIP, "ownership")                                                                      \

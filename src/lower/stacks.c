@@ -37,6 +37,8 @@ static const kg_quantity *bound_words(kg_map *spans, const kg_region *region, kg
             break; /* what a reverse sweep saves goes in its reserve */
         const kg_quantity *words =
             inst->op == write ? kg_number(q, kg_stack_words(kg_arg(inst, 0)->type)) : none;
+        stack->saves_are_rare |=
+            inst->op == KG_OP_SAVE && kg_enclosing_loop(region) && region->owner->op == KG_OP_IF;
         KG_FOR_EACH_REGION (inner, inst) {
             const kg_quantity *within = bound_words(spans, inner, write, stack);
             words = words && within ? kg_calculate(q, KG_LARGER, words, within) : NULL;

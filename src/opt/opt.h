@@ -20,6 +20,8 @@ bool kg_count_loops(kg_function *function);
 /* Spells out STRIPS and UTRIPS, which no target has. */
 bool kg_expand_trips(kg_function *function);
 bool kg_unroll(kg_function *function);
+/* Tests a loop's variables at the end of a trip, where the next trip would only have left. */
+bool kg_rotate_loops(kg_function *function);
 /* Unrolls the loops that stride over a row, to the length that this launch needs. */
 bool kg_unroll_rows(kg_function *function);
 /* Makes a shared buffer private where no cell of it is seen by two threads. */

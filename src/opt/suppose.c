@@ -19,6 +19,19 @@ void kg_suppose(kg_suppositions *s, const kg_value *value, kg_value *constant)
             kg_suppose(s, kg_arg(value, i), constant);
 }
 
+kg_value *kg_choice_condition(const kg_value *value)
+{
+    if (value->op == KG_OP_RESULT && value->owner->op == KG_OP_IF)
+        return kg_arg(value->owner, 0);
+    return value->op == KG_OP_SELECT ? kg_arg(value, 0) : NULL;
+}
+
+kg_value *kg_choice_arm(const kg_value *choice, int arm)
+{
+    return choice->op == KG_OP_SELECT ? kg_arg(choice, 1 + (size_t)arm)
+                                      : choice->owner->regions[arm]->yields.items[choice->imm];
+}
+
 static kg_value *evaluate(kg_suppositions *s, kg_value *value);
 
 static kg_value *evaluate_choice(kg_suppositions *s, kg_value *condition, kg_value *if_true,
@@ -43,12 +56,9 @@ static kg_value *evaluate(kg_suppositions *s, kg_value *value)
             return s->facts.items[i].constant;
     if (s->steps_left-- <= 0)
         return NULL;
-    if (value->op == KG_OP_RESULT && value->owner->op == KG_OP_IF)
-        return evaluate_choice(s, kg_arg(value->owner, 0),
-                               value->owner->regions[0]->yields.items[value->imm],
-                               value->owner->regions[1]->yields.items[value->imm]);
-    if (value->op == KG_OP_SELECT)
-        return evaluate_choice(s, kg_arg(value, 0), kg_arg(value, 1), kg_arg(value, 2));
+    if (kg_choice_condition(value))
+        return evaluate_choice(s, kg_choice_condition(value), kg_choice_arm(value, 0),
+                               kg_choice_arm(value, 1));
     if (!kg_op_is_pure(value->op) || kg_class(value) == KG_CLASS_FLOAT_COMPARE)
         return NULL;
 

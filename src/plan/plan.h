@@ -31,6 +31,7 @@ typedef struct kg_stack {
     kg_value *must_fit;          /* a bool scalar: an overflow is a fault */
     const kg_quantity *bound;    /* words that are always enough, or NULL */
     bool bound_is_tight;         /* no loop can end early */
+    bool saves_are_rare;         /* some trips save only where a guard fails */
     kg_position position;        /* of the loop that fills it */
     _Atomic uint64_t remembered; /* the capacity that was last enough */
 } kg_stack;

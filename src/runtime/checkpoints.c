@@ -13,14 +13,15 @@ static uint64_t quantity_or_zero(const kg_frame *frame, const kg_quantity *quant
     return quantity ? (uint64_t)frame->quantities[quantity->index] : 0;
 }
 
-/* What the tape is known to need, from the arguments or from an overflow. */
-static uint64_t known_words(const kg_frame *frame, kg_stack *tape)
+/* What the tape is known to need, from the arguments or from an overflow; else `guess` at most. */
+static uint64_t known_words(const kg_frame *frame, kg_stack *tape, uint64_t guess)
 {
-    if (tape->bound && tape->bound_is_tight)
+    if (tape->bound && tape->bound_is_tight && !tape->saves_are_rare)
         return quantity_or_zero(frame, tape->bound);
     uint64_t remembered = atomic_load(&tape->remembered);
     uint64_t found = frame->scalars[tape->capacity->imm];
     uint64_t words = found > remembered ? found : remembered;
+    words = words ? words : guess;
     uint64_t bound = quantity_or_zero(frame, tape->bound);
     return tape->bound && bound < words ? bound : words;
 }
@@ -41,13 +42,13 @@ static uint64_t choose_depth(const kg_frame *frame, const kg_step *step, uint64_
     uint64_t resident =
         (uint64_t)frame->program->device->backend->target.processors * step->resident_blocks;
     uint64_t wanted = blocks < resident ? blocks : resident;
-    uint64_t plain = known_words(frame, step->tape);
+    uint64_t plain = known_words(frame, step->tape, 0);
     if (plain < share(frame, budget, (wanted + 1) / 2))
         return 0;
 
-    uint64_t room =
-        share(frame, budget - (frame->held_bytes < budget ? frame->held_bytes : 0), wanted);
-    uint64_t base = known_words(frame, lean->tape) + 1;
+    uint64_t left = frame->held_bytes < budget ? budget - frame->held_bytes : budget;
+    uint64_t room = share(frame, left, wanted);
+    uint64_t base = known_words(frame, lean->tape, KG_FIRST_CAPACITY) + 1;
     uint64_t unit = quantity_or_zero(frame, lean->checkpoints->unit);
     uint64_t depth = room > base ? (room - base) / (unit ? unit : 1) : 0;
     depth = depth < LEAST_DEPTH ? LEAST_DEPTH : depth > MOST_DEPTH ? MOST_DEPTH : depth;

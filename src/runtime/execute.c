@@ -11,7 +11,6 @@
 
 enum {
     WORD = 4,
-    FIRST_CAPACITY = 63,
     SMALL_BOUND = 255, /* words that are cheaper to set aside than to wait for the need */
     MOST_WAVES = 8,    /* of resident blocks: more slots than that no longer even out the load */
     FEW_ARGUMENTS = 64
@@ -49,12 +48,17 @@ static uint64_t budget(const execution *e)
     return e->frame->budget ? e->frame->budget : default_budget;
 }
 
+static bool is_capturing(const execution *e)
+{
+    return e->backend->functions->is_capturing(e->backend, e->frame->stream);
+}
+
 /* Sets the stack's capacity, and returns whether that is sure to be enough. */
 static bool choose_capacity(const execution *e, kg_stack *stack)
 {
     uint64_t capacity = atomic_load(&stack->remembered);
     if (capacity == 0 || block_bytes(e, stack, capacity) > budget(e))
-        capacity = smaller(FIRST_CAPACITY, budget(e) / block_bytes(e, stack, 0) -
+        capacity = smaller(KG_FIRST_CAPACITY, budget(e) / block_bytes(e, stack, 0) -
                                                (budget(e) >= block_bytes(e, stack, 0)));
     uint64_t *chosen = &e->frame->scalars[stack->capacity->imm];
     if (capacity < *chosen)
@@ -62,9 +66,9 @@ static bool choose_capacity(const execution *e, kg_stack *stack)
 
     uint64_t bound =
         stack->bound ? (uint64_t)e->frame->quantities[stack->bound->index] : UINT64_MAX;
-    bool is_sure =
-        bound <= capacity || (stack->bound && (stack->bound_is_tight || bound <= SMALL_BOUND) &&
-                              block_bytes(e, stack, bound) <= budget(e));
+    bool takes_bound = stack->bound_is_tight && (!stack->saves_are_rare || is_capturing(e));
+    bool is_sure = bound <= capacity || (stack->bound && (takes_bound || bound <= SMALL_BOUND) &&
+                                         block_bytes(e, stack, bound) <= budget(e));
     *chosen = is_sure ? bound : capacity;
     return is_sure;
 }
@@ -72,8 +76,7 @@ static bool choose_capacity(const execution *e, kg_stack *stack)
 static kg_status open_stack(execution *e, kg_stack *stack, kg_error **error)
 {
     kg_frame *frame = e->frame;
-    bool must_fit =
-        choose_capacity(e, stack) || e->backend->functions->is_capturing(e->backend, frame->stream);
+    bool must_fit = choose_capacity(e, stack) || is_capturing(e);
     frame->scalars[stack->must_fit->imm] = must_fit;
     if (must_fit)
         return KG_OK;

@@ -365,6 +365,8 @@ void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source
         normalise(&p, module->functions.items[i]);
     if (mode != KG_MODE_RUN)
         recognise_reductions(&p, kernel);
+    if (mode == KG_MODE_GRAD)
+        optimise(&p, KG_SWITCH_ROTATE_LOOPS, "rotate-loops", kg_rotate_loops, kernel);
 
     if (mode == KG_MODE_RUN)
         kg_plan_launch(p.plan, KG_FORWARD, kernel);

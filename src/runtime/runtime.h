@@ -157,6 +157,8 @@ kg_status kg_choose_checkpoints(kg_frame *frame, const kg_step **step, uint64_t 
 
 /* ---- execute.c ---- */
 
+enum { KG_FIRST_CAPACITY = 63 }; /* the words that a stack of unknown size starts with */
+
 /* Runs one phase. The caller has set the addresses of the buffers that it provides. */
 kg_status kg_execute(kg_frame *frame, kg_phase phase, kg_error **error);
 

@@ -1,0 +1,193 @@
+/* Dividing a running product back from its final value, instead of saving it on every trip.
+ *
+ * The forward sweep guards each multiplication. Where the product leaves a safe range, or enough
+ * roundings have built up, that trip alone saves its value, with the number of the last trip that
+ * did. The reverse sweep starts from the last such number, and restores there instead of dividing.
+ *
+ * An inverted value decides nothing. A test of it that ends the loop can hold on the last trip
+ * only, so its final value is all that the reverse sweep needs.
+ */
+#include "ad/running_products.h"
+#include "analysis/range.h"
+#include "opt/suppose.h"
+
+#include <math.h>
+
+/* Roundings add up as a random walk: 256 trips there and back stay within about 1e-6. */
+enum { MOST_STEPS = 256, SAFE_F32_EXPONENT = 120, SAFE_F64_EXPONENT = 1000 };
+
+/* What one trip does to a product. */
+typedef struct step {
+    kg_value *factor, *must_save;
+} step;
+
+typedef struct inversion {
+    kg_value *param;
+    step step;
+    kg_value *mark; /* a variable: one more than the last trip that saved, or 0 */
+    /* In the reverse loop; `later` is NULL if the value comes from elsewhere. */
+    kg_value *later, *is_saved, *saved;
+} inversion;
+
+typedef struct inverted_loop {
+    kg_running_products found;
+    inversion *inversions; /* by product */
+    kg_value **last_tests; /* by exit test: a variable with its latest value */
+} inverted_loop;
+
+static kg_value *build_is_safe(kg_builder *b, kg_value *value)
+{
+    int exponent = value->type == KG_F64 ? SAFE_F64_EXPONENT : SAFE_F32_EXPONENT;
+    kg_value *size = kg_build1(b, KG_OP_FABS, value);
+    kg_value *least = kg_float(b->module, value->type, ldexp(1, -exponent));
+    return kg_build2(b, KG_OP_AND, kg_build2(b, KG_OP_FLE, least, size),
+                     kg_build2_float(b, KG_OP_FLE, size, ldexp(1, exponent)));
+}
+
+static kg_value *build_like_choice(kg_module *module, kg_value *choice, kg_value *x, kg_value *y)
+{
+    if (choice->op == KG_OP_RESULT)
+        return kg_if_add_result(module, choice->owner, x, y);
+    kg_builder b = kg_builder_after(module, choice);
+    return kg_build_select(&b, kg_arg(choice, 0), x, y);
+}
+
+/* Works out, beside `next`, how it comes from `param`. */
+static step build_step(kg_module *module, kg_value *next, kg_value *param)
+{
+    if (next == param)
+        return (step){kg_float(module, param->type, 1), kg_int(module, KG_BOOL, 0)};
+    if (next->op == KG_OP_FMUL) {
+        kg_builder b = kg_builder_after(module, next);
+        kg_value *was_safe = build_is_safe(&b, param), *is_safe = build_is_safe(&b, next);
+        return (step){kg_arg(next, kg_arg(next, 0) == param),
+                      kg_build_not(&b, kg_build2(&b, KG_OP_AND, was_safe, is_safe))};
+    }
+    step x = build_step(module, kg_choice_arm(next, 0), param);
+    step y = build_step(module, kg_choice_arm(next, 1), param);
+    kg_value *factor = build_like_choice(module, next, x.factor, y.factor);
+    return (step){factor, build_like_choice(module, next, x.must_save, y.must_save)};
+}
+
+static void limit_roundings(kg_builder *b, kg_value *loop, step *made)
+{
+    kg_value *none = kg_zero(b->module, KG_I32);
+    kg_value *steps = kg_loop_add_variable(b->module, loop, none);
+    kg_value *rounds = kg_build2_float(b, KG_OP_FNE, made->factor, 1);
+    kg_value *more = kg_build2(b, KG_OP_ADD, steps, kg_build_resize(b, KG_I32, rounds, false));
+    made->must_save =
+        kg_build2(b, KG_OP_OR, made->must_save, kg_build2_int(b, KG_OP_EQ, more, MOST_STEPS + 1));
+    kg_loop_set_next(steps, kg_build_select(b, made->must_save, none, more));
+    steps->name = "roundings";
+}
+
+static inversion guard_product(kg_module *module, kg_value *param)
+{
+    kg_value *loop = param->owner, *trip = kg_loop_trip(loop);
+    step made = build_step(module, loop->regions[0]->yields.items[param->imm], param);
+    kg_builder b = kg_builder_at_end(module, loop->regions[0]);
+    kg_range trips = kg_value_range(module, kg_loop_limit(loop));
+    if (trips.low < 0 || trips.high > MOST_STEPS)
+        limit_roundings(&b, loop, &made);
+    kg_value *mark = kg_loop_add_variable(module, loop, kg_zero(module, trip->type));
+    kg_loop_set_next(
+        mark, kg_build_select(&b, made.must_save, kg_build2_int(&b, KG_OP_ADD, trip, 1), mark));
+    mark->name = "last_saved";
+    return (inversion){param, made, .mark = mark};
+}
+
+static kg_value *remember_test(kg_module *module, kg_value *loop, kg_exit_test exit)
+{
+    kg_value *stays = kg_int(module, KG_BOOL, !exit.leaves_if), *test = exit.test;
+    while (kg_defining_region(test) != loop->regions[0])
+        test = kg_export(module, test, stays);
+    kg_value *latest = kg_loop_add_variable(module, loop, stays);
+    kg_loop_set_next(latest, test);
+    return latest;
+}
+
+static void prepare_loop(kg_sweep *s, kg_value *loop)
+{
+    kg_arena *scratch = s->module->scratch;
+    kg_running_products found = kg_find_running_products(s, loop);
+    if (found.params.count == 0)
+        return;
+    inverted_loop *l = KG_NEW(scratch, inverted_loop);
+    *l = (inverted_loop){found, KG_NEW_ARRAY(scratch, inversion, found.params.count),
+                         KG_NEW_ARRAY(scratch, kg_value *, found.exit_tests.count)};
+    for (size_t i = 0; i < found.params.count; i++)
+        l->inversions[i] = guard_product(s->module, found.params.items[i]);
+    for (size_t i = 0; i < found.exit_tests.count; i++)
+        l->last_tests[i] = remember_test(s->module, loop, found.exit_tests.items[i]);
+    kg_map_set(&s->inverted_loops, loop, l);
+}
+
+void kg_choose_inversions(kg_sweep *s)
+{
+    if (!(s->request->switches & KG_SWITCH_INVERT_PRODUCTS))
+        return;
+    KG_WALK (inst, s->function->body)
+        if (inst->op == KG_OP_LOOP)
+            prepare_loop(s, inst);
+}
+
+static kg_value *carry_final_value(const kg_sweep *s, kg_value *reversed, const kg_value *param)
+{
+    kg_value *carried =
+        kg_loop_add_variable(s->module, reversed, kg_primal(s, kg_loop_final(param)));
+    carried->name = param->name;
+    return carried;
+}
+
+static void save_where_marked(kg_sweep *s, inversion *v, kg_value *reversed)
+{
+    kg_value *mark = carry_final_value(s, reversed, v->mark);
+    kg_builder end = kg_builder_at_end(s->module, v->param->owner->regions[0]);
+    kg_builder start = kg_builder_at_start(s->module, reversed->regions[0]);
+    kg_value *left = kg_build2(&start, KG_OP_SUB, kg_loop_limit(reversed), kg_loop_trip(reversed));
+    v->is_saved = kg_build2(&start, KG_OP_EQ, left, mark);
+    kg_region *saving = kg_build_when(&end, v->step.must_save).region;
+    kg_region *restoring = kg_build_when(&start, v->is_saved).region;
+    v->saved = kg_export(s->module, kg_add_edge(s, v->param, saving, restoring),
+                         kg_undef(s->module, v->param->type));
+    kg_loop_set_next(mark, kg_export(s->module, kg_add_edge(s, v->mark, saving, restoring), mark));
+}
+
+bool kg_start_inversions(kg_sweep *s, const kg_value *loop)
+{
+    const inverted_loop *l = kg_map_get(&s->inverted_loops, loop);
+    if (!l)
+        return false;
+    kg_value *reversed = kg_map_get(&s->reversed_loops, loop);
+    for (size_t i = 0; i < l->found.exit_tests.count; i++) {
+        kg_value *test = carry_final_value(s, reversed, l->last_tests[i]);
+        kg_loop_set_next(test, kg_arg(loop, l->last_tests[i]->imm));
+        kg_map_set(&s->exit_tests, l->found.exit_tests.items[i].test, test);
+    }
+    for (size_t i = 0; i < l->found.params.count; i++) {
+        inversion *v = &l->inversions[i];
+        if (kg_primal(s, v->param)->op != KG_OP_RESTORE)
+            continue;
+        v->later = carry_final_value(s, reversed, v->param);
+        save_where_marked(s, v, reversed);
+    }
+    return true;
+}
+
+void kg_finish_inversions(kg_sweep *s, kg_builder *b, const kg_value *loop)
+{
+    const inverted_loop *l = kg_map_get(&s->inverted_loops, loop);
+    for (size_t i = 0; i < l->found.params.count; i++) {
+        const inversion *v = &l->inversions[i];
+        if (!v->later)
+            continue;
+        kg_value *factor = kg_primal(s, v->step.factor);
+        kg_builder changed = kg_build_when(b, kg_build2_float(b, KG_OP_FNE, factor, 1));
+        kg_value *quotient = kg_build2(&changed, KG_OP_FDIV, v->later, factor);
+        kg_value *value =
+            kg_build_select(b, v->is_saved, v->saved, kg_export(s->module, quotient, v->later));
+        value->name = v->param->name;
+        kg_loop_set_next(v->later, value);
+        kg_map_set(&s->replayed, v->param, value);
+    }
+}
