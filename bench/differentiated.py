@@ -9,10 +9,9 @@ from torch import Tensor
 
 from workloads import Workload
 
-HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "python"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 
-import kerngrad  # noqa: E402
+import kerngrad
 
 
 class Differentiated:
@@ -26,16 +25,29 @@ class Differentiated:
         self.gradients = [torch.full_like(work.values[name], torch.nan) for name in work.wrt]
         self.stream = torch.cuda.current_stream().cuda_stream
         self.device = kerngrad.Device(str(seed.device))
+        self.kernel = kerngrad.Kernel(work.path())
         self.launch = self._describe_launch(options)
         self.recorded = self.record()
+
+    @property
+    def buffer_bytes(self) -> int:
+        return sum(self.work.values[p.name].nbytes for p in self.kernel.parameters if p.is_buffer)
+
+    def use_stream(self, stream: int) -> None:
+        self.stream = stream
+        self.launch.set_stream(stream)
 
     def record(self) -> kerngrad.Record:
         return self.launch.record([self.work.output], self.work.wrt)
 
-    def backward(self) -> Sequence[Tensor]:
+    def backward(self, record: kerngrad.Record | None = None) -> Sequence[Tensor]:
         pointers = [gradient.data_ptr() for gradient in self.gradients]
-        self.recorded.backward([self.seed.data_ptr()], pointers, self.stream)
+        (record or self.recorded).backward([self.seed.data_ptr()], pointers, self.stream)
         return self.gradients
+
+    def record_and_backward(self) -> None:
+        with self.record() as record:
+            self.backward(record)
 
     def jvp(self, directions: Sequence[Tensor]) -> Tensor:
         pairs = zip(self.work.wrt, directions, strict=True)
@@ -49,8 +61,7 @@ class Differentiated:
         self.device.wait(self.stream)
 
     def _describe_launch(self, options: Mapping[str, str]) -> kerngrad.Launch:
-        forward = self.work.forward
-        kernel = kerngrad.Kernel(HERE / "kernels" / f"{forward.kernel}.cu")
+        forward, kernel = self.work.forward, self.kernel
         launch = kerngrad.Launch(kernel, self.device)
         launch.set_shape(forward.grid, forward.block, forward.shared)
         launch.set_stream(self.stream)

@@ -1,7 +1,7 @@
 """The ten kernels at small, ragged sizes, with NumPy inputs: for start-up times and for tests."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-KERNELS = Path(__file__).resolve().parent / "kernels"
+from launches import RESPELLED
+
+HERE = Path(__file__).resolve().parent
 Floats = NDArray[np.float32]
 
 
@@ -23,10 +25,17 @@ class Problem:
     wrt: tuple[str, ...]
     output: str
     shared_bytes: int = 0
+    folder: str = "kernels"
 
     @property
     def path(self) -> Path:
-        return KERNELS / f"{self.kernel}.cu"
+        return HERE / self.folder / f"{self.kernel}.cu"
+
+    def respelled(self) -> "Problem":
+        shape = RESPELLED[self.kernel](self.arguments)
+        return replace(
+            self, folder="respelled", grid=shape.grid, block=shape.block, shared_bytes=shape.shared
+        )
 
 
 def normal(random: Generator, *shape: int) -> Floats:

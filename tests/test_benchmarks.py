@@ -1,7 +1,7 @@
-"""The ten benchmark kernels at small sizes: jvp and grad against finite differences and each other.
+"""The benchmark kernels at small sizes: jvp and grad against finite differences and each other.
 
 The differences are taken on a float64 copy of the source, where a step can be small enough to
-cross no threshold.
+cross no threshold. A respelled kernel is compared with its original.
 """
 
 import re
@@ -11,14 +11,16 @@ import pytest
 
 from small import PROBLEMS, normal
 from tests.support import assert_close
+from unseen_small import UNSEEN_PROBLEMS
 
 STEP = 1e-7
 TOLERANCE = 2e-5
+ORIGINALS = PROBLEMS | UNSEEN_PROBLEMS
 
 
 def in_float64(source):
     source = re.sub(r"\b(make_)?float(\d?)\b", r"\1double\2", source)
-    return re.sub(r"\b_*(erf|exp|floor|fmax|fmin|rsqrt)f\(", r"\1(", source)
+    return re.sub(r"\b_*(erf|exp|floor|fmax|fmin|log|rint|r?sqrt)f\(", r"\1(", source)
 
 
 def widened(value):
@@ -41,12 +43,17 @@ def dot(a, b):
     return np.vdot(a.astype(np.float64), b.astype(np.float64))
 
 
-@pytest.mark.parametrize("kernel", PROBLEMS)
+def start(launch, problem):
+    shape = problem.grid, problem.block
+    return launch(problem.path, *shape, shared_bytes=problem.shared_bytes, **problem.arguments)
+
+
+@pytest.mark.parametrize("kernel", ORIGINALS)
 def test_derivatives(launch, kernel):
     random = np.random.default_rng(0)
-    problem = PROBLEMS[kernel](random)
+    problem = ORIGINALS[kernel](random)
     shape, arguments, output = (problem.grid, problem.block), problem.arguments, problem.output
-    case = launch(problem.path, *shape, shared_bytes=problem.shared_bytes, **arguments)
+    case = start(launch, problem)
     wide = launch(
         in_float64(problem.path.read_text()),
         *shape,
@@ -71,3 +78,16 @@ def test_derivatives(launch, kernel):
         )
         assert dot(seed, expected) == pulled, f"the gradient of {name} against finite differences"
         assert dot(seed, tangent) == pulled, f"the gradient of {name} against jvp"
+
+
+@pytest.mark.parametrize("kernel", PROBLEMS)
+def test_respelling_changes_no_result(launch, kernel):
+    random = np.random.default_rng(0)
+    problem = PROBLEMS[kernel](random)
+    output = problem.output
+    seeds = {output: normal(random, *problem.arguments[output].shape)}
+    expected = start(launch, problem).grad(seeds, problem.wrt, repeats=2)
+    got = start(launch, problem.respelled()).grad(seeds, problem.wrt, repeats=2)
+    assert_close(got[output], expected[output], TOLERANCE, output)
+    for name in problem.wrt:
+        assert_close(got.gradients[name], expected.gradients[name], TOLERANCE, name)
