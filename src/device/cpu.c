@@ -12,14 +12,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
-enum { MOST_WORKERS = 1024, COMPILE_SECONDS = 600 };
+enum { MOST_WORKERS = 1024, COMPILE_SECONDS = 600, LONG_SOURCE_BYTES = 128 << 10 };
 
-/* No flag may change a value: a replay must take the path that the kernel took, bit for bit. */
+/* No flag may change a value: a replay must take the path that the kernel took, bit for bit.
+ * GCC clears the upper halves of vector registers before calls only as an expensive optimisation.
+ */
 #define COMPILER_FLAGS                                                                             \
-    "-std=gnu11", "-O2", "-fno-tree-vectorize", "-march=native", "-shared", "-fPIC", "-pipe",      \
-        "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing",      \
-        "-fwrapv", "-Werror=implicit-function-declaration"
+    "-std=gnu11", "-fno-tree-vectorize", "-fexpensive-optimizations", "-march=native", "-shared",  \
+        "-fPIC", "-pipe", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math",            \
+        "-fno-strict-aliasing", "-fwrapv", "-Werror=implicit-function-declaration"
 
 typedef struct cpu_backend {
     kg_backend base;
@@ -158,12 +161,28 @@ static bool cpu_is_capturing(kg_backend *backend, void *stream)
     return false;
 }
 
+/* A long source compiles in half the time at -O1, and runs little slower: its vectors are explicit.
+ */
+static const char *optimisation_level(const char *source_path)
+{
+    struct stat status;
+    return stat(source_path, &status) == 0 && status.st_size > LONG_SOURCE_BYTES ? "-O1" : "-O2";
+}
+
 static kg_status cpu_compile(kg_backend *backend, const char *source_path, const char *binary_path,
                              kg_error **error)
 {
     const char *compiler = ((cpu_backend *)backend)->compiler.text;
-    const char *const command[] = {compiler, COMPILER_FLAGS, "-o",  binary_path, "-x",
-                                   "c",      source_path,    "-lm", NULL};
+    const char *const command[] = {compiler,
+                                   optimisation_level(source_path),
+                                   COMPILER_FLAGS,
+                                   "-o",
+                                   binary_path,
+                                   "-x",
+                                   "c",
+                                   source_path,
+                                   "-lm",
+                                   NULL};
     kg_process process;
     int failure = kg_process_run(command, COMPILE_SECONDS, &process);
     if (failure)
