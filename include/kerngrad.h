@@ -123,6 +123,13 @@ KG_API const char *kg_dtype_name(kg_dtype dtype); /* NumPy's, such as "float32" 
 KG_API size_t kg_dtype_size(kg_dtype dtype);      /* 1 for KG_DTYPE_UNKNOWN */
 KG_API bool kg_dtype_is_float(kg_dtype dtype);
 
+/* A number in a struct, or an array of `count` numbers. */
+typedef struct kg_member {
+    const char *name; /* "mass", "box.corner[1].x" */
+    kg_dtype dtype;
+    size_t offset, count;
+} kg_member;
+
 /* An argument, a field of one ("params.dt"), or a __constant__ or __device__ variable.
  * The kernel owns it. Later versions may add fields at the end. */
 typedef struct kg_parameter {
@@ -132,6 +139,10 @@ typedef struct kg_parameter {
     bool is_written;     /* the kernel may write it */
     bool is_optional;    /* a variable that keeps its initialiser unless it is set */
     bool takes_any_type; /* `void *` or `char *`: the buffer has the type that it is given */
+    size_t element_bytes; /* with padding: 16 for `float4 *`; of an array, its innermost element */
+    /* Of a struct with fields of several types, apart from unions, bit-fields and pointers. */
+    const kg_member *members;
+    size_t member_count;
 } kg_parameter;
 
 KG_API size_t kg_kernel_parameter_count(const kg_kernel *kernel);
@@ -216,6 +227,10 @@ KG_API bool kg_record_reads(const kg_record *record, const char *name);
 
 /* The device memory that the record holds, plus the most that a backward pass has borrowed. */
 KG_API size_t kg_record_workspace_bytes(const kg_record *record);
+
+/* Says, by source line, what the backward pass saves, recomputes and adds up, and which change to
+ * the kernel would help. The text is for people, and lives as long as the record. */
+KG_API kg_status kg_record_explain(kg_record *record, const char **out, kg_error **error);
 KG_API void kg_record_destroy(kg_record *record);
 
 #ifdef __cplusplus

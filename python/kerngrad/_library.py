@@ -53,6 +53,12 @@ class Error(Exception):
         return self.message
 
 
+class CMember(ctypes.Structure):
+    """kg_member."""
+
+    _fields_ = (("name", c_char_p), ("dtype", c_int), ("offset", c_size_t), ("count", c_size_t))
+
+
 class CParameter(ctypes.Structure):
     """kg_parameter."""
 
@@ -63,6 +69,9 @@ class CParameter(ctypes.Structure):
         ("is_written", c_bool),
         ("is_optional", c_bool),
         ("takes_any_type", c_bool),
+        ("element_bytes", c_size_t),
+        ("members", POINTER(CMember)),
+        ("member_count", c_size_t),
     )
 
 
@@ -125,6 +134,7 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "kg_launch_run": (c_void_p,),
     "kg_launch_jvp": (c_void_p, POINTER(CTangent), c_size_t),
     "kg_launch_record": (c_void_p, _NAMES, c_size_t, _NAMES, c_size_t, _OUT),
+    "kg_record_explain": (c_void_p, _NAMES),
     "kg_record_backward": (c_void_p, POINTER(c_void_p), POINTER(c_void_p), c_void_p),
 }
 

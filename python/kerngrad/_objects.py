@@ -34,6 +34,16 @@ class Limit(enum.IntEnum):
 
 
 @dataclass(frozen=True)
+class Member:
+    """A number in a struct, or an array of `count` numbers."""
+
+    name: str
+    dtype: str
+    offset: int
+    count: int
+
+
+@dataclass(frozen=True)
 class Parameter:
     """An argument, a field of one, or a __constant__ or __device__ variable."""
 
@@ -43,6 +53,8 @@ class Parameter:
     is_written: bool
     is_optional: bool
     takes_any_type: bool
+    element_bytes: int
+    members: tuple[Member, ...]
 
 
 @dataclass(frozen=True)
@@ -165,6 +177,11 @@ class Record(_Object):
             raise Error(Status.BAD_ARGUMENT, message)
         call("kg_record_backward", self.handle, _pointers(seeds), _pointers(gradients), stream)
 
+    def explain(self) -> str:
+        out = c_char_p()
+        call("kg_record_explain", self.handle, ctypes.byref(out))
+        return text(out.value or b"")
+
 
 class Launch(_Object):
     """A kernel with a device, a shape and arguments."""
@@ -233,4 +250,9 @@ def _shape(shape: Shape) -> ctypes.Array[c_uint32]:
 
 def _parameter(raw: CParameter) -> Parameter:
     flags = (raw.is_buffer, raw.is_written, raw.is_optional, raw.takes_any_type)
-    return Parameter(text(raw.name), text(library().kg_dtype_name(raw.dtype)), *flags)
+    members = tuple(
+        Member(text(member.name), _DTYPES[member.dtype], member.offset, member.count)
+        for member in raw.members[: raw.member_count]
+    )
+    dtype = text(library().kg_dtype_name(raw.dtype))
+    return Parameter(text(raw.name), dtype, *flags, raw.element_bytes, members)

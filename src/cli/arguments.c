@@ -4,6 +4,7 @@
 #include "arguments.h"
 
 #include "npy.h"
+#include "structs.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -129,6 +130,7 @@ static void load_buffer(cli_session *session, const cli_argument *argument)
     cli_array array = cli_npy_read(argument->text, label);
     if (!argument->parameter->takes_any_type)
         cli_array_convert(&array, argument->parameter->dtype, session->options->casts, label);
+    cli_check_structs(&array.layout, argument->parameter, label);
     argument->value->layout = array.layout;
     argument->value->memory = cli_session_upload(session, &array);
 }
@@ -177,6 +179,7 @@ static void bind_alias(cli_session *session, cli_argument *alias)
         cli_fail("%s=%s names a buffer of %s, but `%s` takes %s; give it a file of its own",
                  parameter->name, alias->text, cli_layout_type(layout), parameter->name,
                  cli_layout_type(&(cli_layout){.dtype = parameter->dtype}));
+    cli_check_structs(layout, parameter, cli_format("%s=%s", parameter->name, alias->text));
     set_buffer(session, alias);
 }
 

@@ -6,11 +6,21 @@
 
 enum { CLI_MOST_AXES = 64 };
 
+/* An element of a file's array, or a field of one. */
+typedef struct cli_item {
+    const char *name; /* of a field; padding has "" */
+    kg_dtype dtype;
+    size_t bytes, repeats; /* of one, and how many lie side by side */
+    bool is_big_endian;    /* itself, or a field of it */
+    struct cli_item *fields, *next;
+} cli_item;
+
 /* All that describes an array but its contents. */
 typedef struct cli_layout {
     kg_dtype dtype;     /* of a structured array: the type of all its fields, or unknown */
     const char *fields; /* of a structured array or raw bytes, NumPy's description; else NULL */
     bool has_utf8_fields;
+    const cli_item *item; /* as the file has it */
     size_t shape[CLI_MOST_AXES], rank;
     size_t bytes;
 } cli_layout;

@@ -5,6 +5,7 @@
 
 #include "arguments.h"
 #include "npy.h"
+#include "structs.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -74,11 +75,13 @@ static bool device_holds(cli_session *session, const void *memory, const cli_arr
 
 /* Puts a seed or a tangent (`what`) at `*memory`, unless another name has put the same there. */
 static void load_direction(cli_session *session, const cli_pair *given, const char *what,
-                           const cli_layout *buffer, void **memory)
+                           const cli_argument *argument, void **memory)
 {
+    const cli_layout *buffer = &argument->value->layout;
     const char *label = cli_format("the %s of `%s` (%s)", what, given->name, given->value);
     cli_array array = cli_npy_read(given->value, label);
     cli_array_convert(&array, buffer->dtype, session->options->casts, label);
+    cli_check_structs(&array.layout, argument->parameter, label);
     if (!shapes_agree(&array.layout, buffer))
         cli_fail("%s has shape %s, but `%s` has shape %s; give it the buffer's shape", label,
                  cli_layout_shape(&array.layout), given->name, cli_layout_shape(buffer));
@@ -118,7 +121,7 @@ static named_list load_seeds(cli_session *session)
             cli_fail("--seed names `%s`, which is a scalar and so not an output; name a buffer",
                      given->name);
         bool is_first = !value->seed;
-        load_direction(session, given, "seed", &value->layout, &value->seed);
+        load_direction(session, given, "seed", argument, &value->seed);
         if (is_first)
             append(&seeds, argument, value->seed);
     }
@@ -167,7 +170,7 @@ static void load_tangents(cli_session *session)
         const cli_argument *argument = find_differentiable(session, given->name, "--tangent");
         cli_value *value = argument->value;
         if (argument->parameter->is_buffer)
-            load_direction(session, given, "tangent", &value->layout, &value->tangent);
+            load_direction(session, given, "tangent", argument, &value->tangent);
     }
 }
 

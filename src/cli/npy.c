@@ -144,9 +144,9 @@ cli_array cli_npy_read(const char *path, const char *label)
     cli_npy_header header = read_header(file, label);
     cli_array array = {header.layout, read_data(file, header.layout.bytes, label)};
     fclose(file);
-    make_little_endian(array.data, array.layout.bytes, header.item);
+    make_little_endian(array.data, array.layout.bytes, header.layout.item);
     if (header.is_column_major)
-        make_row_major(&array, header.item->bytes);
+        make_row_major(&array, header.layout.item->bytes);
     return array;
 }
 

@@ -127,23 +127,24 @@ static void parse_plain_type(parser *p, cli_item *item)
 
 static cli_item *parse_type(parser *p, int depth);
 
-/* Returns whether there is one: padding is a field without a name. */
-static bool parse_field_name(parser *p)
+static const char *parse_field_name(parser *p)
 {
     if (!accept(p, "("))
-        return *parse_string(p) != '\0';
+        return parse_string(p);
+    const char *name = "";
     for (; !accept(p, ")"); expect_separator(p, ')')) /* a title and a name */
-        parse_string(p);
-    return true;
+        name = parse_string(p);
+    return name;
 }
 
 static cli_item *parse_field(parser *p, int depth)
 {
     expect(p, "(");
-    bool is_named = parse_field_name(p);
+    const char *name = parse_field_name(p);
     expect(p, ",");
     cli_item *field = parse_type(p, depth);
-    if (!is_named)
+    field->name = name;
+    if (!*name)
         field->dtype = KG_DTYPE_UNKNOWN;
     if (accept(p, ",") && peek(p) != ')')
         field->repeats = parse_shape(p, &(cli_layout){0});
@@ -181,9 +182,9 @@ static void parse_description(parser *p, cli_npy_header *header)
 {
     peek(p);
     const char *start = p->at;
-    header->item = parse_type(p, 0);
-    header->layout.dtype = header->item->dtype;
-    if (header->item->fields || header->item->dtype == KG_DTYPE_UNKNOWN)
+    header->layout.item = parse_type(p, 0);
+    header->layout.dtype = header->layout.item->dtype;
+    if (header->layout.item->fields || header->layout.item->dtype == KG_DTYPE_UNKNOWN)
         header->layout.fields = cli_format("%.*s", (int)(p->at - start), start);
 }
 
@@ -204,7 +205,7 @@ cli_npy_header cli_npy_header_parse(const char *text, const char *label)
     for (expect(&p, "{"); !accept(&p, "}"); expect_separator(&p, '}')) {
         const char *key = parse_string(&p);
         expect(&p, ":");
-        if (strcmp(key, "descr") == 0 && !header.item) {
+        if (strcmp(key, "descr") == 0 && !header.layout.item) {
             parse_description(&p, &header);
         } else if (strcmp(key, "fortran_order") == 0 && !has_order) {
             header.is_column_major = parse_bool(&p);
@@ -216,9 +217,9 @@ cli_npy_header cli_npy_header_parse(const char *text, const char *label)
             refuse(&p, "a key is unknown or repeated");
         }
     }
-    if (!header.item || !has_order || !has_shape || peek(&p))
+    if (!header.layout.item || !has_order || !has_shape || peek(&p))
         refuse(&p, "it is not just descr, fortran_order and shape");
-    header.layout.bytes = multiply(&p, count, header.item->bytes);
+    header.layout.bytes = multiply(&p, count, header.layout.item->bytes);
     return header;
 }
 

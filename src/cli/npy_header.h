@@ -4,17 +4,8 @@
 
 #include "array.h"
 
-/* An element of the array, or a field of one. */
-typedef struct cli_item {
-    kg_dtype dtype;
-    size_t bytes, repeats; /* of one, and how many lie side by side */
-    bool is_big_endian;    /* itself, or a field of it */
-    struct cli_item *fields, *next;
-} cli_item;
-
 typedef struct cli_npy_header {
     cli_layout layout;
-    const cli_item *item;
     bool is_column_major;
 } cli_npy_header;
 

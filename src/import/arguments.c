@@ -20,6 +20,7 @@ static kg_value *add_input(kg_importer *importer, kg_field field, kg_position po
         kg_buffer *buffer =
             kg_module_add_buffer(module, field.name, KG_GLOBAL, KG_ROLE_USER, field.dtype, 0);
         buffer->takes_any_type = field.takes_any_type;
+        buffer->element = field.element;
         buffer->parameter = parameter;
         buffer->position = position;
         leaf = kg_leaf(module, KG_OP_ADDRESS, KG_I64, 0, buffer);

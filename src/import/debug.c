@@ -5,6 +5,8 @@
 #include <llvm/Config/llvm-config.h>
 #include <string.h>
 
+enum { MOST_LISTED_MEMBERS = 4096 }; /* past that, arrays of structs are not spelled out */
+
 enum operand {
     SCOPE_PARENT = 1,
     SCOPE_NAME = 2,
@@ -286,6 +288,57 @@ kg_dtype kg_declared_dtype(const kg_importer *importer, LLVMMetadataRef type)
     return dtype;
 }
 
+static LLVMMetadataRef innermost_element(const kg_importer *importer, LLVMMetadataRef type)
+{
+    for (type = bare(importer, type); tag_of(type) == TAG_ARRAY;)
+        type = bare_base(importer, type);
+    return type;
+}
+
+/* The hidden field of a wrapper such as __half goes by the wrapper's name. */
+static const char *member_name(const kg_importer *importer, const char *outer, node_list members,
+                               size_t index)
+{
+    const char *own = text_operand(importer, members.items[index], SCOPE_NAME);
+    if (!*own || (members.count == 1 && kg_starts_with(own, "__")))
+        return outer;
+    return *outer ? kg_format(importer->arena, "%s.%s", outer, own) : own;
+}
+
+static void list_members(const kg_importer *importer, kg_element *element, LLVMMetadataRef type,
+                         const char *name, uint64_t offset)
+{
+    LLVMMetadataRef inner = innermost_element(importer, type);
+    uint64_t bytes = inner ? LLVMDITypeGetSizeInBits(inner) / 8 : 0;
+    if (bytes == 0 || tag_of(inner) == TAG_UNION)
+        return;
+    uint64_t count = LLVMDITypeGetSizeInBits(type) / 8 / bytes;
+    if (!is_record(inner)) {
+        kg_member number = {name, kg_declared_dtype(importer, inner), offset, count};
+        if (number.dtype != KG_DTYPE_UNKNOWN)
+            KG_PUSH(importer->arena, element->members, number);
+        return;
+    }
+    node_list members = data_members(importer, inner);
+    for (size_t i = 0; i < count && element->members.count < MOST_LISTED_MEMBERS; i++) {
+        const char *outer = inner == type ? name : kg_format(importer->arena, "%s[%zu]", name, i);
+        for (size_t j = 0; j < members.count; j++)
+            if (!(LLVMDITypeGetFlags(members.items[j]) & LLVMDIFlagBitField))
+                list_members(importer, element, bare_base(importer, members.items[j]),
+                             member_name(importer, outer, members, j),
+                             offset + i * bytes + LLVMDITypeGetOffsetInBits(members.items[j]) / 8);
+    }
+}
+
+kg_element kg_declared_element(const kg_importer *importer, LLVMMetadataRef type)
+{
+    type = innermost_element(importer, type);
+    kg_element element = {.bytes = is_record(type) ? LLVMDITypeGetSizeInBits(type) / 8 : 0};
+    if (element.bytes && kg_declared_dtype(importer, type) == KG_DTYPE_UNKNOWN)
+        list_members(importer, &element, type, "", 0);
+    return element;
+}
+
 typedef struct field_walk {
     const kg_importer *importer;
     kg_position position;
@@ -336,10 +389,7 @@ static void add_members(field_walk *walk, LLVMMetadataRef record, const char *na
     members = tag_of(record) == TAG_UNION ? largest_member(members) : members;
     for (size_t i = 0; i < members.count; i++) {
         LLVMMetadataRef member = members.items[i];
-        const char *own = text_operand(importer, member, SCOPE_NAME);
-        /* The hidden field of a wrapper such as __half goes by the wrapper's name. */
-        bool is_hidden = !*own || (members.count == 1 && kg_starts_with(own, "__"));
-        const char *whole = is_hidden ? name : kg_format(importer->arena, "%s.%s", name, own);
+        const char *whole = member_name(importer, name, members, i);
         if (LLVMDITypeGetFlags(member) & LLVMDIFlagBitField)
             refuse_field(walk, whole);
         add_fields(walk, bare_base(importer, member), whole,
@@ -356,6 +406,7 @@ static void add_leaf(field_walk *walk, LLVMMetadataRef type, const char *name, u
         type = bare_base(importer, type);
         field.takes_any_type =
             !type || strcmp(text_operand(importer, type, SCOPE_NAME), "char") == 0;
+        field.element = kg_declared_element(importer, type);
     }
     field.dtype = kg_declared_dtype(importer, type);
     if (!field.is_pointer && field.dtype == KG_DTYPE_UNKNOWN)

@@ -41,6 +41,7 @@ typedef struct kg_field {
     uint64_t offset;
     kg_dtype dtype; /* of a pointer, the scalar type of what it points to */
     bool is_pointer, takes_any_type;
+    kg_element element; /* what a pointer points to */
 } kg_field;
 
 typedef KG_VECTOR(kg_field) kg_fields;
@@ -48,6 +49,8 @@ typedef KG_VECTOR(kg_field) kg_fields;
 kg_fields kg_variable_fields(const kg_importer *importer, kg_variable variable);
 /* The one scalar type that `type` is made of, or KG_DTYPE_UNKNOWN. */
 kg_dtype kg_declared_dtype(const kg_importer *importer, LLVMMetadataRef type);
+/* The struct that `type` is, or is an array of. */
+kg_element kg_declared_element(const kg_importer *importer, LLVMMetadataRef type);
 bool kg_is_declared_const(const kg_importer *importer, LLVMMetadataRef type);
 
 #endif

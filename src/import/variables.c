@@ -60,6 +60,8 @@ static kg_buffer *add_buffer(kg_importer *importer, kg_variable variable, kg_spa
     kg_buffer *buffer = kg_module_add_buffer(importer->module, variable.name, space, KG_ROLE_USER,
                                              dtype, LLVMABISizeOfType(importer->layout, type));
     buffer->position = variable.position;
+    if (space == KG_GLOBAL)
+        buffer->element = kg_declared_element(importer, variable.type);
     return buffer;
 }
 

@@ -133,6 +133,12 @@ typedef enum kg_role {
     KG_ROLE_INTERNAL /* anything else that kerngrad adds */
 } kg_role;
 
+/* The struct that a buffer is declared to hold, as kg_parameter gives it; else all zeros. */
+typedef struct kg_element {
+    uint64_t bytes;
+    KG_VECTOR(kg_member) members;
+} kg_element;
+
 typedef struct kg_buffer {
     const char *name;
     uint32_t id; /* index in the module's buffers */
@@ -149,6 +155,7 @@ typedef struct kg_buffer {
     const uint8_t *initial; /* `size` bytes: a table, or a variable that need not be passed */
     int64_t offset;         /* place in the launch's dynamic memory once laid out, or -1 */
     struct kg_buffer *origin;
+    kg_element element;
     kg_position position;
 } kg_buffer;
 

@@ -378,6 +378,15 @@ static void parse_declaration_end(parser *p, int *parameter, const char **name,
     parse_source(p, name, position);
 }
 
+static void parse_member(parser *p, kg_element *element)
+{
+    kg_member member = {.name = kg_scan_string(&p->s)};
+    member.dtype = parse_dtype(p);
+    member.offset = kg_scan_number(&p->s, INT64_MAX);
+    member.count = kg_scan_number(&p->s, INT64_MAX);
+    KG_PUSH(p->module->arena, element->members, member);
+}
+
 /* Returns false where no attribute comes next. */
 static bool parse_buffer_attribute(parser *p, kg_buffer *buffer)
 {
@@ -399,6 +408,10 @@ static bool parse_buffer_attribute(parser *p, kg_buffer *buffer)
         buffer->offset = (int64_t)kg_scan_number(s, INT64_MAX);
     else if (kg_scan_take_word(s, "initial"))
         buffer->initial = kg_scan_bytes(s, buffer->size);
+    else if (kg_scan_take_word(s, "element"))
+        buffer->element.bytes = kg_scan_number(s, INT64_MAX);
+    else if (kg_scan_take_word(s, "member"))
+        parse_member(p, &buffer->element);
     else if (kg_scan_take_word(s, "origin"))
         KG_PUSH(p->module->scratch, p->origins, (origin){buffer, parse_label(p, '$'), s->line});
     else

@@ -325,6 +325,19 @@ static void put_bytes(printer *p, const uint8_t *bytes, uint64_t count)
         kg_text_append(p->out, (char[]){digits[bytes[i] >> 4], digits[bytes[i] & 15]}, 2);
 }
 
+static void put_element(printer *p, const kg_element *element)
+{
+    if (element->bytes)
+        kg_text_print(p->out, " element %" PRIu64, element->bytes);
+    for (size_t i = 0; i < element->members.count; i++) {
+        const kg_member *member = &element->members.items[i];
+        put(p, " member ");
+        put_string(p, member->name);
+        kg_text_print(p->out, " %s %zu %zu", kg_dtype_name(member->dtype), member->offset,
+                      member->count);
+    }
+}
+
 static void put_buffer(printer *p, const kg_buffer *buffer)
 {
     put(p, "buffer ");
@@ -340,6 +353,7 @@ static void put_buffer(printer *p, const kg_buffer *buffer)
         kg_text_print(p->out, " size %" PRIu64, buffer->size);
     if (buffer->offset >= 0)
         kg_text_print(p->out, " offset %" PRId64, buffer->offset);
+    put_element(p, &buffer->element);
     if (buffer->origin) {
         put(p, " origin ");
         put_label(p, buffer->origin->id);

@@ -13,6 +13,8 @@ static void add_parameter(kg_kernel *kernel, int index, size_t place, kg_paramet
     if ((size_t)index >= kernel->parameter_count || kernel->parameters[index].name)
         kg_raise(kernel->arena, KG_INTERNAL_ERROR, KG_NOWHERE, "parameter `%s` is misnumbered",
                  parameter.name);
+    if (parameter.element_bytes == 0)
+        parameter.element_bytes = kg_dtype_size(parameter.dtype);
     kernel->parameters[index] = parameter;
     kernel->places[index] = (uint32_t)place;
 }
@@ -40,7 +42,10 @@ static void read_kernel(void *data)
                           (kg_parameter){buffer->name, buffer->dtype, .is_buffer = true,
                                          .is_written = uses[i] & KG_WRITTEN,
                                          .is_optional = buffer->initial != NULL,
-                                         .takes_any_type = buffer->takes_any_type});
+                                         .takes_any_type = buffer->takes_any_type,
+                                         .element_bytes = buffer->element.bytes,
+                                         .members = buffer->element.members.items,
+                                         .member_count = buffer->element.members.count});
     }
     for (size_t i = 0; i < module->scalars.count; i++) {
         const kg_scalar *scalar = &module->scalars.items[i];
