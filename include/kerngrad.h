@@ -136,9 +136,9 @@ typedef struct kg_parameter {
     const char *name;
     kg_dtype dtype; /* of a buffer, the scalar type of its elements: float32 for `float4 *` */
     bool is_buffer;
-    bool is_written;     /* the kernel may write it */
-    bool is_optional;    /* a variable that keeps its initialiser unless it is set */
-    bool takes_any_type; /* `void *` or `char *`: the buffer has the type that it is given */
+    bool is_written;      /* the kernel may write it */
+    bool is_optional;     /* a variable that keeps its initialiser unless it is set */
+    bool takes_any_type;  /* `void *` or `char *`: the buffer has the type that it is given */
     size_t element_bytes; /* with padding: 16 for `float4 *`; of an array, its innermost element */
     /* Of a struct with fields of several types, apart from unions, bit-fields and pointers. */
     const kg_member *members;
@@ -229,7 +229,8 @@ KG_API bool kg_record_reads(const kg_record *record, const char *name);
 KG_API size_t kg_record_workspace_bytes(const kg_record *record);
 
 /* Says, by source line, what the backward pass saves, recomputes and adds up, and which change to
- * the kernel would help. The text is for people, and lives as long as the record. */
+ * the kernel would help. Sizes are those of the backward passes so far. The text is for people,
+ * and lives until the record is explained again or destroyed. */
 KG_API kg_status kg_record_explain(kg_record *record, const char **out, kg_error **error);
 KG_API void kg_record_destroy(kg_record *record);
 

@@ -1,7 +1,17 @@
 """A thin binding of include/kerngrad.h on raw pointers and streams. Its interface may change."""
 
 from ._library import Error, Status, library_path, version
-from ._objects import Device, Kernel, Launch, Limit, Member, Parameter, Record, Tangent, device_kinds
+from ._objects import (
+    Device,
+    Kernel,
+    Launch,
+    Limit,
+    Member,
+    Parameter,
+    Record,
+    Tangent,
+    device_kinds,
+)
 
 __all__ = [
     "Device",

@@ -14,7 +14,8 @@ typedef struct kg_add {
     kg_buffer *buffer;
     kg_value *offset, *amount, *on;
     const kg_linear *form;
-    kg_value *last; /* the instruction that it must follow */
+    kg_value *last;       /* the instruction that it must follow */
+    kg_position position; /* of the load that it reverses, or of one of them */
 } kg_add;
 
 typedef KG_VECTOR(kg_add) kg_adds;

@@ -57,6 +57,7 @@ bool kg_make_available(kg_value *value, kg_value *control)
 kg_value *kg_build_add(kg_builder *b, const kg_add *add)
 {
     kg_builder inside = kg_is_int(add->on, 1) ? *b : kg_build_when(b, add->on);
+    inside.position = add->position;
     return kg_build_atomic(&inside, KG_COMBINE_ADD, add->buffer, add->offset, add->amount);
 }
 
@@ -140,6 +141,7 @@ static void leave_loop(kg_module *module, kg_add *add, kg_value *loop)
     kg_builder end = kg_builder_at_end(module, loop->regions[0]);
     kg_value *sum = kg_loop_add_variable(module, loop, kg_zero(module, add->amount->type));
     sum->name = add->buffer->name;
+    sum->position = add->position;
     kg_loop_set_next(sum, kg_build_sum(&end, sum, add->amount));
     add->amount = kg_loop_final(sum);
     if (!kg_is_inside(add->on, loop) && kg_is_int(kg_arg(loop, 0), 1)) {
@@ -195,7 +197,7 @@ static kg_adds merge_in(merger *m, kg_region *region)
             kg_value *amount = kg_build_sum(&b, kg_arg(inst, 1), kg_zero(m->module, inst->type));
             wait_with(m, &b, &waiting,
                       (kg_add){inst->buffer, kg_arg(inst, 0), amount, kg_int(m->module, KG_BOOL, 1),
-                               kg_linear_of(m->indices, kg_arg(inst, 0)), amount});
+                               kg_linear_of(m->indices, kg_arg(inst, 0)), amount, inst->position});
             kg_remove(inst);
             m->changed = true;
         }

@@ -165,7 +165,8 @@ static void emit_batch(const kg_indices *indices, batch *s)
                       sum,
                       kg_build2(&b, KG_OP_AND, is_member, is_due),
                       NULL,
-                      NULL};
+                      NULL,
+                      s->adds[first].position};
         kg_build_add(&b, &add);
     }
     *s = (batch){.b = outer, .free_bits = s->free_bits};

@@ -76,6 +76,7 @@ static void sum_scalar_gradients(const reverse *r, const kg_sweep *s, kg_builder
         kg_value *adjoint = kg_adjoint(s, r->scalars.items[i].scalar);
         if (!adjoint)
             continue;
+        b->position = r->module->scalars.items[r->scalars.items[i].scalar->imm].position;
         if (r->request->switches & KG_SWITCH_REDUCE_ADDS && r->request->is_for_gpu) {
             kg_build_atomic(b, KG_COMBINE_ADD, r->scalars.items[i].sum, kg_zero(r->module, KG_I64),
                             adjoint);

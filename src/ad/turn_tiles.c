@@ -203,7 +203,9 @@ static void build_turned(turner *t, const turn *n, kg_builder *b, kg_value *trip
         kg_value *sum = kg_loop_add_variable(module, loop, kg_zero(module, add->type));
         kg_loop_set_next(sum, kg_build_sum(&inside, sum, copy_slice(&other, kg_arg(add, 1))));
         kg_build_atomic(b, KG_COMBINE_ADD, add->buffer, copy_slice(&own, kg_arg(add, 0)),
-                        kg_loop_final(sum));
+                        kg_loop_final(sum))
+            ->position = add->position;
+        add->buffer->is_gathered = true;
     }
 }
 

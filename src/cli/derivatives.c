@@ -7,6 +7,7 @@
 #include "npy.h"
 #include "structs.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -93,9 +94,12 @@ static void load_direction(cli_session *session, const cli_pair *given, const ch
     free(array.data);
 }
 
-static bool is_differentiable_output(const cli_value *value)
+static bool is_differentiable_output(const cli_argument *argument)
 {
-    return value->is_written && kg_dtype_is_float(value->layout.dtype);
+    bool holds_floats = kg_dtype_is_float(argument->value->layout.dtype);
+    for (size_t i = 0; i < argument->parameter->member_count; i++)
+        holds_floats |= kg_dtype_is_float(argument->parameter->members[i].dtype);
+    return argument->value->is_written && holds_floats;
 }
 
 /* ---- grad ---- */
@@ -103,7 +107,7 @@ static bool is_differentiable_output(const cli_value *value)
 static void check_seed_not_forgotten(const cli_session *session)
 {
     for (size_t i = 0; i < session->argument_count && session->options->seeds.count == 0; i++)
-        if (is_differentiable_output(session->arguments[i].value))
+        if (is_differentiable_output(&session->arguments[i]))
             cli_fail_usage("grad needs the gradient of the loss by an output; add, for example, "
                            "--seed %s=FILE.npy",
                            session->arguments[i].parameter->name);
@@ -145,6 +149,15 @@ static named_list plan_gradients(cli_session *session, cli_result **results)
     return gradients;
 }
 
+static kg_status print_explanation(kg_record *record, kg_error **error)
+{
+    const char *text;
+    kg_status status = kg_record_explain(record, &text, error);
+    if (status == KG_OK)
+        fputs(text, stdout);
+    return status;
+}
+
 void cli_run_grad(cli_session *session, cli_result **results)
 {
     named_list seeds = load_seeds(session), gradients = plan_gradients(session, results);
@@ -157,6 +170,8 @@ void cli_run_grad(cli_session *session, cli_result **results)
                                           gradients.memory, NULL, error);
     if (status == KG_OK)
         status = kg_device_wait(session->device, NULL, error);
+    if (status == KG_OK && session->options->explains)
+        status = print_explanation(record, error);
     kg_record_destroy(record);
     cli_check(status, error);
 }
@@ -180,7 +195,7 @@ static bool plan_tangent(cli_session *session, const cli_argument *argument, cli
 {
     const char *name = argument->parameter->name;
     cli_value *value = argument->value;
-    if (is_differentiable_output(value)) {
+    if (is_differentiable_output(argument)) {
         if (!value->final_tangent)
             value->final_tangent = value->tangent
                                        ? value->tangent

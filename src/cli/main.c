@@ -27,6 +27,7 @@ static const char help[] =
     "  --disable PASSES      short for --option disable=PASSES\n"
     "  --workspace BYTES     short for --option workspace=BYTES\n"
     "  --time                print where the time went\n"
+    "  --explain             grad: print what is saved, recomputed and summed, by source line\n"
     "\n"
     "ARG, by the parameter's name in the source\n"
     "  n=1024  p.dt=0.01     a scalar, a field of a struct\n"

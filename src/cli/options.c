@@ -37,6 +37,7 @@ typedef enum flag_id {
     WORKSPACE,
     CAST,
     TIME,
+    EXPLAIN,
     JSON,
     FLAG_COUNT
 } flag_id;
@@ -63,6 +64,7 @@ static const struct flag {
     [WORKSPACE] = {"--workspace", "BYTES", LAUNCH, 0, false},
     [CAST] = {"--cast", NULL, LAUNCH, 0, true},
     [TIME] = {"--time", NULL, LAUNCH, 0, true},
+    [EXPLAIN] = {"--explain", NULL, GRAD, 0, true},
     [JSON] = {"--json", NULL, INFO, 0, true},
 };
 
@@ -161,6 +163,7 @@ static void apply_flag(cli_options *options, flag_id id, const char *value)
         break;
     case CAST: options->casts = true; break;
     case TIME: options->times = true; break;
+    case EXPLAIN: options->explains = true; break;
     case JSON: options->is_json = true; break;
     case FLAG_COUNT: break;
     }

@@ -32,7 +32,7 @@ typedef struct cli_options {
     size_t source_option_count;
     cli_pairs arguments, seeds, tangents, launch_options;
     cli_pairs wrt; /* without values */
-    bool casts, times, is_json;
+    bool casts, times, explains, is_json;
 } cli_options;
 
 /* Exits if the command line is wrong. */

@@ -150,6 +150,7 @@ typedef struct kg_buffer {
     bool is_aligned;     /* global: known to start at a multiple of 16 bytes */
     bool is_temporary;   /* what a function stores matters only to its own loads; marks a refilled
                             tile */
+    bool is_gathered;    /* a shadow whose adds have moved to the threads that own its cells */
     int parameter;       /* place among the kernel's parameters, or -1 */
     uint64_t size;       /* in bytes; 0 for a pointer argument */
     const uint8_t *initial; /* `size` bytes: a table, or a variable that need not be passed */

@@ -16,6 +16,7 @@ typedef struct port {
 struct kg_record {
     kg_kernel *kernel;
     kg_frame *frame;
+    char *explanation;
     size_t seed_count, port_count;
     port ports[]; /* the seeds, then the gradients */
 };
@@ -298,11 +299,20 @@ size_t kg_record_workspace_bytes(const kg_record *record)
     return record->frame->most_bytes;
 }
 
+kg_status kg_record_explain(kg_record *record, const char **out, kg_error **error)
+{
+    free(record->explanation);
+    kg_status status = kg_explain(record->frame, record->kernel, &record->explanation, error);
+    *out = record->explanation;
+    return status;
+}
+
 void kg_record_destroy(kg_record *record)
 {
     if (!record)
         return;
     kg_frame_destroy(record->frame);
     kg_kernel_destroy(record->kernel);
+    free(record->explanation);
     free(record);
 }

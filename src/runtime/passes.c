@@ -242,6 +242,7 @@ static void coarsen(const pipeline *p, kg_step *step)
 static void lower_derivative(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
+    kg_find_kept_values(p->program->findings, step);
     optimise(p, KG_SWITCH_PRUNE_BARRIERS, "prune-barriers", kg_prune_barriers, function);
     if (is_gpu(p))
         optimise(p, KG_SWITCH_REDUCE_ADDS, "align-loops", kg_align_loops, function);
@@ -252,8 +253,10 @@ static void lower_derivative(const pipeline *p, kg_step *step)
         optimise(p, KG_SWITCH_GROUP_TRIPS, "group-trips", kg_group_trips, function);
         optimise(p, KG_SWITCH_REDUCE_ADDS, "reduce-adds", kg_reduce_adds, function);
         coarsen(p, step);
-        make_products_plain(p, function);
     }
+    kg_find_accumulation(p->program->findings, step);
+    if (is_gpu(p))
+        make_products_plain(p, function);
     optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
     optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
 }

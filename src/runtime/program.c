@@ -1,5 +1,4 @@
 /* Programs: compiling a variant, and keeping it with its kernel for the launches that follow. */
-#include "ir/text.h"
 #include "runtime/cache.h"
 #include "runtime/runtime.h"
 
@@ -22,8 +21,8 @@ static void translate(void *data)
     const kg_kernel *kernel = job->launch->kernel;
     size_t size = kg_variant_size(kernel);
     program->variant = memcpy(kg_allocate(program->arena, 1, size), job->variant, size);
-    kg_module *module = kg_parse_module(program->arena, kernel->text, kernel->text_length);
-    program->plan = kg_specialise(module, job->launch, program->variant);
+    program->plan = kg_specialise(program->arena, job->launch, program->variant);
+    kg_module *module = program->plan->module;
     kg_run_passes(program, job->launch, &job->source);
     module->quantities->sample = (kg_launch_facts){0}; /* it pointed into the launch */
     kg_arena_clear(module->scratch);

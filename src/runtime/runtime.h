@@ -3,6 +3,7 @@
 #define KG_RUNTIME_RUNTIME_H
 
 #include "device/device.h"
+#include "explain/explain.h"
 #include "lower/workspace.h"
 
 #include <pthread.h>
@@ -106,6 +107,7 @@ struct kg_program {
     kg_arena *arena;
     kg_plan *plan;
     kg_fault_sites sites;
+    kg_findings *findings; /* NULL unless the passes run for an explanation */
     kg_binary *binary;
     kg_text checkpoint_source; /* of the steps with checkpoints, compiled when one is first taken */
     kg_binary *checkpoint_binary;
@@ -119,8 +121,8 @@ void kg_program_release(kg_program *program);
 kg_status kg_find_entry(const kg_program *program, kg_binary *binary, kg_step *step,
                         kg_error **error);
 
-/* Fits the freshly parsed module to the variant, and starts its plan. Under the arena's guard. */
-kg_plan *kg_specialise(kg_module *module, const kg_launch *launch, const kg_variant *variant);
+/* Parses the kernel, fits it to the variant, and starts its plan. Under the arena's guard. */
+kg_plan *kg_specialise(kg_arena *arena, const kg_launch *launch, const kg_variant *variant);
 /* Runs all passes, and prints the plan's kernels. Under the arena's guard. */
 void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source);
 
@@ -154,6 +156,11 @@ void kg_frame_release(kg_frame *frame, const kg_buffer *buffer);
  * of `blocks` blocks run at once within `budget`. */
 kg_status kg_choose_checkpoints(kg_frame *frame, const kg_step **step, uint64_t blocks,
                                 uint64_t budget, kg_error **error);
+
+/* ---- explain.c ---- */
+
+/* The caller frees the text. */
+kg_status kg_explain(const kg_frame *frame, kg_kernel *kernel, char **out, kg_error **error);
 
 /* ---- execute.c ---- */
 

@@ -1,6 +1,7 @@
 /* Fits a kernel's IR to a variant: its block shape, and how each buffer is bound. */
 #include "analysis/effects.h"
 #include "ir/builder.h"
+#include "ir/text.h"
 #include "runtime/runtime.h"
 
 #include <string.h>
@@ -110,9 +111,10 @@ static void demote_private_atomics(kg_function *function)
     }
 }
 
-kg_plan *kg_specialise(kg_module *module, const kg_launch *launch, const kg_variant *variant)
+kg_plan *kg_specialise(kg_arena *arena, const kg_launch *launch, const kg_variant *variant)
 {
     const kg_kernel *kernel = launch->kernel;
+    kg_module *module = kg_parse_module(arena, kernel->text, kernel->text_length);
     kg_plan *plan = kg_plan_create(module, kernel->parameter_count);
     start_quantities(module, launch);
     fix_block(module, variant);

@@ -82,6 +82,14 @@ class Case:
                 assert_equal(buffer.read(), outputs[name], f"{name} after the backward pass")
             return Result(outputs, _read(gradients), workspace_bytes=record.workspace_bytes)
 
+    def explain(self, seeded: Sequence[str], wrt: Sequence[str]) -> list[str]:
+        """The lines of the explanation after a backward pass, without the source's path."""
+        with self._launch() as (launch, memory, _), launch.record(seeded, wrt) as record:
+            seeds = [memory.upload(self._like(name, 1)).pointer for name in seeded]
+            record.backward(seeds, [memory.poisoned(self._value(name)).pointer for name in wrt])
+            self.device.wait()
+            return record.explain().replace(f"{self.path}:", "").splitlines()
+
     def check(
         self,
         reference: Reference,
