@@ -1,8 +1,9 @@
 /* The cuda device, on the driver API.
  *
  * It shares the GPU's primary context with the CUDA runtime, and so with the caller's pointers and
- * streams. A context is current for one thread, so every function pushes it and pops it again. All
- * work goes on the caller's stream, since a non-blocking one would not wait for any other.
+ * streams. A context is current for one thread, so every function, or run of them, pushes it and
+ * pops it again. All work goes on the caller's stream, since a non-blocking one would not wait for
+ * any other.
  */
 #include "device/cuda_driver.h"
 #include "device/device.h"
@@ -29,8 +30,13 @@ static cuda_backend *as_cuda(kg_backend *backend)
     return (cuda_backend *)backend;
 }
 
+/* The device whose context this thread has pushed for a run of calls. */
+static _Thread_local const cuda_backend *begun;
+
 static kg_status enter(const cuda_backend *cuda, kg_error **error)
 {
+    if (begun == cuda)
+        return KG_OK;
     int result = cuda->driver.cuCtxPushCurrent(cuda->context);
     return kg_cuda_check(&cuda->driver, result, "use its context on this thread", error);
 }
@@ -39,8 +45,22 @@ static kg_status enter(const cuda_backend *cuda, kg_error **error)
 static kg_status leave(const cuda_backend *cuda, int result, const char *action, kg_error **error)
 {
     void *popped;
-    cuda->driver.cuCtxPopCurrent(&popped);
+    if (begun != cuda)
+        cuda->driver.cuCtxPopCurrent(&popped);
     return kg_cuda_check(&cuda->driver, result, action, error);
+}
+
+static kg_status cuda_begin(kg_backend *backend, kg_error **error)
+{
+    KG_TRY(enter(as_cuda(backend), error));
+    begun = as_cuda(backend);
+    return KG_OK;
+}
+
+static void cuda_end(kg_backend *backend)
+{
+    begun = NULL;
+    leave(as_cuda(backend), KG_CUDA_SUCCESS, "end the calls", NULL);
 }
 
 /* ---- Opening and closing ---- */
@@ -413,6 +433,8 @@ const kg_backend_functions kg_cuda_functions = {
     .kind = "cuda",
     .open = cuda_open,
     .close = cuda_close,
+    .begin = cuda_begin,
+    .end = cuda_end,
     .allocate = cuda_allocate,
     .release = cuda_release,
     .zero = cuda_zero,

@@ -34,6 +34,10 @@ typedef struct kg_backend_functions {
     kg_status (*open)(unsigned index, kg_backend **out, kg_error **error);
     void (*close)(kg_backend *backend);
 
+    /* Optional: brackets a run of this thread's calls, to spare each its own setting up. */
+    kg_status (*begin)(kg_backend *backend, kg_error **error);
+    void (*end)(kg_backend *backend);
+
     /* Aligned to at least 64, and never NULL, even for no bytes. */
     kg_status (*allocate)(kg_backend *backend, size_t bytes, void *stream, void **out,
                           kg_error **error);

@@ -121,15 +121,95 @@ bool kg_same(kg_quantities *q, const kg_quantity *x, const kg_quantity *y)
     return kg_at_most(q, y, x) && kg_at_most(q, x, y);
 }
 
-bool kg_evaluate_quantities(const kg_quantities *q, const kg_launch_facts *facts, int64_t *values)
+static bool is_fact(const kg_quantity *quantity)
 {
-    for (size_t i = 0; i < q->all.count; i++) {
+    return !quantity->x && quantity->kind != KG_NUMBER;
+}
+
+/* Why a quantity is kept. The finished list has the higher ranks first. */
+typedef enum rank { DROPPED, FOR_GUARD, WANTED, FACT } rank;
+
+static void raise_rank(rank *ranks, const kg_quantity *quantity, rank least)
+{
+    if (quantity && ranks[quantity->index] < least)
+        ranks[quantity->index] = is_fact(quantity) ? FACT : least;
+}
+
+static const rank *find_ranks(const kg_quantities *q, const kg_quantity_list *wanted)
+{
+    rank *ranks = KG_NEW_ARRAY(q->module->scratch, rank, q->all.count);
+    for (size_t i = 0; i < wanted->count; i++)
+        raise_rank(ranks, wanted->items[i], WANTED);
+    for (size_t i = q->all.count; i-- > 0;) {
         const kg_quantity *quantity = q->all.items[i];
-        values[i] = quantity->x ? combine(quantity->kind, values[quantity->x->index],
-                                          values[quantity->y->index])
-                                : look_up(q->module, quantity, facts);
-        if (quantity->is_guard && values[i] != quantity->sample)
-            return false;
+        if (quantity->is_guard)
+            raise_rank(ranks, quantity, FOR_GUARD);
+        raise_rank(ranks, quantity->x, ranks[i]);
+        raise_rank(ranks, quantity->y, ranks[i]);
     }
-    return true;
+    return ranks;
+}
+
+void kg_finish_quantities(kg_quantities *q, const kg_quantity_list *wanted)
+{
+    const rank *ranks = find_ranks(q, wanted);
+    kg_quantity **old = q->all.items;
+    size_t count = q->all.count;
+    q->all.items = KG_NEW_ARRAY(q->module->arena, kg_quantity *, count);
+    q->all.count = 0;
+    q->all.capacity = count;
+    for (size_t i = 0; i < count; i++)
+        old[i]->index = UINT32_MAX;
+    for (rank next = FACT; next > DROPPED; next--) {
+        for (size_t i = 0; i < count; i++) {
+            if (ranks[i] != next)
+                continue;
+            old[i]->index = (uint32_t)q->all.count;
+            q->all.items[q->all.count++] = old[i];
+        }
+        q->fact_count = next == FACT ? q->all.count : q->fact_count;
+        q->wanted_count = next == WANTED ? q->all.count : q->wanted_count;
+    }
+    q->sample = (kg_launch_facts){0}; /* it pointed into the launch */
+}
+
+static int64_t evaluate(const kg_quantities *q, const kg_quantity *quantity,
+                        const kg_launch_facts *facts, const int64_t *values)
+{
+    if (!quantity->x)
+        return look_up(q->module, quantity, facts);
+    return combine(quantity->kind, values[quantity->x->index], values[quantity->y->index]);
+}
+
+void kg_evaluate_wanted(const kg_quantities *q, const kg_launch_facts *facts, int64_t *values)
+{
+    for (size_t i = 0; i < q->wanted_count; i++)
+        values[i] = evaluate(q, q->all.items[i], facts, values);
+}
+
+kg_verdict kg_sample_verdict(const kg_quantities *q)
+{
+    kg_verdict verdict = {KG_NEW_ARRAY(q->module->arena, int64_t, q->all.count), true};
+    for (size_t i = 0; i < q->all.count; i++)
+        verdict.values[i] = q->all.items[i]->sample;
+    return verdict;
+}
+
+bool kg_guards_hold(const kg_quantities *q, const kg_launch_facts *facts, kg_verdict *last)
+{
+    bool differs = false;
+    for (size_t i = 0; i < q->fact_count; i++) {
+        int64_t value = look_up(q->module, q->all.items[i], facts);
+        differs |= value != last->values[i];
+        last->values[i] = value;
+    }
+    if (!differs)
+        return last->holds;
+    last->holds = true;
+    for (size_t i = q->fact_count; i < q->all.count && last->holds; i++) {
+        const kg_quantity *quantity = q->all.items[i];
+        last->values[i] = evaluate(q, quantity, facts, last->values);
+        last->holds = !quantity->is_guard || last->values[i] == quantity->sample;
+    }
+    return last->holds;
 }

@@ -45,7 +45,8 @@ enum { KG_QUANTITY_BUCKETS = 512 };
 typedef struct kg_quantities {
     const kg_module *module;
     kg_launch_facts sample;
-    KG_VECTOR(kg_quantity *) all; /* operands first */
+    KG_VECTOR(kg_quantity *) all;    /* operands first */
+    size_t wanted_count, fact_count; /* see kg_finish_quantities */
     kg_quantity *buckets[KG_QUANTITY_BUCKETS];
 } kg_quantities;
 
@@ -61,7 +62,24 @@ const kg_quantity *kg_grid_block_count(kg_quantities *q);
 bool kg_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);
 bool kg_same(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);
 
-/* Fills `values`, by index, and returns whether every guard holds. Needs no arena. */
-bool kg_evaluate_quantities(const kg_quantities *q, const kg_launch_facts *facts, int64_t *values);
+typedef KG_VECTOR(const kg_quantity *) kg_quantity_list;
+
+/* Drops what neither a guard nor `wanted` (which may hold NULL) needs, and numbers the rest anew:
+ * the launch's facts, then up to `wanted_count` what is wanted, then what only guards need. No
+ * quantity is made afterwards, and evaluating needs no arena. */
+void kg_finish_quantities(kg_quantities *q, const kg_quantity_list *wanted);
+
+/* Fills the first `wanted_count` values, by index. */
+void kg_evaluate_wanted(const kg_quantities *q, const kg_launch_facts *facts, int64_t *values);
+
+/* What the guards said of the last launch that they were asked about. */
+typedef struct kg_verdict {
+    int64_t *values; /* by index */
+    bool holds;
+} kg_verdict;
+
+kg_verdict kg_sample_verdict(const kg_quantities *q);
+/* Whether every guard holds. It evaluates them only if a fact differs from those of `last`. */
+bool kg_guards_hold(const kg_quantities *q, const kg_launch_facts *facts, kg_verdict *last);
 
 #endif

@@ -78,3 +78,31 @@ kg_step *kg_plan_launch(kg_plan *plan, kg_phase phase, kg_function *function)
     step->function = function;
     return step;
 }
+
+static void list_quantities(kg_arena *arena, const kg_step *step, kg_quantity_list *list)
+{
+    for (int axis = 0; axis < 3; axis++)
+        KG_PUSH(arena, *list, step->grid[axis]);
+    if (step->log)
+        KG_PUSH(arena, *list, step->log->bound);
+    if (step->tape)
+        KG_PUSH(arena, *list, step->tape->bound);
+    if (step->checkpoints)
+        KG_PUSH(arena, *list, step->checkpoints->unit);
+    if (step->with_checkpoints)
+        list_quantities(arena, step->with_checkpoints, list);
+}
+
+void kg_plan_finish(kg_plan *plan)
+{
+    kg_arena *scratch = plan->module->scratch;
+    kg_quantity_list wanted = {0};
+    for (size_t i = 0; i < plan->allocations.count; i++)
+        KG_PUSH(scratch, wanted, plan->allocations.items[i].bytes);
+    for (size_t i = 0; i < plan->scalars.count; i++)
+        KG_PUSH(scratch, wanted, plan->scalars.items[i].value);
+    for (kg_phase phase = 0; phase < KG_PHASE_COUNT; phase++)
+        for (size_t i = 0; i < plan->steps[phase].count; i++)
+            list_quantities(scratch, plan->steps[phase].items[i], &wanted);
+    kg_finish_quantities(plan->module->quantities, &wanted);
+}

@@ -1,5 +1,7 @@
 /* A plan: the fills, copies and launches that one call makes, in order, with the size of everything
- * that they need as a quantity. It lives in its module's arena. */
+ * that they need as a quantity. It lives in its module's arena.
+ *
+ * The host can evaluate only the quantities that kg_plan_finish lists. */
 #ifndef KG_PLAN_PLAN_H
 #define KG_PLAN_PLAN_H
 
@@ -106,5 +108,8 @@ void kg_plan_zero(kg_plan *plan, kg_phase phase, kg_buffer *buffer);
 void kg_plan_copy(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer *from);
 void kg_plan_upload(kg_plan *plan, kg_buffer *buffer);
 kg_step *kg_plan_launch(kg_plan *plan, kg_phase phase, kg_function *function);
+
+/* After the last pass: keeps only the quantities that the plan and the guards need. */
+void kg_plan_finish(kg_plan *plan);
 
 #endif

@@ -21,36 +21,31 @@ struct kg_record {
     port ports[]; /* the seeds, then the gradients */
 };
 
-/* Frees `variant`. */
-static kg_status start_call(const kg_launch *launch, kg_variant *variant, kg_frame **out,
-                            kg_error **error)
+static kg_status start_call(kg_launch *launch, kg_frame **out, kg_error **error)
 {
-    kg_program *program = NULL;
-    kg_status status = kg_merge_aliases(launch, variant, error);
-    if (status == KG_OK)
-        status = kg_find_program(launch, variant, &program, error);
-    free(variant);
-    return status == KG_OK ? kg_frame_create(program, launch, out, error) : status;
+    kg_program *program;
+    KG_TRY(kg_merge_aliases(launch, error));
+    KG_TRY(kg_find_program(launch, launch->variant, &program, error));
+    return kg_frame_create(program, launch, out, error);
 }
 
 kg_status kg_launch_run(kg_launch *launch, kg_error **error)
 {
-    kg_variant *variant;
     kg_frame *frame;
-    KG_TRY(kg_describe_launch(launch, KG_MODE_RUN, &variant, error));
-    KG_TRY(start_call(launch, variant, &frame, error));
+    KG_TRY(kg_describe_launch(launch, KG_MODE_RUN, error));
+    KG_TRY(start_call(launch, &frame, error));
     kg_status status = kg_execute(frame, KG_FORWARD, error);
     kg_frame_destroy(frame);
     return status;
 }
 
 /* Finds a parameter that can have a derivative, and marks it in the variant. */
-static kg_status mark_parameter(const kg_launch *launch, kg_variant *variant, const char *name,
-                                bool is_source, size_t *index, kg_error **error)
+static kg_status mark_parameter(kg_launch *launch, const char *name, bool is_source, size_t *index,
+                                kg_error **error)
 {
     const kg_kernel *kernel = launch->kernel;
     KG_TRY(kg_find_parameter(kernel, name, index, error));
-    kg_usage *usage = &variant->usages[*index];
+    kg_usage *usage = &launch->variant->usages[*index];
     kg_position position = kg_parameter_position(kernel, *index);
     if (!kg_dtype_is_float(usage->dtype) && usage->dtype != KG_DTYPE_UNKNOWN)
         return kg_fail_at(
@@ -169,39 +164,32 @@ static kg_status run_derivative(kg_frame *frame, const kg_kernel *kernel, kg_pha
     return status;
 }
 
-static kg_status mark_tangent(const kg_launch *launch, kg_variant *variant,
-                              const kg_tangent *tangent, port *ports, size_t *port_count,
-                              kg_error **error)
+static kg_status mark_tangent(kg_launch *launch, const kg_tangent *tangent, port *ports,
+                              size_t *port_count, kg_error **error)
 {
     size_t index;
     KG_TRY(kg_find_parameter(launch->kernel, tangent->name, &index, error));
     bool is_buffer = launch->kernel->parameters[index].is_buffer;
     if (!is_buffer || tangent->initial)
-        KG_TRY(mark_parameter(launch, variant, tangent->name, true, &index, error));
+        KG_TRY(mark_parameter(launch, tangent->name, true, &index, error));
     if (is_buffer && tangent->initial)
         ports[(*port_count)++] = (port){.parameter = index, .memory = (void *)tangent->initial};
     if (tangent->final) {
-        KG_TRY(mark_parameter(launch, variant, tangent->name, false, &index, error));
+        KG_TRY(mark_parameter(launch, tangent->name, false, &index, error));
         ports[(*port_count)++] =
             (port){.parameter = index, .is_output = true, .memory = tangent->final};
     }
     return KG_OK;
 }
 
-static kg_status push_tangents(const kg_launch *launch, const kg_tangent *tangents, size_t count,
+static kg_status push_tangents(kg_launch *launch, const kg_tangent *tangents, size_t count,
                                port *ports, kg_frame **frame, kg_error **error)
 {
-    kg_variant *variant;
     size_t port_count = 0, index;
-    KG_TRY(kg_describe_launch(launch, KG_MODE_JVP, &variant, error));
-    for (size_t i = 0; i < count; i++) {
-        kg_status status = mark_tangent(launch, variant, &tangents[i], ports, &port_count, error);
-        if (status != KG_OK) {
-            free(variant);
-            return status;
-        }
-    }
-    KG_TRY(start_call(launch, variant, frame, error));
+    KG_TRY(kg_describe_launch(launch, KG_MODE_JVP, error));
+    for (size_t i = 0; i < count; i++)
+        KG_TRY(mark_tangent(launch, &tangents[i], ports, &port_count, error));
+    KG_TRY(start_call(launch, frame, error));
     for (size_t i = 0; i < count; i++) {
         KG_TRY(kg_find_parameter(launch->kernel, tangents[i].name, &index, error));
         const kg_value *scalar = (*frame)->program->plan->scalar_tangents[index];
@@ -223,23 +211,17 @@ kg_status kg_launch_jvp(kg_launch *launch, const kg_tangent *tangents, size_t co
     return status;
 }
 
-static kg_status record_launch(const kg_launch *launch, const char *const *seeded,
-                               const char *const *wrt, kg_record *record, kg_error **error)
+static kg_status record_launch(kg_launch *launch, const char *const *seeded, const char *const *wrt,
+                               kg_record *record, kg_error **error)
 {
-    kg_variant *variant;
-    KG_TRY(kg_describe_launch(launch, KG_MODE_GRAD, &variant, error));
+    KG_TRY(kg_describe_launch(launch, KG_MODE_GRAD, error));
     for (size_t i = 0; i < record->port_count; i++) {
         port *p = &record->ports[i];
         p->is_output = i >= record->seed_count;
         const char *name = p->is_output ? wrt[i - record->seed_count] : seeded[i];
-        kg_status status =
-            mark_parameter(launch, variant, name, p->is_output, &p->parameter, error);
-        if (status != KG_OK) {
-            free(variant);
-            return status;
-        }
+        KG_TRY(mark_parameter(launch, name, p->is_output, &p->parameter, error));
     }
-    KG_TRY(start_call(launch, variant, &record->frame, error));
+    KG_TRY(start_call(launch, &record->frame, error));
     return kg_execute(record->frame, KG_FORWARD, error);
 }
 

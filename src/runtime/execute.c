@@ -285,6 +285,8 @@ kg_status kg_execute(kg_frame *frame, kg_phase phase, kg_error **error)
 {
     const kg_plan *plan = frame->program->plan;
     execution e = {.frame = frame, .backend = frame->program->device->backend, .plan = plan};
+    if (e.backend->functions->begin)
+        KG_TRY(e.backend->functions->begin(e.backend, error));
     if (plan->faults)
         frame->addresses[plan->faults->id] =
             e.backend->fault_on_device ? e.backend->fault_on_device : &e.fault;
@@ -298,5 +300,7 @@ kg_status kg_execute(kg_frame *frame, kg_phase phase, kg_error **error)
     for (size_t i = 0; i < plan->allocations.count; i++)
         if (plan->allocations.items[i].provider == KG_TEMPORARY)
             kg_frame_release(frame, plan->allocations.items[i].buffer);
+    if (e.backend->functions->end)
+        e.backend->functions->end(e.backend);
     return status;
 }

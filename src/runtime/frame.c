@@ -9,7 +9,7 @@ static void work_out_plan(kg_frame *frame)
     const kg_plan *plan = frame->program->plan;
     kg_launch_facts facts = {
         frame->scalars, frame->sizes, {frame->grid[0], frame->grid[1], frame->grid[2]}};
-    kg_evaluate_quantities(plan->module->quantities, &facts, frame->quantities);
+    kg_evaluate_wanted(plan->module->quantities, &facts, frame->quantities);
     for (size_t i = 0; i < plan->allocations.count; i++) {
         const kg_allocation *allocation = &plan->allocations.items[i];
         frame->sizes[allocation->buffer->id] =
@@ -26,7 +26,7 @@ kg_status kg_frame_create(kg_program *program, const kg_launch *launch, kg_frame
 {
     const kg_module *module = program->plan->module, *own = launch->kernel->module;
     size_t buffers = module->buffers.count, scalars = module->scalars.count;
-    size_t quantities = module->quantities->all.count;
+    size_t quantities = module->quantities->wanted_count;
     kg_frame *frame = *out =
         calloc(1, sizeof *frame + (buffers + scalars + quantities) * sizeof(uint64_t) +
                       buffers * (sizeof(void *) + sizeof(bool)));

@@ -14,14 +14,15 @@ kg_status kg_launch_create(kg_kernel *kernel, kg_device *device, kg_launch **out
         return kg_fail(error, KG_BAD_ARGUMENT, "a launch needs a kernel and a device; pass both");
     size_t buffers = kernel->module->buffers.count, scalars = kernel->module->scalars.count;
     kg_launch *launch = calloc(1, sizeof *launch + buffers * (sizeof(void *) + sizeof(uint64_t)) +
-                                      scalars * sizeof(uint64_t) +
+                                      scalars * sizeof(uint64_t) + kg_variant_size(kernel) +
                                       kernel->parameter_count * (sizeof(kg_dtype) + sizeof(bool)));
     if (!launch)
         return kg_fail_memory(error);
     launch->sizes = (uint64_t *)(launch + 1);
     launch->scalars = launch->sizes + buffers;
     launch->addresses = (void **)(launch->scalars + scalars);
-    launch->dtypes = (kg_dtype *)(launch->addresses + buffers);
+    launch->variant = (kg_variant *)(launch->addresses + buffers);
+    launch->dtypes = (kg_dtype *)(launch->variant->usages + kernel->parameter_count);
     launch->is_set = (bool *)(launch->dtypes + kernel->parameter_count);
     launch->kernel = kg_kernel_retain(kernel);
     launch->device = kg_device_retain(device);

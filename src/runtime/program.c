@@ -24,7 +24,8 @@ static void translate(void *data)
     program->plan = kg_specialise(program->arena, job->launch, program->variant);
     kg_module *module = program->plan->module;
     kg_run_passes(program, job->launch, &job->source);
-    module->quantities->sample = (kg_launch_facts){0}; /* it pointed into the launch */
+    kg_plan_finish(program->plan);
+    program->verdict = kg_sample_verdict(module->quantities);
     kg_arena_clear(module->scratch);
 }
 
@@ -84,18 +85,14 @@ void kg_program_release(kg_program *program)
     free(program);
 }
 
-static bool serves(const kg_program *program, const kg_launch *launch, const kg_variant *variant)
+static bool serves(kg_program *program, const kg_launch *launch, const kg_variant *variant)
 {
     if (program->device != launch->device ||
         memcmp(program->variant, variant, kg_variant_size(launch->kernel)) != 0)
         return false;
-    const kg_quantities *q = program->plan->module->quantities;
     kg_launch_facts facts = {
         launch->scalars, launch->sizes, {launch->grid[0], launch->grid[1], launch->grid[2]}};
-    int64_t *values = malloc((q->all.count + 1) * sizeof *values);
-    bool holds = values && kg_evaluate_quantities(q, &facts, values);
-    free(values);
-    return holds;
+    return kg_guards_hold(program->plan->module->quantities, &facts, &program->verdict);
 }
 
 static kg_program *look_up(const kg_launch *launch, const kg_variant *variant)

@@ -66,7 +66,8 @@ struct kg_launch {
     kg_dtype *dtypes; /* by parameter */
     void **addresses; /* by buffer id, like `sizes` */
     uint64_t *sizes;
-    uint64_t *scalars; /* by index */
+    uint64_t *scalars;          /* by index */
+    struct kg_variant *variant; /* of the call that is being made */
 };
 
 /* ---- variant.c ---- */
@@ -89,11 +90,10 @@ typedef struct kg_variant {
 } kg_variant;
 
 size_t kg_variant_size(const kg_kernel *kernel);
-/* Checks that the launch is complete. The caller marks sources and sinks, then merges aliases, and
- * in the end frees the variant. */
-kg_status kg_describe_launch(const kg_launch *launch, kg_mode mode, kg_variant **out,
-                             kg_error **error);
-kg_status kg_merge_aliases(const kg_launch *launch, kg_variant *variant, kg_error **error);
+/* Checks that the launch is complete, and fills in its variant. The caller marks sources and sinks,
+ * then merges aliases. */
+kg_status kg_describe_launch(kg_launch *launch, kg_mode mode, kg_error **error);
+kg_status kg_merge_aliases(kg_launch *launch, kg_error **error);
 bool kg_ranges_overlap(const void *x, uint64_t x_bytes, const void *y, uint64_t y_bytes);
 
 /* ---- program.c, specialise.c, passes.c ---- */
@@ -106,6 +106,7 @@ struct kg_program {
     kg_variant *variant;
     kg_arena *arena;
     kg_plan *plan;
+    kg_verdict verdict; /* under the kernel's lock */
     kg_fault_sites sites;
     kg_findings *findings; /* NULL unless the passes run for an explanation */
     kg_binary *binary;

@@ -1,7 +1,6 @@
 /* What a launch's code is specialised on, including which of its names are one buffer. */
 #include "runtime/runtime.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 size_t kg_variant_size(const kg_kernel *kernel)
@@ -26,14 +25,11 @@ static kg_status check_complete(const kg_launch *launch, kg_error **error)
     return KG_OK;
 }
 
-kg_status kg_describe_launch(const kg_launch *launch, kg_mode mode, kg_variant **out,
-                             kg_error **error)
+kg_status kg_describe_launch(kg_launch *launch, kg_mode mode, kg_error **error)
 {
     const kg_kernel *kernel = launch->kernel;
     KG_TRY(check_complete(launch, error));
-    kg_variant *variant = *out = calloc(1, kg_variant_size(kernel));
-    if (!variant)
-        return kg_fail_memory(error);
+    kg_variant *variant = memset(launch->variant, 0, kg_variant_size(kernel));
     variant->mode = mode;
     variant->switches = launch->options.switches;
     variant->shared_bytes = (uint32_t)launch->shared_bytes;
@@ -81,12 +77,13 @@ static bool is_written_under_any_name(const kg_launch *launch, size_t i)
 }
 
 /* Names that are only read stay apart, as in f(x, x.detach()), unless both get a gradient. */
-kg_status kg_merge_aliases(const kg_launch *launch, kg_variant *variant, kg_error **error)
+kg_status kg_merge_aliases(kg_launch *launch, kg_error **error)
 {
+    kg_variant *variant = launch->variant;
     const kg_parameter *parameters = launch->kernel->parameters;
     kg_usage *usages = variant->usages;
     for (size_t i = 0; i < launch->kernel->parameter_count; i++) {
-        for (size_t j = 0; j < i; j++) {
+        for (size_t j = 0; j < i && parameters[i].is_buffer; j++) {
             if (!overlap(launch, i, j))
                 continue;
             if (!coincide(launch, i, j) && (parameters[i].is_written || parameters[j].is_written))
