@@ -86,7 +86,9 @@ static void note_save(kg_findings *f, const kg_value *save)
 {
     const kg_value *value = exported(kg_arg(save, 0));
     kg_position position = value->owner ? value->owner->position : value->position;
-    note(f, position.file ? position : save->position, KG_FINDING_SAVED,
+    bool is_in_branch = save->parent->owner && save->parent->owner->op == KG_OP_IF;
+    note(f, position.file ? position : save->position,
+         is_in_branch ? KG_FINDING_SAVED_SOMETIMES : KG_FINDING_SAVED,
          describe_value(f->plan->module->arena, value));
 }
 

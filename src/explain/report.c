@@ -88,8 +88,6 @@ static void print_launch(kg_text *out, const kg_call_facts *call, kg_phase phase
                   step->replays         ? "the backward kernel"
                   : phase == KG_FORWARD ? "the kernel"
                                         : "a conversion between 16 and 32 bits");
-    if (step->replays && step->grid[0])
-        kg_text_print(out, ", on a grid of its own");
     if (step->fills_chip_once)
         kg_text_print(out, ", each block doing the work of several");
     print_stack(out, call, step->log, "log");
