@@ -37,6 +37,10 @@ void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds);
  */
 unsigned kg_free_lane_bits(const kg_indices *indices, const kg_linear *form, bool trips_agree);
 
+/* Whether one lane's add at `high` may well go where the next lane's add at `low` does. */
+bool kg_may_meet_neighbour(const kg_indices *indices, const kg_buffer *buffer, const kg_linear *low,
+                           const kg_linear *high);
+
 /* Keeps a warp's lanes in the same trip of the loops in which they add to the same addresses. */
 bool kg_align_loops(kg_function *function);
 

@@ -57,6 +57,19 @@ static void count_down_together(kg_module *module, kg_value *loop)
             kg_if_add_result(module, guard, body->yields.items[i], body->params.items[i]);
 }
 
+static bool has_neighbour(kg_indices *indices, const kg_value *add, const kg_linear *form)
+{
+    const kg_value *loop = kg_enclosing_loop(add->parent);
+    if (!loop || add->buffer->space != KG_GLOBAL)
+        return false;
+    KG_WALK (other, loop->regions[0])
+        if (kg_is_shadow_add(other) && other->buffer == add->buffer &&
+            kg_may_meet_neighbour(indices, add->buffer, form,
+                                  kg_linear_of(indices, kg_arg(other, 0))))
+            return true;
+    return false;
+}
+
 static bool is_listed(const kg_values *values, const kg_value *value)
 {
     for (size_t i = 0; i < values->count; i++)
@@ -74,7 +87,7 @@ bool kg_align_loops(kg_function *function)
     KG_WALK (add, function->body) {
         const kg_linear *form =
             kg_is_shadow_add(add) ? kg_linear_of(indices, kg_arg(add, 0)) : NULL;
-        if (!form || !kg_free_lane_bits(indices, form, true))
+        if (!form || !(kg_free_lane_bits(indices, form, true) || has_neighbour(indices, add, form)))
             continue;
         for (kg_value *loop = kg_enclosing_loop(add->parent); loop;
              loop = kg_enclosing_loop(loop->parent))

@@ -172,6 +172,13 @@ static bool widen_to_cover(owner *o, const kg_values *adds, const kg_quantity *b
     return true;
 }
 
+static void make_store(kg_value *add)
+{
+    add->op = KG_OP_STORE;
+    add->type = KG_VOID;
+    add->imm = 0;
+}
+
 static bool store_fresh_gradient(owner *o, kg_shadow *shadow, const accesses *found)
 {
     if (found->stores.count || found->loads.count || !found->adds.count || shadow->given)
@@ -180,12 +187,27 @@ static bool store_fresh_gradient(owner *o, kg_shadow *shadow, const accesses *fo
     kg_sites sites = sites_of(o, &found->adds);
     if (!shadow->needs_no_start && !kg_sites_touch_once(o->indices, &sites))
         return false;
-    for (size_t i = 0; i < found->adds.count; i++) {
-        found->adds.items[i]->op = KG_OP_STORE;
-        found->adds.items[i]->type = KG_VOID;
-        found->adds.items[i]->imm = 0;
-    }
+    for (size_t i = 0; i < found->adds.count; i++)
+        make_store(found->adds.items[i]);
     return o->changed = true;
+}
+
+/* Where each cell has one owner and the first add covers the buffer, that add can be a store. */
+static void store_first_add(owner *o, kg_shadow *shadow, const accesses *found)
+{
+    if (found->stores.count || found->loads.count || found->adds.count < 2 || shadow->given)
+        return;
+    kg_value *first = found->adds.items[0];
+    for (const kg_value *loop = kg_enclosing_loop(first->parent); loop;
+         loop = kg_enclosing_loop(loop->parent))
+        if (kg_is_inside(found->adds.items[1], loop))
+            return;
+    kg_sites sites = sites_of(o, &found->adds);
+    if (!kg_sites_are_owned(o->indices, &sites) ||
+        !widen_to_cover(o, &(kg_values){&first, 1, 1}, kg_shadow_bytes(o->plan, shadow)))
+        return;
+    make_store(first);
+    shadow->needs_no_start = o->changed = true;
 }
 
 /* Forward mode: tangents that are all stored, and never read. */
@@ -207,6 +229,7 @@ static void use_ownership(owner *o, kg_shadow *shadow, const accesses *found)
         if (read_seed_in_place(o, shadow, found) || store_fresh_gradient(o, shadow, found))
             return;
         shadow->needs_no_start = is_overwritten(o, shadow, found);
+        store_first_add(o, shadow, found);
     }
     make_plain(o, &found->writes);
 }

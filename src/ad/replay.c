@@ -147,7 +147,8 @@ void kg_replay_region(kg_sweep *s, kg_builder *b, const kg_region *region)
     later after = {KG_NEW_ARRAY(s->module->scratch, bool, s->module->buffers.count), false};
     find_repeatable(s, region, &after);
     for (size_t i = 1; i < region->params.count; i++) {
-        kg_value *param = region->params.items[i], *reread = kg_reread_variable(s, b, param);
+        kg_value *param = region->params.items[i], *reread = kg_recall_extremum(s, b, param);
+        reread = reread ? reread : kg_reread_variable(s, b, param);
         kg_map_set(&s->replayed, param, reread ? reread : keep(s, param));
     }
     bool refills = false;

@@ -112,6 +112,7 @@ static void build_backward(const reverse *r, kg_sweep *s, const kg_function *use
     s->user = user;
     s->is_only_function = r->function_count == 1;
     kg_build_forward_sweep(s, user, written_later);
+    kg_track_extrema(s);
     kg_choose_refills(s);
     kg_choose_what_to_undo(s);
     kg_choose_inversions(s);

@@ -49,6 +49,8 @@ typedef struct kg_sweep {
     bool *is_undone;       /* by buffer id: stores are taken back in reverse */
     kg_map undoing;        /* the stores that do that, and the loads that rely on them */
 
+    kg_map extrema; /* the loop variables that are a running maximum or minimum */
+
     kg_map adjoints; /* a value -> the sum so far; absent is zero */
 } kg_sweep;
 
@@ -80,6 +82,11 @@ void kg_choose_inversions(kg_sweep *s);
  * if nothing is inverted; after the second the products have their stand-ins. */
 bool kg_start_inversions(kg_sweep *s, const kg_value *loop);
 void kg_finish_inversions(kg_sweep *s, kg_builder *b, const kg_value *loop);
+
+/* extrema.c */
+void kg_track_extrema(kg_sweep *s);
+/* What serves for a running maximum or minimum in the trip being reversed; NULL if it is none. */
+kg_value *kg_recall_extremum(const kg_sweep *s, kg_builder *b, const kg_value *param);
 
 /* reverse_values.c */
 void kg_reverse_region(kg_sweep *s, kg_builder *b, const kg_region *region);

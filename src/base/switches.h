@@ -24,6 +24,8 @@
     X(ROTATE_LOOPS, "rotate-loops")                                                                \
     X(INVERT_PRODUCTS, "invert-products")                                                          \
     X(CHECKPOINTS, "checkpoints")                                                                  \
+    X(EXTREMA, "extrema")                                                                          \
+    X(WIDE_ADDS, "wide-adds")                                                                      \
     X(MERGE_ADDS, "merge-adds")                                                                    \
     X(OWNERSHIP, "ownership")                                                                      \
     X(REDUCE_ADDS, "reduce-adds")                                                                  \

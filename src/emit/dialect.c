@@ -169,6 +169,15 @@ static const kg_routine cuda_routines[] = {
     UNSIGNED_BUILTIN("atomic_decrement", KG_I32, "atomicDec"),
     BUILTIN("atomic_add", KG_F32, ANY, "atomicAdd"),
     BUILTIN("atomic_add", KG_F64, ANY, "atomicAdd"),
+    DEFINED("add_pair", KG_F32, ANY,
+            "void $N(float *cell, float x, float y)\n{\n"
+            "    asm volatile(\"red.global.add.v2.f32 [%0], {%1, %2};\"\n"
+            "                 : : \"l\"(__cvta_generic_to_global(cell)), \"f\"(x), \"f\"(y) : \"memory\");\n}\n"),
+    DEFINED("add_quad", KG_F32, ANY,
+            "void $N(float *cell, float x, float y, float z, float w)\n{\n"
+            "    asm volatile(\"red.global.add.v4.f32 [%0], {%1, %2, %3, %4};\"\n"
+            "                 : : \"l\"(__cvta_generic_to_global(cell)), \"f\"(x), \"f\"(y), \"f\"(z), \"f\"(w)\n"
+            "                 : \"memory\");\n}\n"),
     BUILTIN("atomic_exchange", KG_F32, ANY, "atomicExch"),
     UNSIGNED_DEFINED("compare_swap", KG_I8,
             "$U $N($U *cell, $U expected, $U desired)\n{\n"

@@ -23,6 +23,9 @@ bool kg_lower_spills(kg_step *step, const kg_target *target);
  * a limited number of blocks loop over the user's. */
 bool kg_lower_block_loop(kg_plan *plan, kg_step *step);
 
+/* sm_90: joins adds to neighbouring floats of a shadow. */
+bool kg_lower_wide_adds(kg_function *function, const kg_plan *plan);
+
 typedef struct kg_fault_site {
     uint32_t number; /* a hash of the rest, so that printed code depends on nothing else */
     const char *kernel, *text;

@@ -196,6 +196,8 @@ static void lower_for_gpu(const pipeline *p, kg_step *step)
     after(p, "spills", function, kg_lower_spills(step, p->target));
     after(p, "block-loop", function, kg_lower_block_loop(p->plan, step));
     clean_up(p, function);
+    if (p->options->switches & KG_SWITCH_WIDE_ADDS && p->target->architecture >= 90)
+        after(p, "wide-adds", function, kg_lower_wide_adds(function, p->plan));
     after(p, "faults", function, kg_lower_faults(p->plan, function, p->kernel, &p->program->sites));
     after(p, "shared-layout", function, kg_lower_shared_layout(function, p->target));
 }
