@@ -62,6 +62,10 @@ static kg_value *translate_lane(kg_importer *importer, LLVMValueRef operation, k
         return kg_build_integer_comparison(b, LLVMGetICmpPredicate(operation), args[0], args[1]);
     if (opcode == LLVMFCmp)
         return kg_build_float_comparison(b, LLVMGetFCmpPredicate(operation), args[0], args[1]);
+    /* LLVM turns a signed index that it knows to be natural into an unsigned one. The analyses of
+     * indices cannot see why it is natural, and read the signed form. */
+    if (opcode == LLVMZExt && LLVMIsAInstruction(operation) && LLVMGetNNeg(operation))
+        opcode = LLVMSExt;
     return kg_build_cast(b, opcode, lane_type(importer, operation), args[0]);
 }
 
