@@ -20,7 +20,7 @@ def gpu_passes(monkeypatch):
 
 @pytest.fixture
 def backward(tmp_path):
-    """The IR of a case's backward kernel after the last run of a pass; empty if it did nothing."""
+    """The IR of a case's backward kernel after a pass; empty if it did nothing."""
 
     def dump(case, after="differentiate", wrt=("x",)):
         file = tmp_path / "dump"
@@ -28,7 +28,7 @@ def backward(tmp_path):
         case.launch_options = {**case.launch_options, "dump": after, "dump_file": str(file)}
         case.grad({"y": np.ones_like(case.arguments["y"])}, wrt)
         texts = file.read_text().split("// after ")
-        return next((text for text in reversed(texts) if "_backward" in text), "")
+        return "".join(text for text in texts if "_backward" in text)
 
     return dump
 

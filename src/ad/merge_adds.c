@@ -112,8 +112,8 @@ static void emit_observed(const merger *m, kg_adds *waiting, kg_value *inst)
 static void wait_with(merger *m, kg_builder *b, kg_adds *waiting, kg_add add)
 {
     for (kg_add *old = waiting->items; old < waiting->items + waiting->count; old++) {
-        if (old->buffer != add.buffer || old->amount->type != add.amount->type ||
-            !kg_same_linear(old->form, add.form))
+        if (old->buffer != add.buffer || old->is_exported || add.is_exported ||
+            old->amount->type != add.amount->type || !kg_same_linear(old->form, add.form))
             continue;
         if (old->on != add.on && !kg_is_int(old->on, 1))
             old->on = kg_is_int(add.on, 1) ? add.on : kg_build2(b, KG_OP_OR, old->on, add.on);
@@ -156,6 +156,22 @@ static void leave_loop(kg_module *module, kg_add *add, kg_value *loop)
     add->on = kg_loop_final(ever);
 }
 
+/* Lanes can compare addresses only where they all are, so such an address is worth handing out. */
+static bool export_offset(const merger *m, const kg_adds *adds, kg_add *add)
+{
+    for (const kg_add *other = adds->items; m->reduces && other < adds->items + adds->count;
+         other++) {
+        if (other->buffer != add->buffer ||
+            !(kg_may_meet_neighbour(m->indices, add->buffer, add->form, other->form) ||
+              kg_may_meet_neighbour(m->indices, add->buffer, other->form, add->form)))
+            continue;
+        add->offset = kg_export(m->module, add->offset, kg_undef(m->module, KG_I64));
+        add->is_exported = true;
+        return true;
+    }
+    return false;
+}
+
 static kg_adds merge_in(merger *m, kg_region *region);
 
 static void merge_from(merger *m, kg_value *control, kg_adds *waiting)
@@ -165,8 +181,10 @@ static void merge_from(merger *m, kg_value *control, kg_adds *waiting)
         kg_adds adds = merge_in(m, inner), stuck = {0};
         for (kg_add *add = adds.items; add < adds.items + adds.count; add++) {
             bool is_loop = control->op == KG_OP_LOOP;
-            if ((is_loop && observes(m, control, add->buffer)) ||
-                !kg_make_available(add->offset, control)) {
+            bool leaves = !(is_loop && observes(m, control, add->buffer)) &&
+                          (kg_make_available(add->offset, control) ||
+                           (!is_loop && export_offset(m, &adds, add)));
+            if (!leaves) {
                 KG_PUSH(m->module->scratch, stuck, *add);
                 continue;
             }

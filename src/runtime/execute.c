@@ -59,7 +59,7 @@ static bool choose_capacity(const execution *e, kg_stack *stack)
     uint64_t capacity = atomic_load(&stack->remembered);
     if (capacity == 0 || block_bytes(e, stack, capacity) > budget(e))
         capacity = smaller(KG_FIRST_CAPACITY, budget(e) / block_bytes(e, stack, 0) -
-                                               (budget(e) >= block_bytes(e, stack, 0)));
+                                                  (budget(e) >= block_bytes(e, stack, 0)));
     uint64_t *chosen = &e->frame->scalars[stack->capacity->imm];
     if (capacity < *chosen)
         capacity = *chosen; /* what this call has already found that it needs */
@@ -118,6 +118,16 @@ static kg_status acquire_words(execution *e, const kg_stack *stack, uint64_t blo
                       bytes, e->backend->name);
 }
 
+static uint64_t own_bytes(const execution *e)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < e->plan->allocations.count; i++) {
+        const kg_buffer *buffer = e->plan->allocations.items[i].buffer;
+        bytes += buffer->role == KG_ROLE_USER ? e->frame->sizes[buffer->id] : 0;
+    }
+    return bytes;
+}
+
 /* Acquires what each running block needs, and gives the number of blocks that may run at once. */
 static kg_status acquire_slots(execution *e, const kg_step *step, uint64_t blocks, uint64_t *slots,
                                kg_error **error)
@@ -138,7 +148,10 @@ static kg_status acquire_slots(execution *e, const kg_step *step, uint64_t block
         bytes += step->slot_buffers.items[i]->size;
 
     uint64_t waves = step->loops_over_blocks && !step->fills_chip_once ? MOST_WAVES : 1;
-    *slots = smaller(blocks, waves * target->processors * step->resident_blocks);
+    uint64_t wave = (uint64_t)target->processors * step->resident_blocks;
+    if (bytes > 0) /* an even load is not worth more memory than the kernel's own buffers take */
+        waves = smaller(waves, 1 + (own_bytes(e) / 2) / product(wave, bytes));
+    *slots = smaller(blocks, waves * wave);
     if (bytes > 0)
         *slots = smaller(*slots, budget(e) >= bytes ? budget(e) / bytes : 1);
     for (size_t i = 0; i < step->slot_buffers.count; i++)
