@@ -99,6 +99,23 @@ def test_a_product_that_ends_its_loop_is_not_saved(launch, name):
     assert_close(on.gradients["w"], by_w)
 
 
+def test_two_products_of_doubles_and_a_test_of_the_value_to_come(launch):
+    body = """double first = 1, second = w[i], sum = 0;
+        for (int k = 0; k < n; k++) {
+            double next = first * f[k * 64 + i];
+            if (next < 1e-3) break;
+            sum += w[k * 64 + i] * first * second;
+            first = next;
+            if (k % 3) second *= 2 - f[k * 64 + i];
+        }
+        y[i] = sum + first;"""
+    f = factors(900, 0.97, 1)
+    on, off = gradients(launch, body, f), gradients(launch, body, f, **OFF)
+    assert on.workspace_bytes < off.workspace_bytes / 5
+    for name in "f", "w":
+        np.testing.assert_allclose(on.gradients[name], off.gradients[name], rtol=2e-7)
+
+
 def extreme_factors():
     f = factors(150, 0.5, 1.5) * np.where(np.arange(N) % 2, -1, 1).astype(np.float32)
     runs = [[0], [0, 0], [1e-30, 1e-12, 1e30], [1e-44, 1e38], [1e-20] * 3, [1e30, 1e6, 1e-36]]

@@ -58,15 +58,13 @@ static bool same_update(const kg_value *x, const kg_value *y)
 /* What `value` is on every path that goes round again, or NULL if those paths differ. */
 static kg_value *continuing_value(counting *c, kg_value *value, int depth)
 {
-    bool is_result = value->op == KG_OP_RESULT && value->owner->op == KG_OP_IF;
-    if ((!is_result && value->op != KG_OP_SELECT) || !kg_is_inside(value, c->loop))
+    kg_value *condition = kg_choice_condition(value), *found = NULL;
+    if (!condition || !kg_is_inside(value, c->loop))
         return value;
     if (depth == 0)
         return NULL;
-    kg_value *condition = kg_arg(is_result ? value->owner : value, 0), *found = NULL;
     for (int arm = 0; arm < 2; arm++) {
-        kg_value *chosen = is_result ? value->owner->regions[arm]->yields.items[value->imm]
-                                     : kg_arg(value, 1 + (size_t)arm);
+        kg_value *chosen = kg_choice_arm(value, arm);
         if (chosen->op == KG_OP_UNDEF || go_given(c, condition, !arm) == 0)
             continue;
         size_t known = c->facts.facts.count;
