@@ -215,7 +215,8 @@ static kg_adds merge_in(merger *m, kg_region *region)
             kg_value *amount = kg_build_sum(&b, kg_arg(inst, 1), kg_zero(m->module, inst->type));
             wait_with(m, &b, &waiting,
                       (kg_add){inst->buffer, kg_arg(inst, 0), amount, kg_int(m->module, KG_BOOL, 1),
-                               kg_linear_of(m->indices, kg_arg(inst, 0)), amount, inst->position});
+                               kg_linear_of(m->indices, kg_arg(inst, 0)), amount,
+                               .position = inst->position});
             kg_remove(inst);
             m->changed = true;
         }

@@ -169,7 +169,7 @@ static void emit_batch(const kg_indices *indices, batch *s)
                       kg_build2(&b, KG_OP_AND, is_member, is_due),
                       NULL,
                       NULL,
-                      s->adds[first].position};
+                      .position = s->adds[first].position};
         kg_build_add(&b, &add);
     }
     *s = (batch){.b = outer, .free_bits = s->free_bits};
