@@ -67,6 +67,11 @@ bool kg_group_trips(kg_function *function);
  * It finds most if it directly follows kg_merge_adds. */
 bool kg_use_ownership(kg_function *function, kg_shadows *shadows, bool keeps_global_adds);
 
+/* Where threads add to cells at fixed steps from their own, lets each thread work out and store all
+ * that its cell gets. `function` is the only one that uses the shadows, and reads its seeds in
+ * place. */
+bool kg_gather_adds(kg_function *function, kg_shadows *shadows);
+
 /* Whether all blocks add to the same addresses, so that a block that runs several of the user's
  * could hold the sums in registers. */
 bool kg_blocks_share_adds(const kg_function *function);

@@ -138,8 +138,8 @@ static bool bring_to(kg_value *value, const kg_region *region)
     return true;
 }
 
-/* An add whose guard is off adds zero. So where only the guard's tests of indices are kept, the
- * adds may come to cover the buffer, as when a stencil skips its boundary. */
+/* An add whose guard is off may as well add zero. So where only the guard's tests of indices are
+ * kept, the adds may come to cover the buffer, as when a stencil skips its boundary. */
 static bool widen_to_cover(owner *o, const kg_values *adds, const kg_quantity *bytes)
 {
     kg_sites sites = {0};
@@ -167,6 +167,8 @@ static bool widen_to_cover(owner *o, const kg_values *adds, const kg_quantity *b
             all = kg_build2(&b, KG_OP_AND, all,
                             test.holds ? test.value : kg_build_not(&b, test.value));
         }
+        add->args.items[1] =
+            kg_build_select(&b, kg_arg(guard, 0), kg_arg(add, 1), kg_zero(o->module, add->type));
         guard->args.items[0] = all;
     }
     return true;
@@ -228,7 +230,7 @@ static void use_ownership(owner *o, kg_shadow *shadow, const accesses *found)
     if (shadow->buffer->space == KG_GLOBAL) {
         if (read_seed_in_place(o, shadow, found) || store_fresh_gradient(o, shadow, found))
             return;
-        shadow->needs_no_start = is_overwritten(o, shadow, found);
+        shadow->needs_no_start |= is_overwritten(o, shadow, found);
         store_first_add(o, shadow, found);
     }
     make_plain(o, &found->writes);

@@ -166,6 +166,11 @@ static void plan_accumulation(const reverse *r, kg_sweep *s)
         return;
     const kg_split *split =
         on_gpu & KG_SWITCH_SPLIT_LOOP ? kg_find_split(s->function, request->target) : NULL;
+    if (!split && request->switches & KG_SWITCH_GATHER) {
+        if (request->switches & KG_SWITCH_OWNERSHIP)
+            kg_use_ownership(s->function, r->shadows, true);
+        kg_gather_adds(s->function, r->shadows);
+    }
     if (request->switches & KG_SWITCH_OWNERSHIP)
         kg_use_ownership(s->function, r->shadows, split != NULL);
     if (split && kg_apply_split(s->function, split))

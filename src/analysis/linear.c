@@ -95,6 +95,14 @@ bool kg_same_linear(const kg_linear *x, const kg_linear *y)
     return x->constant == y->constant && kg_same_terms(x, y);
 }
 
+bool kg_is_of_the_thread(const kg_linear *form)
+{
+    for (size_t i = 0; i < form->count; i++)
+        if (form->terms[i].variable->kind > KG_BLOCK_AXIS)
+            return false;
+    return true;
+}
+
 kg_group kg_variable_group(const kg_indices *indices, const kg_variable *variable)
 {
     kg_group group = kg_value_group(indices->uniformity, variable->value);

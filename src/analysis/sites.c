@@ -94,8 +94,14 @@ static bool assume_comparison(kg_indices *x, kg_site *site, const kg_value *test
         return false;
     const kg_linear *first = kg_linear_of(x, kg_arg(test, !holds)),
                     *second = kg_linear_of(x, kg_arg(test, holds));
+    if (test->op == (holds ? KG_OP_NE : KG_OP_EQ)) {
+        const kg_linear *difference = kg_linear_difference(x, first, second);
+        if (difference && difference->count > 0 && site->nonzero.count < KG_MOST_BOUNDS)
+            KG_PUSH(x->module->scratch, site->nonzero, difference);
+        return false;
+    }
     if (test->op == KG_OP_EQ || test->op == KG_OP_NE)
-        return (test->op == KG_OP_EQ) == holds && add_order(x, site, first, second, 0, true) &&
+        return add_order(x, site, first, second, 0, true) &&
                add_order(x, site, second, first, 0, true);
     bool is_strict = (test->op == KG_OP_SLT || test->op == KG_OP_ULT) == holds;
     return add_order(x, site, first, second, is_strict, test->op <= KG_OP_SLE);
@@ -164,6 +170,47 @@ static bool assume_in_loop(kg_indices *x, kg_site *site, const kg_value *loop)
     return exact && kg_loop_is_counted(loop);
 }
 
+/* A form that is not zero, and not on one side of zero either, is on the other. Twice round, since
+ * `x != 1` says nothing until `x != 0` has been used. */
+static void trim_bounds(kg_indices *x, kg_site *site)
+{
+    for (size_t i = 0; i < 2 * site->nonzero.count; i++) {
+        const kg_linear *form = site->nonzero.items[i % site->nonzero.count];
+        kg_span span = kg_site_span(x, site, form);
+        if (kg_at_most(x->q, span.high, kg_number(x->q, 0)))
+            add_limit(x, site, form, 1);
+        else if (kg_span_is_natural(x->q, span))
+            add_limit(x, site, kg_linear_difference(x, new_form(x), form), 1);
+    }
+}
+
+bool kg_site_substitute(kg_indices *x, kg_site *site, const kg_variable *variable,
+                        const kg_linear *form)
+{
+    const kg_linear *change = kg_linear_difference(x, form, kg_linear_of(x, variable->value));
+    const kg_linear *offset =
+        change ? kg_linear_sum(x, site->offset, change, kg_factor_of(site->offset, variable))
+               : NULL;
+    if (offset)
+        site->offset = offset;
+    return offset;
+}
+
+/* An unsigned index such as `i - 1` is linear only under the test that keeps it from wrapping. */
+static void unwrap_offset(kg_indices *x, kg_site *site)
+{
+    const kg_linear *offset = site->offset;
+    for (const kg_term *term = offset->terms; term < offset->terms + offset->count; term++) {
+        const kg_value *value = term->variable->value;
+        if (value->op != KG_OP_ZEXT || kg_arg(value, 0)->type == KG_BOOL ||
+            !kg_factor_of(site->offset, term->variable))
+            continue;
+        const kg_linear *narrow = kg_linear_of(x, kg_arg(value, 0));
+        if (kg_is_of_the_thread(narrow) && kg_span_is_natural(x->q, kg_site_span(x, site, narrow)))
+            kg_site_substitute(x, site, term->variable, narrow);
+    }
+}
+
 kg_site *kg_site_at(kg_indices *indices, const kg_region *region, const kg_buffer *buffer,
                     const kg_value *offset, kg_type type)
 {
@@ -177,6 +224,8 @@ kg_site *kg_site_at(kg_indices *indices, const kg_region *region, const kg_buffe
                 ? assume_in_loop(indices, site, control)
                 : kg_site_assume(indices, site, kg_arg(control, 0), region == control->regions[0]);
     }
+    trim_bounds(indices, site);
+    unwrap_offset(indices, site);
     site->tests.count = 0;
     return site;
 }
@@ -187,8 +236,7 @@ kg_site *kg_site_of(kg_indices *indices, const kg_value *access)
                       kg_access_type(access));
 }
 
-/* The multiple of `index` that `form` holds, or NULL if it holds none. */
-static const kg_quantity *multiple_in(kg_indices *x, const kg_linear *form, const kg_linear *index)
+const kg_quantity *kg_multiple_in(kg_indices *x, const kg_linear *form, const kg_linear *index)
 {
     const kg_quantity *stride = NULL;
     for (size_t i = 0; i < index->count; i++) {
@@ -222,7 +270,7 @@ kg_digits kg_site_digits(kg_indices *indices, const kg_site *site, const kg_line
         for (size_t i = 0; i < site->bound_count; i++) {
             const kg_bound *bound = &site->bounds[i];
             const kg_quantity *stride =
-                bound->index->count == terms ? multiple_in(indices, &rest, bound->index) : NULL;
+                bound->index->count == terms ? kg_multiple_in(indices, &rest, bound->index) : NULL;
             if (stride) {
                 digits.items[digits.count++] = (kg_digit){bound->index, stride, bound->span};
                 remove_terms(&rest, bound->index);

@@ -27,6 +27,7 @@ typedef struct kg_site {
     size_t bound_count;
     bool is_exact;            /* it is reached wherever the bounds hold, not only there */
     KG_VECTOR(kg_test) tests; /* those given to kg_site_assume that the bounds stand for */
+    KG_VECTOR(const kg_linear *) nonzero; /* kg_site_at trims the bounds by these */
 } kg_site;
 
 typedef KG_VECTOR(const kg_site *) kg_sites;
@@ -38,6 +39,10 @@ kg_site *kg_site_at(kg_indices *indices, const kg_region *region, const kg_buffe
 /* Narrows a site to where `condition` is `holds`. Returns false if the bounds say less than that.
  */
 bool kg_site_assume(kg_indices *indices, kg_site *site, kg_value *condition, bool holds);
+
+/* Puts `form` in place of one of the offset's variables, unless that gives too many terms. */
+bool kg_site_substitute(kg_indices *x, kg_site *site, const kg_variable *variable,
+                        const kg_linear *form);
 
 /* A form as a mixed-radix number: its constant, plus each digit times its stride. A digit is a
  * bounded index of the site, or else one variable. */
@@ -51,6 +56,9 @@ typedef struct kg_digits {
     kg_digit items[KG_MOST_TERMS];
     size_t count;
 } kg_digits;
+
+/* The multiple of `index` that `form` holds, or NULL if it holds none. */
+const kg_quantity *kg_multiple_in(kg_indices *x, const kg_linear *form, const kg_linear *index);
 
 /* No digit gets more than `most_terms` terms. */
 kg_digits kg_site_digits(kg_indices *indices, const kg_site *site, const kg_linear *form,

@@ -28,6 +28,7 @@
     X(WIDE_ADDS, "wide-adds")                                                                      \
     X(MERGE_ADDS, "merge-adds")                                                                    \
     X(OWNERSHIP, "ownership")                                                                      \
+    X(GATHER, "gather")                                                                            \
     X(REDUCE_ADDS, "reduce-adds")                                                                  \
     X(COARSEN, "coarsen")                                                                          \
     X(SHARE_BLOCKS, "share-blocks")                                                                \

@@ -4,16 +4,16 @@
  * block. Here its branches become predicates, and the copies' loads all go before their arithmetic.
  * Blocks run in no set order, so only the order within a copy has to be kept.
  *
- *     if (every copy passes the tests that all stores lie under)
- *         the loads of each copy, then the rest of each copy
+ *     if (in every copy the tests of indices have their usual answers)
+ *         the loads of all copies, then the rest of all copies
  *     else
  *         the kernel as it was, for one copy after another
  */
 #include "lower/coarsen.h"
 
 #include "analysis/effects.h"
-#include "analysis/sites.h"
-#include "opt/fold.h"
+#include "ir/builder.h"
+#include "lower/usual.h"
 
 #include <limits.h>
 
@@ -23,7 +23,6 @@ enum {
     MOST_INSTRUCTIONS = 800, /* likewise */
     LEAST_WAVES = 2,         /* how often the smaller grid must still fill the chip */
     LEAST_GROUPS = 8,        /* along an axis, so that a ragged last group matters little */
-    MOST_TESTS = 32,
     LAST_STAGE = INT_MAX
 };
 
@@ -36,15 +35,14 @@ typedef struct item {
     bool is_early; /* a load that can go first, or what one needs */
 } item;
 
-typedef KG_VECTOR(kg_test) tests;
-
 typedef struct coarsener {
     kg_module *module;
+    kg_plan *plan;
     KG_VECTOR(item *) items;
     kg_map item_of;
     bool *is_written; /* by buffer id: by an item so far */
     int stage_count;
-    tests common; /* what every write lies under, and no load decides */
+    kg_usual usual; /* the answers that the first path takes for granted */
     unsigned axis, copies;
     kg_value *blocks; /* the user's, along the axis */
 } coarsener;
@@ -177,55 +175,6 @@ static void mark_what_loads_need(const coarsener *c)
     }
 }
 
-/* ---- The tests that all writes lie under ---- */
-
-static const kg_test *find_test(const tests *list, const kg_value *value)
-{
-    for (size_t i = 0; i < list->count; i++)
-        if (list->items[i].value == value)
-            return &list->items[i];
-    return NULL;
-}
-
-static bool is_compound(kg_test test)
-{
-    return kg_negated(test.value) || test.value->op == (test.holds ? KG_OP_AND : KG_OP_OR);
-}
-
-/* Some of the tests that follow from `condition`, itself among them. */
-static tests implied_tests(const coarsener *c, kg_value *condition)
-{
-    tests found = {0};
-    KG_PUSH(c->module->scratch, found, (kg_test){condition, true});
-    for (size_t i = 0; i < found.count && i < MOST_TESTS; i++) {
-        kg_test test = found.items[i];
-        if (kg_negated(test.value))
-            KG_PUSH(c->module->scratch, found, (kg_test){kg_negated(test.value), !test.holds});
-        else if (is_compound(test))
-            for (size_t j = 0; j < 2; j++)
-                KG_PUSH(c->module->scratch, found, (kg_test){kg_arg(test.value, j), test.holds});
-    }
-    return found;
-}
-
-static void find_common_tests(coarsener *c)
-{
-    bool is_first = true;
-    for (size_t i = 0; i < c->items.count; i++) {
-        if (!kg_writes_memory(c->items.items[i]->inst))
-            continue;
-        tests own = implied_tests(c, c->items.items[i]->predicate), kept = {0};
-        for (const kg_test *test = own.items; test < own.items + own.count; test++) {
-            const kg_test *old = is_first ? test : find_test(&c->common, test->value);
-            if (old && old->holds == test->holds && !is_compound(*test) &&
-                stage_after(c, test->value, 0) == 0)
-                KG_PUSH(c->module->scratch, kept, *test);
-        }
-        c->common = kept;
-        is_first = false;
-    }
-}
-
 /* ---- The copies ---- */
 
 static kg_value *block_leaf(const coarsener *c, kg_op op)
@@ -245,31 +194,55 @@ static kg_value *start_copy(const coarsener *c, kg_builder *b, kg_value *number,
     return kg_build2(b, KG_OP_ULT, block, c->blocks);
 }
 
-static kg_value *build_all_pass(const coarsener *c, kg_builder *outside)
+/* An empty window, whose ends may not fit an i32, has no width. */
+static kg_value *build_is_within(const coarsener *c, kg_builder *b, kg_value *index, kg_span span)
+{
+    kg_quantities *q = c->module->quantities;
+    const kg_quantity *width =
+        kg_shifted(q, kg_calculate(q, KG_DIFFERENCE, span.high, span.low), 1);
+    width = kg_calculate(q, KG_LARGER, width, kg_number(q, 0));
+    kg_value *first = kg_plan_add_scalar(c->plan, "first_usual", KG_DTYPE_INT32, span.low);
+    return kg_build2(b, KG_OP_ULT, kg_build2(b, KG_OP_SUB, index, first),
+                     kg_plan_add_scalar(c->plan, "usual_count", KG_DTYPE_INT32, width));
+}
+
+static kg_value *build_copy_is_usual(const coarsener *c, kg_builder *b, unsigned copy)
+{
+    kg_map map;
+    start_copy(c, b, kg_int(c->module, KG_I32, copy), &map);
+    for (size_t i = 0; i < c->items.count; i++)
+        if (c->items.items[i]->stage == 0)
+            kg_clone(b, c->items.items[i]->inst, &map);
+    kg_value *all = kg_int(c->module, KG_BOOL, 1);
+    for (size_t i = 0; i < c->usual.others.count; i++) {
+        kg_value *test = c->usual.others.items[i], *value = kg_map_value(&map, test);
+        bool holds = kg_map_value(&c->usual.answers, test)->imm;
+        all = kg_build2(b, KG_OP_AND, all, holds ? value : kg_build_not(b, value));
+    }
+    /* A linear index of the other copies lies between those of the first and the last. */
+    for (size_t i = 0; i < c->usual.windows.count && (copy == 0 || copy + 1 == c->copies); i++) {
+        const kg_window *window = &c->usual.windows.items[i];
+        all = kg_build2(b, KG_OP_AND, all,
+                        build_is_within(c, b, kg_map_value(&map, window->index), window->span));
+    }
+    return all;
+}
+
+static kg_value *build_is_usual(const coarsener *c, kg_builder *b)
 {
     kg_map map;
     kg_value *last = kg_int(c->module, KG_I32, c->copies - 1), *all = kg_int(c->module, KG_BOOL, 1);
-    kg_builder b = kg_build_when(outside, start_copy(c, outside, last, &map));
-    for (unsigned copy = 0; copy < c->copies; copy++) {
-        start_copy(c, &b, kg_int(c->module, KG_I32, copy), &map);
-        for (size_t i = 0; i < c->items.count; i++)
-            if (c->items.items[i]->stage == 0)
-                kg_clone(&b, c->items.items[i]->inst, &map);
-        for (size_t i = 0; i < c->common.count; i++) {
-            kg_test test = c->common.items[i];
-            kg_value *value = kg_map_value(&map, test.value);
-            all = kg_build2(&b, KG_OP_AND, all, test.holds ? value : kg_build_not(&b, value));
-        }
-    }
-    return kg_if_add_result(c->module, b.region->owner, all, kg_zero(c->module, KG_BOOL));
+    kg_builder inside = kg_build_when(b, start_copy(c, b, last, &map));
+    for (unsigned copy = 0; copy < c->copies; copy++)
+        all = kg_build2(&inside, KG_OP_AND, all, build_copy_is_usual(c, &inside, copy));
+    return kg_if_add_result(c->module, inside.region->owner, all, kg_zero(c->module, KG_BOOL));
 }
 
 static void emit_item(const coarsener *c, kg_builder *b, const item *it, kg_map *map)
 {
     b->position = it->inst->position;
-    const kg_test *known = find_test(&c->common, it->inst);
-    if (known) {
-        kg_map_set(map, it->inst, kg_int(c->module, KG_BOOL, known->holds));
+    if (kg_map_get(&c->usual.answers, it->inst)) {
+        kg_map_set(map, it->inst, kg_map_get(&c->usual.answers, it->inst));
     } else if (!it->predicate) {
         kg_clone(b, it->inst, map);
     } else {
@@ -287,12 +260,11 @@ static void emit_together(const coarsener *c, kg_builder *b)
     for (unsigned copy = 0; copy < c->copies; copy++)
         start_copy(c, b, kg_int(c->module, KG_I32, copy), &maps[copy]);
     for (int stage = 0; stage <= c->stage_count; stage++) {
-        for (unsigned copy = 0; copy < c->copies; copy++) {
-            for (size_t i = 0; i < c->items.count; i++) {
-                const item *it = c->items.items[i];
-                if (stage == (it->is_early ? it->stage : c->stage_count))
+        for (size_t i = 0; i < c->items.count; i++) {
+            const item *it = c->items.items[i];
+            if (stage == (it->is_early ? it->stage : c->stage_count))
+                for (unsigned copy = 0; copy < c->copies; copy++)
                     emit_item(c, b, it, &maps[copy]);
-            }
         }
     }
 }
@@ -306,13 +278,13 @@ static void emit_in_turn(const coarsener *c, kg_builder *b, const kg_region *ker
     kg_clone_region(&inside, kernel, &map);
 }
 
-static void shrink_grid(coarsener *c, kg_plan *plan, kg_step *step)
+static void shrink_grid(coarsener *c, kg_step *step)
 {
     kg_quantities *q = c->module->quantities;
     for (unsigned axis = 0; axis < 3; axis++)
         step->grid[axis] = kg_launch_fact(q, KG_GRID_BLOCKS, axis);
     const kg_quantity **blocks = &step->grid[c->axis];
-    c->blocks = kg_plan_add_scalar(plan, "blocks", KG_DTYPE_INT32, *blocks);
+    c->blocks = kg_plan_add_scalar(c->plan, "blocks", KG_DTYPE_INT32, *blocks);
     *blocks = kg_calculate(q, KG_QUOTIENT, kg_shifted(q, *blocks, c->copies - 1),
                            kg_number(q, c->copies));
 }
@@ -323,22 +295,23 @@ bool kg_coarsen(kg_plan *plan, kg_step *step, const kg_target *target)
     kg_region *body = step->function->body, kernel = {0}, flat = {0};
     if (has_own_shape(step) || kg_region_holds(body, is_obstacle))
         return false;
-    coarsener c = {module, .item_of = {.module = module},
+    coarsener c = {module, plan, .item_of = {.module = module},
                    .is_written = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count),
                    .copies = choose_copies(step->function, target)};
     if (c.copies == 1)
         return false;
     c.axis = choose_axis(module->quantities, c.copies);
-    shrink_grid(&c, plan, step);
+    shrink_grid(&c, step);
 
+    kg_indices *indices = kg_analyse_indices(step->function);
     kg_splice(&kernel, NULL, body);
     kg_builder b = {module, &flat, NULL, step->function->position};
     flatten(&c, &b, &kernel, kg_int(module, KG_BOOL, 1), &(kg_map){.module = module});
     mark_what_loads_need(&c);
-    find_common_tests(&c);
+    c.usual = kg_guess_usual_answers(plan, indices, &flat);
 
     b = (kg_builder){module, body, NULL, step->function->position};
-    kg_value *branch = kg_build_if(&b, build_all_pass(&c, &b));
+    kg_value *branch = kg_build_if(&b, build_is_usual(&c, &b));
     kg_builder together = kg_builder_inside(&b, branch->regions[0]);
     kg_builder in_turn = kg_builder_inside(&b, branch->regions[1]);
     emit_together(&c, &together);
