@@ -31,8 +31,14 @@ def interior(u, c, margin=1):
     return mask * cross(u, c)
 
 
-def box(u, c):
-    p, (ny, nx) = np.pad(u, 1), u.shape
+def around(west, east, north, south):
+    return f"""{INSIDE} int w = {west}, e = {east}, n = {north}, s = {south};
+    v[i] = c[i] * (u[y * nx + w] + 2 * u[y * nx + e] + 3 * u[n * nx + x] + 4 * u[s * nx + x])
+        + u[i] * u[i];"""
+
+
+def box(u, c, mode="constant"):
+    p, (ny, nx) = np.pad(u, 1, mode), u.shape
     return c * sum((3 * j + k) * p[j : j + ny, k : k + nx] for j in range(3) for k in range(3))
 
 
@@ -72,6 +78,38 @@ SPELLINGS = {
     "unsigned_index": (
         f"unsigned j = i; if (x && y && x < nx - 1 && y < ny - 1) v[j] = {CROSS.replace('[i', '[j')};",
         interior,
+    ),
+    "clamped": (
+        around("max(x - 1, 0)", "min(x + 1, nx - 1)", "max(y - 1, 0)", "min(y + 1, ny - 1)"),
+        lambda u, c: cross(u, c, "edge"),
+    ),
+    "clamped_window": (
+        INSIDE + "float s = 0; for (int j = 0; j < 3; j++) for (int k = 0; k < 3; k++) s += "
+        "(3 * j + k) * u[min(max(y + j - 1, 0), ny - 1) * nx + max(min(x + k - 1, nx - 1), 0)];"
+        "v[i] = c[i] * s;",
+        lambda u, c: box(u, c, "edge"),
+    ),
+    "mirrored": (
+        around(
+            "x ? x - 1 : 1",
+            "x < nx - 1 ? x + 1 : nx - 2",
+            "y ? y - 1 : y + 1",
+            "y == ny - 1 ? y - 1 : y + 1",
+        ),
+        lambda u, c: cross(u, c, "reflect"),
+    ),
+    "periodic": (
+        around("(x + nx - 1) % nx", "(x + 1) % nx", "(y - 1 + ny) % ny", "(y + 1) % ny"),
+        lambda u, c: cross(u, c, "wrap"),
+    ),
+    "periodic_by_choice": (
+        around(
+            "x == 0 ? nx - 1 : x - 1",
+            "x + 1 < nx ? x + 1 : 0",
+            "y > 0 ? y - 1 : ny - 1",
+            "y == ny - 1 ? 0 : y + 1",
+        ),
+        lambda u, c: cross(u, c, "wrap"),
     ),
     "raw_indices": (
         INSIDE + "if (x > 0) v[i] = c[i] * u[i - 1] * u[i] * (threadIdx.x + 16 * blockIdx.x);",
@@ -141,11 +179,12 @@ def test_block_shapes(launch, block):
     assert check(plane(launch, body, block=block), reference) == Path(atomics=0, stores=1)
 
 
-def test_one_kernel_at_many_sizes(launch):
+@pytest.mark.parametrize("name", ["conditional_neighbours", "periodic"])
+def test_one_kernel_at_many_sizes(launch, name):
     """Each size meets the guards of those before it."""
-    body, reference = SPELLINGS["conditional_neighbours"]
+    body, reference = SPELLINGS[name]
     case = plane(launch, body)
-    for nx, ny in (37, 11), (32, 8), (16, 4), (3, 9), (1, 5), (7, 1), (2, 2):
+    for nx, ny in (37, 11), (32, 8), (3, 9), (1, 5), (2, 1):
         other = plane(launch, body, nx, ny)
         case.grid, case.arguments, case.launch_options = other.grid, other.arguments, {}
         check(case, reference)

@@ -4,21 +4,28 @@
  * sum of a_j(e - s_j). The thread at e can work that out alone, by repeating the slice that gives
  * a_j as its neighbour e - s_j would run it, branches included.
  *
+ * A clamped or periodic neighbour counts as one add for each step that it can come to.
+ *
  * A cell has an owner if the launch has a thread at its coordinates. If all cells do, the gradient
  * needs no zeroing. Otherwise the zeroing stays, and so do the adds to cells without an owner.
  */
 #include "ad/accumulate.h"
+#include "analysis/cases.h"
 #include "analysis/lattice.h"
 #include "opt/slice.h"
 
 enum {
     MOST_ADDS = 128,
+    MOST_PARTS = 256,
     ADD_COST = 40,         /* of an atomic, in the units of a slice's cost */
     LARGEST_COPY = 1 << 15 /* the instructions of all slices together, at worst */
 };
 
+/* One case of an add. */
 typedef struct part {
     kg_value *add;
+    const kg_case *when;
+    bool is_first; /* of the add's parts */
     kg_shift shift;
     kg_value *amount; /* in the function's body: zero where the add is not reached */
     kg_value *share;  /* what the neighbour adds to this thread's cell */
@@ -106,36 +113,72 @@ static bool stays_near(const gatherer *g, const scatter *s)
 }
 
 /* Adds that never meet become stores anyway, so then only the zeroing can be saved. */
-static bool gains(const gatherer *g, const scatter *s, const kg_sites *sites)
+static bool gains(const gatherer *g, const scatter *s)
 {
-    if (!kg_sites_touch_once(g->indices, sites))
+    kg_sites sites = {0};
+    for (const part *p = s->parts.items; p < s->parts.items + s->parts.count; p++) {
+        if (p->when->equation_count > 0)
+            return s->is_covered;
+        KG_PUSH(g->module->scratch, sites, &p->when->site);
+    }
+    if (!kg_sites_touch_once(g->indices, &sites))
         return s->is_covered || stays_near(g, s);
-    return s->is_covered && !kg_sites_cover(g->indices, sites, kg_shadow_bytes(g->plan, s->shadow));
+    return s->is_covered &&
+           !kg_sites_cover(g->indices, &sites, kg_shadow_bytes(g->plan, s->shadow));
+}
+
+static bool add_parts(const gatherer *g, scatter *s, kg_value *add)
+{
+    kg_cases cases = kg_split_site(g->indices, kg_site_of(g->indices, add));
+    for (size_t i = 0; i < cases.count; i++) {
+        part p = {add, cases.items[i], .is_first = i == 0};
+        if (!s->lattice)
+            s->lattice = kg_find_lattice(g->indices, p.when->site.offset);
+        if (!s->lattice || !kg_find_shift(g->indices, s->lattice, &p.when->site, &p.shift))
+            return false;
+        KG_PUSH(g->module->scratch, s->parts, p);
+    }
+    return cases.count > 0 && s->parts.count <= MOST_PARTS;
 }
 
 static bool find_parts(const gatherer *g, scatter *s)
 {
     kg_values adds = find_adds(g, s->shadow->buffer);
-    kg_sites sites = {0};
-    if (adds.count == 0)
-        return false;
-    s->lattice = kg_find_lattice(g->indices, kg_site_of(g->indices, adds.items[0])->offset);
-    for (size_t i = 0; s->lattice && i < adds.count; i++) {
-        const kg_site *site = kg_site_of(g->indices, adds.items[i]);
-        part p = {.add = adds.items[i]};
-        if (!kg_find_shift(g->indices, s->lattice, site, &p.shift))
+    for (size_t i = 0; i < adds.count; i++)
+        if (!add_parts(g, s, adds.items[i]))
             return false;
-        KG_PUSH(g->module->scratch, sites, site);
-        KG_PUSH(g->module->scratch, s->parts, p);
-    }
-    if (s->lattice)
+    if (adds.count > 0)
         find_owners(g, s);
-    return s->lattice && gains(g, s, &sites);
+    return adds.count > 0 && gains(g, s);
 }
 
-static kg_value *export_amount(kg_module *module, const kg_value *add)
+static kg_value *quantity_value(const gatherer *g, const char *name, const kg_quantity *quantity)
 {
-    kg_value *amount = kg_arg(add, 1), *zero = kg_zero(module, add->type);
+    if (quantity->kind == KG_NUMBER)
+        return kg_int(g->module, KG_I32, quantity->imm);
+    return kg_plan_add_scalar(g->plan, name, KG_DTYPE_INT32, quantity);
+}
+
+static kg_value *build_amount_in_case(const gatherer *g, const part *p)
+{
+    kg_builder b = kg_builder_before(g->module, p->add);
+    kg_value *amount = kg_arg(p->add, 1);
+    for (size_t i = 0; i < p->when->equation_count; i++) {
+        const kg_equation *e = &p->when->equations[i];
+        kg_value *expected = e->anchor;
+        if (e->apart)
+            expected = kg_build2(
+                &b, KG_OP_ADD, expected,
+                kg_build_resize(&b, expected->type, quantity_value(g, "apart", e->apart), true));
+        amount = kg_build_select(&b, kg_build2(&b, KG_OP_EQ, e->value, expected), amount,
+                                 kg_zero(g->module, amount->type));
+    }
+    return amount;
+}
+
+static kg_value *export_amount(kg_module *module, const kg_value *add, kg_value *amount)
+{
+    kg_value *zero = kg_zero(module, add->type);
     for (const kg_region *arm = add->parent; arm->owner; arm = kg_region_parent(arm))
         amount = arm == arm->owner->regions[0] ? kg_if_add_result(module, arm->owner, amount, zero)
                                                : kg_if_add_result(module, arm->owner, zero, amount);
@@ -157,11 +200,14 @@ static bool moves(const neighbour *n)
     return false;
 }
 
-static bool is_neighbour(const neighbour *n, const kg_lattice *lattice, const kg_shift *shift)
+static bool is_neighbour(const gatherer *g, const neighbour *n, const kg_lattice *lattice,
+                         const kg_shift *shift)
 {
     for (size_t i = 0; i < lattice->count; i++)
-        if (n->lattice->count != lattice->count || n->shift->steps[i] != shift->steps[i] ||
-            !kg_same_terms(n->lattice->coordinates[i].index, lattice->coordinates[i].index))
+        if (n->lattice->count != lattice->count ||
+            !kg_same_terms(n->lattice->coordinates[i].index, lattice->coordinates[i].index) ||
+            n->shift->steps[i]->sample != shift->steps[i]->sample ||
+            !kg_same(g->q, n->shift->steps[i], shift->steps[i]))
             return false;
     return true;
 }
@@ -170,7 +216,7 @@ static void sort_parts(const gatherer *g, const scatter *s, neighbours *all)
 {
     for (part *p = s->parts.items; p < s->parts.items + s->parts.count; p++) {
         size_t i = 0;
-        while (i < all->count && !is_neighbour(&all->items[i], s->lattice, &p->shift))
+        while (i < all->count && !is_neighbour(g, &all->items[i], s->lattice, &p->shift))
             i++;
         if (i == all->count)
             KG_PUSH(g->module->scratch, *all, (neighbour){s->lattice, .shift = &p->shift});
@@ -186,11 +232,13 @@ static bool find_slices(const gatherer *g, neighbours *all)
         return false;
     for (neighbour *n = all->items; n < all->items + all->count; n++) {
         kg_values amounts = {0};
-        for (size_t i = 0; i < n->parts.count; i++)
+        for (size_t i = 0; i < n->parts.count; i++) {
             KG_PUSH(g->module->scratch, amounts, n->parts.items[i]->amount);
+            gain += n->parts.items[i]->is_first ? ADD_COST : 0;
+        }
         if (moves(n) && !(n->slice = kg_find_slice(g->function, &amounts)))
             return false;
-        gain += ADD_COST * (int)amounts.count - (n->slice ? n->slice->cost : 0);
+        gain -= n->slice ? n->slice->cost : 0;
     }
     return gain >= 0;
 }
@@ -202,7 +250,7 @@ static void consider(gatherer *g, kg_shadow *shadow)
     if (!find_parts(g, s))
         return;
     for (part *p = s->parts.items; p < s->parts.items + s->parts.count; p++)
-        p->share = p->amount = export_amount(g->module, p->add);
+        p->share = p->amount = export_amount(g->module, p->add, build_amount_in_case(g, p));
     neighbours own = {0};
     sort_parts(g, s, &own);
     if (find_slices(g, &own))
@@ -210,13 +258,6 @@ static void consider(gatherer *g, kg_shadow *shadow)
 }
 
 /* ---- Building ---- */
-
-static kg_value *quantity_value(const gatherer *g, const char *name, const kg_quantity *quantity)
-{
-    if (quantity->kind == KG_NUMBER)
-        return kg_int(g->module, KG_I32, quantity->imm);
-    return kg_plan_add_scalar(g->plan, name, KG_DTYPE_INT32, quantity);
-}
 
 static kg_value *build_exact(kg_builder *b, kg_op op, kg_value *x, kg_value *y)
 {
@@ -340,6 +381,8 @@ static void build_stores(const gatherer *g, kg_builder *b, const scatter *s)
 static void remove_adds(const gatherer *g, const scatter *s)
 {
     for (const part *p = s->parts.items; p < s->parts.items + s->parts.count; p++) {
+        if (!p->is_first)
+            continue;
         kg_builder b = kg_builder_after(g->module, p->add);
         kg_remove(p->add);
         if (s->is_covered)

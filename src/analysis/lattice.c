@@ -2,7 +2,7 @@
  */
 #include "analysis/lattice.h"
 
-enum { MOST_THREADS = 1 << 30, LARGEST_CELL = 64 };
+enum { MOST_THREADS = 1 << 30, LARGEST_CELL = 64, LONGEST_FIXED_STEP = 16 };
 
 static const kg_linear *index_form(kg_indices *x, kg_op op, int axis)
 {
@@ -128,10 +128,11 @@ static const kg_quantity *step_within_row(kg_indices *x, const kg_coordinate *c,
     kg_span span = kg_site_span(x, site, c->index);
     int64_t length = c->length->sample, low = span.low->sample;
     int64_t step = modulo(modulo(cells->sample, length) + modulo(low, length), length) - low;
-    return kg_at_most(q, kg_number(q, -step), span.low) &&
-                   !kg_at_most(q, c->length, kg_shifted(q, span.high, step))
-               ? kg_number(q, step)
-               : NULL;
+    /* A step to the row's other end is counted from there, so as to suit rows of any length. */
+    int64_t rows = 2 * step > length ? 1 : -2 * step > length ? -1 : 0;
+    const kg_quantity *found = kg_shifted(q, kg_scaled(q, c->length, rows), step - rows * length);
+    span = kg_span_sum(q, span, (kg_span){found, found});
+    return kg_span_is_natural(q, span) && !kg_at_most(q, c->length, span.high) ? found : NULL;
 }
 
 /* `x` over `y`, or NULL if that is not whole. */
@@ -182,8 +183,10 @@ bool kg_find_shift(kg_indices *indices, const kg_lattice *lattice, const kg_site
     if (!is_short(q, &lattice->coordinates[last], rest) ||
         shift->field + site->size > lattice->cell_bytes)
         return false;
-    /* Where rows are indexed by one coordinate, a step of a row is their length: not a constant. */
-    bool is_fixed = last > 0 && kg_same(q, rest, kg_number(q, rest->sample));
+    /* Where one coordinate runs over all rows, even a short step may be a row's length. */
+    bool is_fixed = (last > 0 || rest->sample == 0) &&
+                    __builtin_llabs(rest->sample) <= LONGEST_FIXED_STEP &&
+                    kg_same(q, rest, kg_number(q, rest->sample));
     shift->steps[last] = is_fixed ? kg_number(q, rest->sample) : rest;
     return true;
 }

@@ -172,7 +172,7 @@ static bool assume_in_loop(kg_indices *x, kg_site *site, const kg_value *loop)
 
 /* A form that is not zero, and not on one side of zero either, is on the other. Twice round, since
  * `x != 1` says nothing until `x != 0` has been used. */
-static void trim_bounds(kg_indices *x, kg_site *site)
+void kg_site_trim(kg_indices *x, kg_site *site)
 {
     for (size_t i = 0; i < 2 * site->nonzero.count; i++) {
         const kg_linear *form = site->nonzero.items[i % site->nonzero.count];
@@ -184,13 +184,36 @@ static void trim_bounds(kg_indices *x, kg_site *site)
     }
 }
 
+void kg_site_confine(kg_indices *x, kg_site *site, const kg_linear *form, kg_span span)
+{
+    add_order(x, site, &(kg_linear){.constant = span.low}, form, 0, true);
+    add_order(x, site, form, &(kg_linear){.constant = span.high}, 0, true);
+}
+
+kg_site kg_site_copy(const kg_site *site)
+{
+    /* With no room left, a list moves before it grows. */
+    kg_site copy = *site;
+    copy.tests.capacity = copy.tests.count;
+    copy.nonzero.capacity = copy.nonzero.count;
+    return copy;
+}
+
+static void remove_terms(kg_linear *form, const kg_linear *index)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < form->count; i++)
+        if (!kg_factor_of(index, form->terms[i].variable))
+            form->terms[kept++] = form->terms[i];
+    form->count = kept;
+}
+
 bool kg_site_substitute(kg_indices *x, kg_site *site, const kg_variable *variable,
                         const kg_linear *form)
 {
-    const kg_linear *change = kg_linear_difference(x, form, kg_linear_of(x, variable->value));
-    const kg_linear *offset =
-        change ? kg_linear_sum(x, site->offset, change, kg_factor_of(site->offset, variable))
-               : NULL;
+    kg_linear rest = *site->offset;
+    remove_terms(&rest, kg_linear_of(x, variable->value));
+    const kg_linear *offset = kg_linear_sum(x, &rest, form, kg_factor_of(site->offset, variable));
     if (offset)
         site->offset = offset;
     return offset;
@@ -224,7 +247,7 @@ kg_site *kg_site_at(kg_indices *indices, const kg_region *region, const kg_buffe
                 ? assume_in_loop(indices, site, control)
                 : kg_site_assume(indices, site, kg_arg(control, 0), region == control->regions[0]);
     }
-    trim_bounds(indices, site);
+    kg_site_trim(indices, site);
     unwrap_offset(indices, site);
     site->tests.count = 0;
     return site;
@@ -250,15 +273,6 @@ const kg_quantity *kg_multiple_in(kg_indices *x, const kg_linear *form, const kg
                      kg_calculate(x->q, KG_PRODUCT, index->terms[i].factor, stride)))
             return NULL;
     return stride;
-}
-
-static void remove_terms(kg_linear *form, const kg_linear *index)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < form->count; i++)
-        if (!kg_factor_of(index, form->terms[i].variable))
-            form->terms[kept++] = form->terms[i];
-    form->count = kept;
 }
 
 kg_digits kg_site_digits(kg_indices *indices, const kg_site *site, const kg_linear *form,

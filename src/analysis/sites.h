@@ -27,7 +27,7 @@ typedef struct kg_site {
     size_t bound_count;
     bool is_exact;            /* it is reached wherever the bounds hold, not only there */
     KG_VECTOR(kg_test) tests; /* those given to kg_site_assume that the bounds stand for */
-    KG_VECTOR(const kg_linear *) nonzero; /* kg_site_at trims the bounds by these */
+    KG_VECTOR(const kg_linear *) nonzero; /* what the bounds cannot say; see kg_site_trim */
 } kg_site;
 
 typedef KG_VECTOR(const kg_site *) kg_sites;
@@ -39,6 +39,12 @@ kg_site *kg_site_at(kg_indices *indices, const kg_region *region, const kg_buffe
 /* Narrows a site to where `condition` is `holds`. Returns false if the bounds say less than that.
  */
 bool kg_site_assume(kg_indices *indices, kg_site *site, kg_value *condition, bool holds);
+
+/* Cuts off the ends of bounds that not-equal tests exclude, as kg_site_at has done for its own. */
+void kg_site_trim(kg_indices *x, kg_site *site);
+/* Narrows a site to where `form` lies in `span`, as far as its bounds can say that. */
+void kg_site_confine(kg_indices *x, kg_site *site, const kg_linear *form, kg_span span);
+kg_site kg_site_copy(const kg_site *site);
 
 /* Puts `form` in place of one of the offset's variables, unless that gives too many terms. */
 bool kg_site_substitute(kg_indices *x, kg_site *site, const kg_variable *variable,

@@ -21,6 +21,7 @@ enum {
     MOST_COPIES = 4,
     MOST_LOADS = 48,         /* of all copies together, since each holds a register */
     MOST_INSTRUCTIONS = 800, /* likewise */
+    LEAST_BRANCHES = 4,      /* with loads, for one copy to be worth rearranging */
     LEAST_WAVES = 2,         /* how often the smaller grid must still fill the chip */
     LEAST_GROUPS = 8,        /* along an axis, so that a ragged last group matters little */
     LAST_STAGE = INT_MAX
@@ -61,7 +62,6 @@ static bool has_own_shape(const kg_step *step)
            (step->replays && step->replays->log);
 }
 
-/* 1 if the kernel is better left as it is. */
 static unsigned choose_copies(const kg_function *function, const kg_target *target)
 {
     kg_quantities *q = function->module->quantities;
@@ -77,6 +77,20 @@ static unsigned choose_copies(const kg_function *function, const kg_target *targ
         copies > 1 &&
         kg_at_most(q, kg_number(q, resident * LEAST_WAVES * copies), kg_grid_block_count(q));
     return has_blocks_to_spare ? copies : 1;
+}
+
+/* Whether the loads wait for each other, branch after branch. */
+static bool has_scattered_loads(const kg_region *body)
+{
+    size_t branches = 0;
+    const kg_region *last = NULL;
+    KG_WALK (inst, body) {
+        if (inst->op == KG_OP_LOAD && inst->parent != last) {
+            last = inst->parent;
+            branches++;
+        }
+    }
+    return branches >= LEAST_BRANCHES && kg_region_size(body) <= (size_t)2 * MOST_INSTRUCTIONS;
 }
 
 /* The last long axis: the copies then share the tests of the others. */
@@ -298,7 +312,7 @@ bool kg_coarsen(kg_plan *plan, kg_step *step, const kg_target *target)
     coarsener c = {module, plan, .item_of = {.module = module},
                    .is_written = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count),
                    .copies = choose_copies(step->function, target)};
-    if (c.copies == 1)
+    if (c.copies == 1 && !has_scattered_loads(body))
         return false;
     c.axis = choose_axis(module->quantities, c.copies);
     shrink_grid(&c, step);
