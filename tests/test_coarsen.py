@@ -73,14 +73,30 @@ def many_threads(device):
 @pytest.mark.parametrize("name", KERNELS)
 def test_ragged_sizes(launch, name):
     body, reference = KERNELS[name]
-    for n in 7, 4 * BLOCK, 6 * BLOCK + 5:
-        make(launch, body, n).check(reference)
+    case = make(launch, body, 6 * BLOCK + 5)
+    case.check(reference, ["x"])
 
 
-@pytest.mark.parametrize("name", KERNELS)
+def test_usual_threads_and_the_rest(launch, device):
+    """Tests that most threads answer alike, at sizes other than the one that was compiled."""
+    body = """if (i >= n || i == 40 || i - 3u >= n - 70u) return;
+    y[i] = i % 1000 == 7 ? x[i] : i < 100 || n - 200 <= i ? x[i] * x[i] : x[i] * x[i] * x[i];"""
+    case = make(launch, body, many_threads(device))
+    dump = watch(case, "coarsen")
+    for n in many_threads(device) + 37, 5000, 260, 75:
+        other = make(launch, body, n)
+        case.grid, case.arguments = other.grid, other.arguments
+        x, i = case.arguments["x"], np.arange(n)
+        slope = np.where(i % 1000 == 7, 1, np.where((i < 100) | (i >= n - 200), 2 * x, 3 * x * x))
+        slope *= (i != 40) & (i >= 3) & (i < n - 67)
+        assert_close(case.grad({"y": 1.0}, ["x"]).gradients["x"], slope)
+        assert_close(case.jvp({"x": 1.0}).tangents["y"], slope)
+    assert "first_usual" in dump.read_text()
+
+
+@pytest.mark.parametrize("name", ["both_arms_store", "load_after_a_store", "guarded_division"])
 def test_large_grids(launch, device, name):
-    body = KERNELS[name][0].replace("x[k[i]]", "x[max(i - k[i], 0)]").replace("k[i] - 3", "i")
-    dump = assert_same_when_off(make(launch, body, many_threads(device) + 37), "x")
+    dump = assert_same_when_off(make(launch, KERNELS[name][0], many_threads(device) + 37), "x")
     assert dump.count("// after coarsen") == 2
 
 

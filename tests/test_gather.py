@@ -76,7 +76,8 @@ SPELLINGS = {
         box,
     ),
     "unsigned_index": (
-        f"unsigned j = i; if (x && y && x < nx - 1 && y < ny - 1) v[j] = {CROSS.replace('[i', '[j')};",
+        "unsigned j = i; if (x && y && x < nx - 1 && y < ny - 1)"
+        f"v[j] = {CROSS.replace('[i', '[j')};",
         interior,
     ),
     "clamped": (
@@ -206,7 +207,8 @@ def test_sizes_share_their_source(launch):
 @pytest.mark.parametrize("gpu_passes", ["", "1"])
 def test_three_dimensions(launch, monkeypatch, gpu_passes):
     monkeypatch.setenv("KERNGRAD_GPU_PASSES", gpu_passes)
-    source = """__global__ void kernel(const double *u, const double *c, double *v, int nx, int ny) {
+    source = """
+    __global__ void kernel(const double *u, const double *c, double *v, int nx, int ny) {
         int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
         int z = blockIdx.z, plane = nx * ny, i = z * plane + y * nx + x;
         if (x >= nx || y >= ny || !x || !y || !z || y == ny - 1 || z == gridDim.z - 1) return;
