@@ -225,6 +225,27 @@ def test_interpolating_lanes_share_their_adds(launch, backward):
     assert "shuffle_up" in backward(case, "reduce-adds")
 
 
+def test_lanes_that_round_to_one_cell_add_once(launch, backward):
+    body = """float h = 1;
+        for (int k = 0; k < n - t % 2; k++) {
+            const float *p = x + 4 * (int)(w[i] + k);
+            h = h * p[0] + p[1] * p[2] + p[3];
+        }
+        y[i] = h;"""
+    where = np.r_[np.arange(40) / 5, integers(24, 1, 3) + 0.5].astype(np.float32)
+    case = launch(kernel(BUFFERS, body), 1, 64, x=uneven((12, 4)), w=where, y=zeros(64), n=4)
+
+    def reference(x, **_):
+        h = 1
+        for k in range(4):
+            p = x[where.astype(int) + k].T
+            h = np.where(k < 4 - np.arange(64) % 2, h * p[0] + p[1] * p[2] + p[3], h)
+        return {"y": h}
+
+    case.check(reference, ["x"])
+    assert "shuffle_xor i64" in backward(case, "reduce-adds")
+
+
 @pytest.mark.parametrize(("stride", "is_reread"), [(32, True), (0, False)])
 def test_a_recurrence_reads_its_output_unless_that_is_overwritten(launch, backward, stride, is_reread):
     body = f"""float h = w[t];

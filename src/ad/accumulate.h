@@ -38,9 +38,11 @@ void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds);
  */
 unsigned kg_free_lane_bits(const kg_indices *indices, const kg_linear *form, bool trips_agree);
 
-/* Whether one lane's add at `high` may well go where the next lane's add at `low` does. */
-bool kg_may_meet_neighbour(const kg_indices *indices, const kg_buffer *buffer, const kg_linear *low,
-                           const kg_linear *high);
+/* Whether a thread that adds at `x` and at `y` may well share an address with a nearby lane. */
+bool kg_lanes_may_meet(const kg_indices *indices, const kg_buffer *buffer, const kg_linear *x,
+                       const kg_linear *y);
+/* Rewrites `adds` so that such lanes add once. The whole warp must be at `b`. */
+void kg_merge_lanes(const kg_indices *indices, kg_builder *b, kg_adds *adds);
 
 /* Keeps a warp's lanes in the same trip of the loops in which they add to the same addresses. */
 bool kg_align_loops(kg_function *function);

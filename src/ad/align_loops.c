@@ -64,8 +64,7 @@ static bool has_neighbour(kg_indices *indices, const kg_value *add, const kg_lin
         return false;
     KG_WALK (other, loop->regions[0])
         if (kg_is_shadow_add(other) && other->buffer == add->buffer &&
-            kg_may_meet_neighbour(indices, add->buffer, form,
-                                  kg_linear_of(indices, kg_arg(other, 0))))
+            kg_lanes_may_meet(indices, add->buffer, form, kg_linear_of(indices, kg_arg(other, 0))))
             return true;
     return false;
 }

@@ -123,16 +123,26 @@ static void wait_with(merger *m, kg_builder *b, kg_adds *waiting, kg_add add)
     KG_PUSH(m->module->scratch, *waiting, add);
 }
 
+/* Adds that happen together share one result, by which they can be told. */
+static kg_value *flag_result(kg_module *module, kg_value *branch, kg_value *if_true,
+                             kg_value *if_false)
+{
+    for (size_t i = 0; i < branch->results.count; i++)
+        if (branch->regions[0]->yields.items[i] == if_true &&
+            branch->regions[1]->yields.items[i] == if_false)
+            return branch->results.items[i];
+    return kg_if_add_result(module, branch, if_true, if_false);
+}
+
 static void leave_arm(kg_module *module, kg_add *add, kg_value *branch, const kg_region *arm)
 {
     kg_value *zero = kg_zero(module, add->amount->type), *no = kg_zero(module, KG_BOOL);
     if (arm == branch->regions[1]) {
-        add->on = kg_if_add_result(module, branch, no, add->on);
+        add->on = flag_result(module, branch, no, add->on);
         add->amount = kg_if_add_result(module, branch, zero, add->amount);
         return;
     }
-    add->on =
-        kg_is_int(add->on, 1) ? kg_arg(branch, 0) : kg_if_add_result(module, branch, add->on, no);
+    add->on = kg_is_int(add->on, 1) ? kg_arg(branch, 0) : flag_result(module, branch, add->on, no);
     add->amount = kg_if_add_result(module, branch, add->amount, zero);
 }
 
@@ -162,8 +172,7 @@ static bool export_offset(const merger *m, const kg_adds *adds, kg_add *add)
     for (const kg_add *other = adds->items; m->reduces && other < adds->items + adds->count;
          other++) {
         if (other->buffer != add->buffer ||
-            !(kg_may_meet_neighbour(m->indices, add->buffer, add->form, other->form) ||
-              kg_may_meet_neighbour(m->indices, add->buffer, other->form, add->form)))
+            !kg_lanes_may_meet(m->indices, add->buffer, add->form, other->form))
             continue;
         add->offset = kg_export(m->module, add->offset, kg_undef(m->module, KG_I64));
         add->is_exported = true;

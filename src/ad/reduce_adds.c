@@ -3,9 +3,6 @@
  * Several sums are made together. In each step of a butterfly, the lanes with the step's bit clear
  * keep one of two values and the others keep the second, so n sums over 32 lanes take about n
  * shuffles rather than 5 n. They end in different lanes, which then add at the same time.
- *
- * A thread that adds to two floats in a row, as in interpolation, often shares one of them with the
- * next lane. Those are found at run time.
  */
 #include "ad/accumulate.h"
 #include "analysis/effects.h"
@@ -191,62 +188,6 @@ static bool wants_block_sum(const kg_indices *indices, const kg_builder *b, cons
            kg_region_group(indices->uniformity, b->region) <= KG_BLOCK;
 }
 
-bool kg_may_meet_neighbour(const kg_indices *indices, const kg_buffer *buffer, const kg_linear *low,
-                           const kg_linear *high)
-{
-    const int64_t word = 4;
-    if (buffer->space != KG_GLOBAL || buffer->dtype != KG_DTYPE_FLOAT32 ||
-        kg_module_block_threads(indices->module) % KG_WARP_THREADS != 0 ||
-        !kg_same_terms(low, high) || high->constant->sample - low->constant->sample != word)
-        return false;
-    for (size_t i = 0; i < low->count; i++)
-        if (low->terms[i].factor->sample == word &&
-            kg_variable_group(indices, low->terms[i].variable) == KG_THREAD)
-            return true;
-    return false;
-}
-
-static kg_value *from_lane_below(kg_builder *b, kg_value *value)
-{
-    return kg_build_shuffle(b, KG_OP_SHUFFLE_UP, value, kg_int(b->module, KG_I32, 1),
-                            KG_WARP_THREADS);
-}
-
-/* Hands a lane's `high` add to the lane above, if that one's `low` add has the same address. */
-static void merge_with_neighbour(kg_builder *b, kg_add *low, kg_add *high)
-{
-    kg_module *module = b->module;
-    kg_value *offered =
-        from_lane_below(b, kg_build_select(b, high->on, high->offset, kg_int(module, KG_I64, -1)));
-    kg_value *lane = kg_build_lane(b), *amount = from_lane_below(b, high->amount);
-    kg_value *takes =
-        kg_build2(b, KG_OP_AND, low->on, kg_build2(b, KG_OP_EQ, offered, low->offset));
-    kg_value *takers = kg_build2_int(b, KG_OP_LSHR, kg_build_ballot(b, takes), 1);
-    kg_value *gives =
-        kg_build_convert(b, KG_OP_TRUNC, KG_BOOL, kg_build2(b, KG_OP_LSHR, takers, lane));
-    high->last = high->on = kg_build2(b, KG_OP_AND, high->on, kg_build_not(b, gives));
-    low->last = low->amount = kg_build_sum(
-        b, low->amount, kg_build_select(b, takes, amount, kg_zero(module, amount->type)));
-}
-
-static void merge_with_neighbours(const kg_indices *indices, kg_builder *b, kg_adds *adds)
-{
-    bool *is_paired = KG_NEW_ARRAY(b->module->scratch, bool, adds->count);
-    for (size_t i = 0; i < adds->count; i++) {
-        for (size_t j = 0; j < adds->count && !is_paired[i]; j++) {
-            kg_add *low = &adds->items[i], *high = &adds->items[j];
-            if (is_paired[j] || low->buffer != high->buffer ||
-                low->amount->type != high->amount->type ||
-                !kg_may_meet_neighbour(indices, low->buffer, low->form, high->form) ||
-                !kg_same(indices->q, high->form->constant,
-                         kg_shifted(indices->q, low->form->constant, 4)))
-                continue;
-            merge_with_neighbour(b, low, high);
-            is_paired[i] = is_paired[j] = true;
-        }
-    }
-}
-
 void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds)
 {
     if (kg_region_group(indices->uniformity, b->region) > KG_WARP)
@@ -278,5 +219,5 @@ void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds)
         if (!is_done[i])
             adds->items[kept++] = adds->items[i];
     adds->count = kept;
-    merge_with_neighbours(indices, b, adds);
+    kg_merge_lanes(indices, b, adds);
 }

@@ -1,0 +1,148 @@
+/* Merges the adds of lanes whose addresses depend on data, and turn out to be the same.
+ *
+ * A thread that adds to two floats in a row, as in interpolation, often shares one of them with the
+ * next lane. And where an index is a rounded position, nearby lanes often find the very same cell.
+ */
+#include "ad/accumulate.h"
+
+enum { DEEPEST_INDEX = 3, FEWEST_COLLIDING = 4 };
+
+static bool may_meet_neighbour(const kg_indices *indices, const kg_buffer *buffer,
+                               const kg_linear *low, const kg_linear *high)
+{
+    const int64_t word = 4;
+    if (buffer->space != KG_GLOBAL || buffer->dtype != KG_DTYPE_FLOAT32 ||
+        kg_module_block_threads(indices->module) % KG_WARP_THREADS != 0 ||
+        !kg_same_terms(low, high) || high->constant->sample - low->constant->sample != word)
+        return false;
+    for (size_t i = 0; i < low->count; i++)
+        if (low->terms[i].factor->sample == word &&
+            kg_variable_group(indices, low->terms[i].variable) == KG_THREAD)
+            return true;
+    return false;
+}
+
+static kg_value *from_lane_below(kg_builder *b, kg_value *value)
+{
+    return kg_build_shuffle(b, KG_OP_SHUFFLE_UP, value, kg_int(b->module, KG_I32, 1),
+                            KG_WARP_THREADS);
+}
+
+/* Hands a lane's `high` add to the lane above, if that one's `low` add has the same address. */
+static void merge_with_neighbour(kg_builder *b, kg_add *low, kg_add *high)
+{
+    kg_module *module = b->module;
+    kg_value *offered =
+        from_lane_below(b, kg_build_select(b, high->on, high->offset, kg_int(module, KG_I64, -1)));
+    kg_value *lane = kg_build_lane(b), *amount = from_lane_below(b, high->amount);
+    kg_value *takes =
+        kg_build2(b, KG_OP_AND, low->on, kg_build2(b, KG_OP_EQ, offered, low->offset));
+    kg_value *takers = kg_build2_int(b, KG_OP_LSHR, kg_build_ballot(b, takes), 1);
+    kg_value *gives =
+        kg_build_convert(b, KG_OP_TRUNC, KG_BOOL, kg_build2(b, KG_OP_LSHR, takers, lane));
+    high->last = high->on = kg_build2(b, KG_OP_AND, high->on, kg_build_not(b, gives));
+    low->last = low->amount = kg_build_sum(
+        b, low->amount, kg_build_select(b, takes, amount, kg_zero(module, amount->type)));
+}
+
+static void merge_with_neighbours(const kg_indices *indices, kg_builder *b, kg_adds *adds)
+{
+    bool *is_paired = KG_NEW_ARRAY(b->module->scratch, bool, adds->count);
+    for (size_t i = 0; i < adds->count; i++) {
+        for (size_t j = 0; j < adds->count && !is_paired[i]; j++) {
+            kg_add *low = &adds->items[i], *high = &adds->items[j];
+            if (is_paired[j] || low->buffer != high->buffer ||
+                low->amount->type != high->amount->type ||
+                !may_meet_neighbour(indices, low->buffer, low->form, high->form) ||
+                !kg_same(indices->q, high->form->constant,
+                         kg_shifted(indices->q, low->form->constant, 4)))
+                continue;
+            merge_with_neighbour(b, low, high);
+            is_paired[i] = is_paired[j] = true;
+        }
+    }
+}
+
+static bool is_rounded(const kg_value *index, int depth)
+{
+    if (index->op == KG_OP_FLOAT_TO_SINT || index->op == KG_OP_FLOAT_TO_UINT)
+        return true;
+    for (size_t i = 0; depth > 0 && kg_op_is_pure(index->op) && i < index->args.count; i++)
+        if (is_rounded(kg_arg(index, i), depth - 1))
+            return true;
+    return false;
+}
+
+static bool may_collide(const kg_indices *indices, const kg_buffer *buffer, const kg_linear *form)
+{
+    if (buffer->space != KG_GLOBAL ||
+        kg_module_block_threads(indices->module) % KG_WARP_THREADS != 0)
+        return false;
+    bool has_position = false;
+    for (size_t i = 0; i < form->count; i++) {
+        const kg_variable *variable = form->terms[i].variable;
+        if (variable->kind == KG_THREAD_PIECE && kg_variable_group(indices, variable) == KG_THREAD)
+            return false;
+        has_position |= kg_variable_group(indices, variable) == KG_THREAD &&
+                        is_rounded(variable->value, DEEPEST_INDEX);
+    }
+    return has_position;
+}
+
+bool kg_lanes_may_meet(const kg_indices *indices, const kg_buffer *buffer, const kg_linear *x,
+                       const kg_linear *y)
+{
+    return may_meet_neighbour(indices, buffer, x, y) || may_meet_neighbour(indices, buffer, y, x) ||
+           (x != y && kg_same_terms(x, y) && may_collide(indices, buffer, x));
+}
+
+/* Where the two lanes that differ in `bit` have one address, the lower adds for both. The adds of a
+ * group happen together and lie at fixed distances, so the first one's address speaks for all. */
+static void merge_across_bit(kg_builder *b, kg_add **group, size_t count, int bit)
+{
+    kg_module *module = b->module;
+    kg_value *distance = kg_int(module, KG_I32, bit), *on = group[0]->on;
+    kg_value *own = kg_build_select(b, on, group[0]->offset, kg_int(module, KG_I64, -1));
+    kg_value *other = kg_build_shuffle(b, KG_OP_SHUFFLE_XOR, own, distance, KG_WARP_THREADS);
+    kg_value *meets = kg_build2(b, KG_OP_AND, on, kg_build2(b, KG_OP_EQ, own, other));
+    kg_builder any = kg_build_when(b, kg_build2_int(b, KG_OP_NE, kg_build_ballot(b, meets), 0));
+    for (size_t i = 0; i < count; i++) {
+        kg_value *amount = group[i]->amount;
+        kg_value *received =
+            kg_build_shuffle(&any, KG_OP_SHUFFLE_XOR, amount, distance, KG_WARP_THREADS);
+        kg_value *sum = kg_build_select(&any, meets, kg_build_sum(&any, amount, received), amount);
+        group[i]->amount = kg_export(module, sum, amount);
+    }
+    kg_value *is_upper =
+        kg_build2_int(b, KG_OP_NE, kg_build2(b, KG_OP_AND, kg_build_lane(b), distance), 0);
+    on = kg_build2(b, KG_OP_AND, on, kg_build_not(b, kg_build2(b, KG_OP_AND, meets, is_upper)));
+    for (size_t i = 0; i < count; i++)
+        group[i]->last = group[i]->on = on;
+}
+
+static void merge_collisions(const kg_indices *indices, kg_builder *b, kg_adds *adds)
+{
+    kg_add **group = KG_NEW_ARRAY(b->module->scratch, kg_add *, adds->count);
+    bool *is_grouped = KG_NEW_ARRAY(b->module->scratch, bool, adds->count);
+    for (size_t i = 0; i < adds->count; i++) {
+        const kg_add *first = &adds->items[i];
+        size_t count = 0;
+        for (size_t j = i; j < adds->count && may_collide(indices, first->buffer, first->form);
+             j++) {
+            kg_add *add = &adds->items[j];
+            if (is_grouped[j] || add->buffer != first->buffer || add->on != first->on ||
+                !kg_same_terms(add->form, first->form))
+                continue;
+            is_grouped[j] = true;
+            group[count++] = add;
+        }
+        for (int bit = 1; count >= FEWEST_COLLIDING && bit < KG_WARP_THREADS; bit *= 2)
+            merge_across_bit(b, group, count, bit);
+    }
+}
+
+void kg_merge_lanes(const kg_indices *indices, kg_builder *b, kg_adds *adds)
+{
+    merge_collisions(indices, b, adds);
+    merge_with_neighbours(indices, b, adds);
+}
