@@ -169,7 +169,9 @@ KG_API void kg_launch_set_stream(kg_launch *launch, void *stream);
 
 /* Binds `count` scalars of type `dtype` at `data`; NULL data with no elements is a null pointer.
  * Names bound to the same memory, one of them written, are one buffer with one seed, gradient and
- * tangent. Buffers that overlap in part, one of them written, are refused at the run. */
+ * tangent. Names that are only read stay apart, unless several are in `wrt`: each of those then
+ * gets the gradient of them all. Buffers that overlap in part, one of them written, are refused at
+ * the run. */
 KG_API kg_status kg_launch_set_buffer(kg_launch *launch, const char *name, void *data,
                                       kg_dtype dtype, size_t count, kg_error **error);
 /* An integer must fit the parameter, and may be given for a float. A float is rounded to the
