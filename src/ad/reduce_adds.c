@@ -131,7 +131,7 @@ static void emit_batch(const kg_indices *indices, batch *s)
     kg_builder *outer = s->b, b = *outer;
     kg_value *any = kg_zero(module, KG_BOOL);
     for (size_t i = 0; i < s->count; i++)
-        any = kg_build2(&b, KG_OP_OR, any, s->adds[i].on);
+        any = kg_build2(&b, KG_OP_OR, any, kg_build2_float(&b, KG_OP_FNE, s->adds[i].amount, 0));
     bool is_sure = true;
     for (size_t i = 0; i < s->count; i++)
         is_sure &= kg_is_int(s->adds[i].on, 1);

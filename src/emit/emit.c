@@ -2,6 +2,7 @@
 #include "emit/emit.h"
 
 #include "analysis/effects.h"
+#include "analysis/range.h"
 #include "emit/printer.h"
 
 #include <inttypes.h>
@@ -141,6 +142,21 @@ static void print_array(kg_printer *p, const kg_buffer *buffer)
 }
 
 /* Declares the buffers that are not parameters, and prints the code. */
+/* A promise of alignment costs a pointer its read-only loads, so it is made only where it can help.
+ */
+static bool may_join_accesses(const kg_printer *p, const kg_function *function,
+                              const kg_buffer *buffer)
+{
+    KG_WALK (inst, function->body) {
+        if (inst->buffer != buffer || (inst->op != KG_OP_LOAD && inst->op != KG_OP_STORE))
+            continue;
+        unsigned unit = kg_notes(p, inst)->takes_index ? 1 : kg_type_size(kg_access_type(inst));
+        if (kg_known_low_zeros(kg_arg(inst, 0)) > (unsigned)__builtin_ctz(unit))
+            return true;
+    }
+    return false;
+}
+
 static void print_body(kg_printer *p, const kg_function *function)
 {
     p->depth = 1;
@@ -150,7 +166,7 @@ static void print_body(kg_printer *p, const kg_function *function)
         if (notes->is_used && !notes->name)
             print_array(p, buffer);
         else if (notes->is_used && buffer->space == KG_GLOBAL && buffer->is_aligned &&
-                 !p->language->runs_whole_blocks)
+                 !p->language->runs_whole_blocks && may_join_accesses(p, function, buffer))
             kg_print_line(p, "%s = (%s%s *)__builtin_assume_aligned(%s, 16);", notes->name,
                           notes->is_written ? "" : "const ", kg_spell_element(p, buffer),
                           notes->name);
