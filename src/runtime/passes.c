@@ -266,6 +266,7 @@ static void lower_derivative(const pipeline *p, kg_step *step)
 static void lower(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
+    p->module->quantities->grid = step->grid;
     after(p, "differentiate", function, true);
     clean_up(p, function);
     if (p->program->variant->mode != KG_MODE_RUN)
@@ -278,6 +279,7 @@ static void lower(const pipeline *p, kg_step *step)
     else
         lower_for_gpu(p, step);
     step->inputs = kg_function_inputs(function);
+    p->module->quantities->grid = NULL;
 }
 
 /* An identifier that is unique in the file and is no library's. */

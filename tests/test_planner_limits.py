@@ -1,0 +1,31 @@
+"""Kernels at the edge of what a planner may assume: each would be wrong if it assumed more."""
+
+import numpy as np
+import pytest
+
+from tests.support import assert_close, kernel, uneven
+
+
+@pytest.fixture(autouse=True)
+def gpu_passes(monkeypatch):
+    monkeypatch.setenv("KERNGRAD_GPU_PASSES", "1")
+
+
+def doubles(shape, seed):
+    return uneven(shape, seed, dtype=np.float64)
+
+
+def test_the_parts_of_a_split_loop_add_at_their_own_addresses(launch):
+    source = kernel(
+        "const double *x, const double *w, int n, double *y",
+        """double sum = 0;
+        for (int k = 0; k < n; k++)
+            sum += sin(x[i] * w[k]);
+        y[i] = sum;""",
+    )
+    x, w, seed = doubles(32, 1), doubles(1000, 2), doubles(32, 3)
+    case = launch(source, 1, 32, x=x, w=w, n=len(w), y=np.zeros(32))
+    slopes = np.cos(np.outer(x, w))
+    gradients = case.grad({"y": seed}, ["x", "w"]).gradients
+    assert_close(gradients["x"], seed * (slopes @ w))
+    assert_close(gradients["w"], (seed * x) @ slopes)
