@@ -29,3 +29,17 @@ def test_the_parts_of_a_split_loop_add_at_their_own_addresses(launch):
     gradients = case.grad({"y": seed}, ["x", "w"]).gradients
     assert_close(gradients["x"], seed * (slopes @ w))
     assert_close(gradients["w"], (seed * x) @ slopes)
+
+
+def test_a_search_is_not_split_like_a_sum(launch):
+    source = kernel(
+        "const double *x, const int *keys, int n, double *y",
+        """int found = 0;
+        for (int k = 0; k < n; k++)
+            found |= keys[k] == i;
+        y[i] = found ? x[i] * x[i] : x[i];""",
+    )
+    x, seed, keys = doubles(32, 1), doubles(32, 2), np.arange(2000, dtype=np.int32) - 1985
+    case = launch(source, 1, 32, x=x, keys=keys, n=len(keys), y=np.zeros(32))
+    slopes = np.where(np.isin(np.arange(32), keys), 2 * x, 1)
+    assert_close(case.grad({"y": seed}, ["x"]).gradients["x"], seed * slopes)

@@ -41,9 +41,17 @@ static bool lasts_one_trip(const kg_function *function, const kg_buffer *buffer)
     return false;
 }
 
+static bool sums_derivatives(const kg_value *inst)
+{
+    return inst->flags & KG_ANY_ORDER || kg_is_shadow_add(inst);
+}
+
 static bool trips_commute(const kg_function *function, const kg_value *loop, const uint32_t *uses)
 {
     const kg_region *body = loop->regions[0];
+    /* In a reversed loop an OR only says whether to add. The user's own must see every trip. */
+    if (!kg_region_holds(body, sums_derivatives))
+        return false;
     for (size_t i = 1; i < body->params.count; i++)
         if (!is_sum_of(body->yields.items[i], body->params.items[i], uses, LONGEST_SUM))
             return false;
