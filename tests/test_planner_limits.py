@@ -43,3 +43,15 @@ def test_a_search_is_not_split_like_a_sum(launch):
     case = launch(source, 1, 32, x=x, keys=keys, n=len(keys), y=np.zeros(32))
     slopes = np.where(np.isin(np.arange(32), keys), 2 * x, 1)
     assert_close(case.grad({"y": seed}, ["x"]).gradients["x"], seed * slopes)
+
+
+def test_a_loop_is_not_split_from_a_read_of_what_it_added_up(launch):
+    source = kernel(
+        "const double *w, int n, double *sums, double *y",
+        """for (int k = 0; k < n; k++)
+            atomicAdd(&sums[i], sin(w[k]));
+        y[i] = 3 * sums[i];""",
+    )
+    w, seed = doubles(1000, 1), doubles(32, 2)
+    case = launch(source, 1, 32, w=w, n=len(w), sums=np.zeros(32), y=np.zeros(32))
+    assert_close(case.grad({"y": seed}, ["w"]).gradients["w"], 3 * seed.sum() * np.cos(w))

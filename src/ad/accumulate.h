@@ -58,7 +58,7 @@ typedef struct kg_split {
 } kg_split;
 
 kg_split *kg_find_split(const kg_function *function, const kg_target *target); /* or NULL */
-/* Fails, with nothing changed, if global memory takes anything but adds. */
+/* Fails, with nothing changed, if global memory takes anything but adds that nothing reads. */
 bool kg_apply_split(kg_function *function, const kg_split *split);
 
 /* Runs several trips of an innermost loop as one, with their loads first. For GPUs. */

@@ -188,9 +188,11 @@ static void mask_outside_terms(kg_module *module, const kg_split *split, kg_valu
 bool kg_apply_split(kg_function *function, const kg_split *split)
 {
     kg_module *module = function->module;
+    const uint8_t *uses = kg_buffer_uses(module, function->body);
     kg_values outside = {0};
     KG_WALK (inst, function->body) {
-        if (kg_writes_memory(inst) && inst->buffer->space == KG_GLOBAL && !kg_is_shadow_add(inst))
+        if (kg_writes_memory(inst) && inst->buffer->space == KG_GLOBAL &&
+            (!kg_is_shadow_add(inst) || uses[inst->buffer->id] & KG_LOADED))
             return false;
         if (!kg_is_inside(inst, split->loop))
             KG_PUSH(module->scratch, outside, inst);
