@@ -55,3 +55,24 @@ def test_a_loop_is_not_split_from_a_read_of_what_it_added_up(launch):
     w, seed = doubles(1000, 1), doubles(32, 2)
     case = launch(source, 1, 32, w=w, n=len(w), sums=np.zeros(32), y=np.zeros(32))
     assert_close(case.grad({"y": seed}, ["w"]).gradients["w"], 3 * seed.sum() * np.cos(w))
+
+
+def test_a_turned_loop_waits_for_the_scratch_of_other_threads(launch):
+    source = kernel(
+        "const double *x, const double *w, int n, double *y",
+        """__shared__ double tile[8], own[8][32];
+        if (t < 8)
+            tile[t] = x[t];
+        __syncthreads();
+        for (int k = 0; k < 8; k++)
+            own[k][t] = w[k * 32 + t];
+        double sum = 0;
+        for (int k = 0; k < 8; k++)
+            sum += tile[k] * own[k][t];
+        for (int k = 0; k < 8; k++)
+            own[k][t] = w[k * 32 + t] + 1;
+        y[t] = sum + own[n][t];""",
+    )
+    x, w, seed = doubles(8, 1), doubles((8, 32), 2), doubles(32, 3)
+    case = launch(source, 1, 32, x=x, w=w, n=3, y=np.zeros(32))
+    assert_close(case.grad({"y": seed}, ["x", "w"]).gradients["x"], w @ seed)

@@ -29,7 +29,9 @@ typedef struct turner {
     kg_indices *indices;
     kg_map stages; /* a thread's own value -> the shared buffer that holds every thread's */
     uint64_t staged_bytes;
-    kg_value *barrier; /* the one that follows the latest staging */
+    kg_value *barrier;     /* the one that follows the latest staging */
+    const uint8_t *uses;   /* of the function */
+    bool reads_for_others; /* in the current loop, memory that they may write */
 } turner;
 
 typedef struct turn {
@@ -39,6 +41,7 @@ typedef struct turn {
     kg_values adds;
     kg_map seen;
     int size, repeated, staged;
+    bool reads_written;
 } turn;
 
 static role find_role(const kg_indices *indices, const kg_linear *form, const kg_value *loop)
@@ -97,6 +100,7 @@ static bool can_turn(const turner *t, turn *n, kg_value *value)
     }
     bool is_steady_load = value->op == KG_OP_LOAD && value->buffer->space != KG_PRIVATE &&
                           !(n->uses[value->buffer->id] & (KG_WRITTEN | KG_POLLED));
+    n->reads_written |= is_steady_load && t->uses[value->buffer->id] & KG_WRITTEN;
     n->repeated += (value->flags & KG_EXACT) != 0;
     if ((!kg_op_is_pure(value->op) && !is_steady_load) || kg_class(value) == KG_CLASS_MATH ||
         ++n->size > LARGEST_SLICE)
@@ -265,14 +269,38 @@ static bool turn_like(turner *t, kg_value *loop, const kg_value *first, const ui
     if (n.repeated > MOST_REPEATED || t->staged_bytes + bytes > MOST_STAGED_BYTES)
         return false;
     apply_turn(t, &n);
+    t->reads_for_others |= n.reads_written;
     return true;
+}
+
+static bool turn_loop(turner *t, kg_value *loop)
+{
+    const uint8_t *uses = kg_buffer_uses(t->module, loop->regions[0]);
+    kg_builder before = kg_builder_before(t->module, loop),
+               after = kg_builder_after(t->module, loop);
+    t->stages = (kg_map){.module = t->module};
+    t->reads_for_others = false;
+    kg_values adds = {0};
+    KG_FOR_EACH (inst, loop->regions[0])
+        if (kg_is_shadow_add(inst))
+            KG_PUSH(t->module->scratch, adds, inst);
+    bool changed = false;
+    for (size_t i = 0; i < adds.count; i++)
+        changed |= adds.items[i]->parent && turn_like(t, loop, adds.items[i], uses);
+    /* A thread needs no barrier around its own cells. Where a tile has them, these are pruned. */
+    if (t->reads_for_others) {
+        kg_build_barrier(&before);
+        kg_build_barrier(&after);
+    }
+    return changed;
 }
 
 bool kg_turn_tiles(kg_function *function)
 {
     const uint64_t longest_loop = 4096;
     kg_module *module = function->module;
-    turner t = {module, kg_analyse_indices(function), .stages.module = module};
+    turner t = {module, kg_analyse_indices(function),
+                .uses = kg_buffer_uses(module, function->body)};
     kg_values loops = {0};
     KG_WALK (inst, function->body)
         if (inst->op == KG_OP_LOOP && kg_loop_is_counted(inst) &&
@@ -282,16 +310,7 @@ bool kg_turn_tiles(kg_function *function)
             KG_PUSH(module->scratch, loops, inst);
 
     bool changed = false;
-    for (size_t i = 0; i < loops.count; i++) {
-        const kg_region *body = loops.items[i]->regions[0];
-        const uint8_t *uses = kg_buffer_uses(module, body);
-        t.stages = (kg_map){.module = module};
-        kg_values adds = {0};
-        KG_FOR_EACH (inst, body)
-            if (kg_is_shadow_add(inst))
-                KG_PUSH(module->scratch, adds, inst);
-        for (size_t j = 0; j < adds.count; j++)
-            changed |= adds.items[j]->parent && turn_like(&t, loops.items[i], adds.items[j], uses);
-    }
+    for (size_t i = 0; i < loops.count; i++)
+        changed |= turn_loop(&t, loops.items[i]);
     return changed;
 }
