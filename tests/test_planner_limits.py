@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_close, kernel, uneven
+from tests.support import assert_close, kernel, uneven, zeros
 
 
 @pytest.fixture(autouse=True)
@@ -76,3 +76,20 @@ def test_a_turned_loop_waits_for_the_scratch_of_other_threads(launch):
     x, w, seed = doubles(8, 1), doubles((8, 32), 2), doubles(32, 3)
     case = launch(source, 1, 32, x=x, w=w, n=3, y=np.zeros(32))
     assert_close(case.grad({"y": seed}, ["x", "w"]).gradients["x"], w @ seed)
+
+
+def test_lanes_that_skip_a_branch_do_not_add_at_the_address_that_it_computes(launch):
+    source = kernel(
+        "const float *x, const int *base, float *y",
+        """if (t >= 8) {
+            int at = base[blockIdx.x] + t % 4;
+            y[t] = x[at] * x[at + 1];
+        }""",
+    )
+    lanes = np.arange(32)
+
+    def reference(x, base, y):
+        at = base[0] + lanes % 4
+        return {"y": np.where(lanes >= 8, x[at] * x[at + 1], y)}
+
+    launch(source, 1, 32, x=uneven(12, 1), base=np.int32([5]), y=zeros(32)).check(reference)

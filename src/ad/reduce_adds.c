@@ -188,6 +188,12 @@ static bool wants_block_sum(const kg_indices *indices, const kg_builder *b, cons
            kg_region_group(indices->uniformity, b->region) <= KG_BLOCK;
 }
 
+/* Any lane may be the one that adds, so all must know the address. */
+static unsigned free_bits_of(const kg_indices *indices, const kg_add *add)
+{
+    return add->is_exported ? 0 : kg_free_lane_bits(indices, add->form, false);
+}
+
 void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds)
 {
     if (kg_region_group(indices->uniformity, b->region) > KG_WARP)
@@ -196,7 +202,7 @@ void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds)
     bool *is_done = KG_NEW_ARRAY(b->module->scratch, bool, adds->count);
     for (size_t first = 0; first < adds->count; first++) {
         const kg_add *leader = &adds->items[first];
-        batch s = {.b = b, .free_bits = kg_free_lane_bits(indices, leader->form, false)};
+        batch s = {.b = b, .free_bits = free_bits_of(indices, leader)};
         if (!is_done[first] && wants_block_sum(indices, b, leader)) {
             emit_block_sum(b, *leader);
             is_done[first] = true;
@@ -204,8 +210,7 @@ void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds)
         for (size_t i = first; i < adds->count && s.free_bits; i++) {
             const kg_add *add = &adds->items[i];
             if (is_done[i] || add->amount->type != leader->amount->type ||
-                wants_block_sum(indices, b, add) ||
-                kg_free_lane_bits(indices, add->form, false) != s.free_bits)
+                wants_block_sum(indices, b, add) || free_bits_of(indices, add) != s.free_bits)
                 continue;
             is_done[i] = true;
             s.adds[s.count++] = *add;
