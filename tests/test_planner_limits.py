@@ -93,3 +93,20 @@ def test_lanes_that_skip_a_branch_do_not_add_at_the_address_that_it_computes(lau
         return {"y": np.where(lanes >= 8, x[at] * x[at + 1], y)}
 
     launch(source, 1, 32, x=uneven(12, 1), base=np.int32([5]), y=zeros(32)).check(reference)
+
+
+def test_a_thread_takes_what_it_added_itself_without_a_barrier(launch):
+    source = kernel(
+        "const double *x, int leader, int at, double *y",
+        """__shared__ double state[2];
+        if (t * t == leader * leader)
+            state[at] = x[0], state[1 - at] = x[1];
+        double a = 0, b = 0;
+        if ((t ^ leader) == 0)
+            a = state[0], b = state[1];
+        y[t] = a + 2 * b;""",
+    )
+    seed = doubles(32, 2)
+    case = launch(source, 1, 32, x=doubles(2, 1), leader=0, at=0, y=np.zeros(32))
+    case.launch_options["disable"] = "vectors"
+    assert_close(case.grad({"y": seed}, ["x"]).gradients["x"], seed[0] * np.array([1, 2]))

@@ -15,6 +15,7 @@ typedef struct kg_add {
     kg_value *offset, *amount, *on;
     const kg_linear *form;
     kg_value *last;       /* the instruction that it must follow */
+    bool is_observed;     /* the function does more than add to `buffer` */
     bool is_exported;     /* `offset` is undefined where `on` is false */
     kg_position position; /* of the load that it reverses, or of one of them */
 } kg_add;

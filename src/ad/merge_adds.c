@@ -225,7 +225,7 @@ static kg_adds merge_in(merger *m, kg_region *region)
             wait_with(m, &b, &waiting,
                       (kg_add){inst->buffer, kg_arg(inst, 0), amount, kg_int(m->module, KG_BOOL, 1),
                                kg_linear_of(m->indices, kg_arg(inst, 0)), amount,
-                               .position = inst->position});
+                               m->is_observed[inst->buffer->id], .position = inst->position});
             kg_remove(inst);
             m->changed = true;
         }

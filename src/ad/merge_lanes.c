@@ -51,7 +51,7 @@ static void merge_with_neighbours(const kg_indices *indices, kg_builder *b, kg_a
     for (size_t i = 0; i < adds->count; i++) {
         for (size_t j = 0; j < adds->count && !is_paired[i]; j++) {
             kg_add *low = &adds->items[i], *high = &adds->items[j];
-            if (is_paired[j] || low->buffer != high->buffer ||
+            if (is_paired[j] || low->is_observed || low->buffer != high->buffer ||
                 low->amount->type != high->amount->type ||
                 !may_meet_neighbour(indices, low->buffer, low->form, high->form) ||
                 !kg_same(indices->q, high->form->constant,
@@ -130,8 +130,8 @@ static void merge_collisions(const kg_indices *indices, kg_builder *b, kg_adds *
         for (size_t j = i; j < adds->count && may_collide(indices, first->buffer, first->form);
              j++) {
             kg_add *add = &adds->items[j];
-            if (is_grouped[j] || add->buffer != first->buffer || add->on != first->on ||
-                !kg_same_terms(add->form, first->form))
+            if (is_grouped[j] || add->is_observed || add->buffer != first->buffer ||
+                add->on != first->on || !kg_same_terms(add->form, first->form))
                 continue;
             is_grouped[j] = true;
             group[count++] = add;

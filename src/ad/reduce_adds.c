@@ -132,9 +132,14 @@ static void emit_batch(const kg_indices *indices, batch *s)
     kg_value *any = kg_zero(module, KG_BOOL);
     for (size_t i = 0; i < s->count; i++)
         any = kg_build2(&b, KG_OP_OR, any, kg_build2_float(&b, KG_OP_FNE, s->adds[i].amount, 0));
-    bool is_sure = true;
-    for (size_t i = 0; i < s->count; i++)
+    bool is_sure = true, is_observed = false;
+    for (size_t i = 0; i < s->count; i++) {
         is_sure &= kg_is_int(s->adds[i].on, 1);
+        is_observed |= s->adds[i].is_observed;
+    }
+    /* A thread counts on its add staying in order with its other accesses to the cell. */
+    if (is_observed)
+        kg_build_warp_barrier(outer);
     s->b = &b;
     for (int bit = 1; bit < KG_WARP_THREADS; bit *= 2) {
         if (!(s->free_bits & (unsigned)bit))
@@ -169,6 +174,8 @@ static void emit_batch(const kg_indices *indices, batch *s)
                       .position = s->adds[first].position};
         kg_build_add(&b, &add);
     }
+    if (is_observed)
+        kg_build_warp_barrier(outer);
     *s = (batch){.b = outer, .free_bits = s->free_bits};
 }
 
@@ -183,7 +190,7 @@ static void emit_block_sum(kg_builder *b, kg_add add)
 /* All blocks would queue at this one global address, so the block's barrier is worth its cost. */
 static bool wants_block_sum(const kg_indices *indices, const kg_builder *b, const kg_add *add)
 {
-    return add->buffer->space == KG_GLOBAL && add->form->count == 0 &&
+    return add->buffer->space == KG_GLOBAL && !add->is_observed && add->form->count == 0 &&
            !kg_enclosing_loop(b->region) &&
            kg_region_group(indices->uniformity, b->region) <= KG_BLOCK;
 }
