@@ -110,3 +110,18 @@ def test_a_thread_takes_what_it_added_itself_without_a_barrier(launch):
     case = launch(source, 1, 32, x=doubles(2, 1), leader=0, at=0, y=np.zeros(32))
     case.launch_options["disable"] = "vectors"
     assert_close(case.grad({"y": seed}, ["x"]).gradients["x"], seed[0] * np.array([1, 2]))
+
+
+def test_the_log_stays_in_step_when_one_of_its_values_turns_out_not_to_matter(launch):
+    source = kernel(
+        "const double *x, int *counts, double *y, double *z",
+        """if (atomicAdd(&counts[i], 1) > 20)
+            z[i] = 0;
+        else
+            z[32 + i] = 0;
+        z[64 + i] = x[atomicAdd(&counts[32 + i], 1)];""",
+    )
+    counts = np.concatenate([np.arange(32), 31 - np.arange(32)]).astype(np.int32)
+    seed = doubles(96, 2)
+    case = launch(source, 1, 32, x=doubles(32, 1), counts=counts, y=np.zeros(32), z=np.zeros(96))
+    assert_close(case.grad({"z": seed}, ["x"]).gradients["x"], seed[64:][::-1])

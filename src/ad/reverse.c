@@ -148,6 +148,7 @@ static void add_log_writes(kg_sweep *s)
         kg_builder b = kg_builder_after(s->module, source);
         kg_build(&b, KG_OP_LOG_WRITE, KG_VOID, 1, &source)->imm = inst->imm;
         s->edges.items[inst->imm] = NULL;
+        inst->flags |= KG_LOGGED;
     }
 }
 

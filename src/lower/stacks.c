@@ -160,7 +160,7 @@ static void lower_read(const cursor *c, kg_value *read)
     for (int64_t word = 0; word < words; word++) {
         kg_value *part =
             kg_build_load(&b, KG_I32, c->stack->words, word_offset(c, &b, place, word, is_log));
-        part->flags = read->flags;
+        part->flags = read->flags & ~(unsigned)KG_LOGGED;
         part = kg_build_resize(&b, bits_type(read->type), part, false);
         bits = word ? kg_build2(&b, KG_OP_OR, bits, kg_build2_int(&b, KG_OP_SHL, part, 32)) : part;
     }

@@ -66,6 +66,8 @@ static void mark_if_observable(marker *m, kg_value *inst)
         while (m->edges.count <= inst->imm)
             KG_PUSH(scratch, m->edges, (kg_values){0});
         KG_PUSH(scratch, m->edges.items[inst->imm], inst);
+        if (inst->flags & KG_LOGGED)
+            mark(m, inst);
     } else if (kg_writes_memory(inst) &&
                (inst->buffer->space != KG_GLOBAL || inst->buffer->is_temporary)) {
         KG_PUSH(scratch, m->buffer_writes[inst->buffer->id], inst);
