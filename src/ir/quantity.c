@@ -1,6 +1,8 @@
 /* Building, comparing and evaluating quantities. */
 #include "ir/quantity.h"
 
+enum { FIRST_BUCKETS = 512 };
+
 static int64_t combine(kg_quantity_kind kind, int64_t x, int64_t y)
 {
     int64_t result;
@@ -33,12 +35,30 @@ static int64_t look_up(const kg_module *module, const kg_quantity *leaf,
     }
 }
 
+static kg_quantity **bucket_of(const kg_quantities *q, const kg_quantity *key)
+{
+    uint64_t hash = (uint64_t)key->imm * 131 + key->kind;
+    if (key->x)
+        hash += key->x->index * UINT64_C(8191) + key->y->index * UINT64_C(524287);
+    return &q->buckets[(hash * UINT64_C(0x9e3779b97f4a7c15) >> 32) & (q->bucket_count - 1)];
+}
+
+static void add_buckets(kg_quantities *q)
+{
+    q->bucket_count = q->bucket_count ? 4 * q->bucket_count : FIRST_BUCKETS;
+    q->buckets = KG_NEW_ARRAY(q->module->arena, kg_quantity *, q->bucket_count);
+    for (size_t i = 0; i < q->all.count; i++) {
+        kg_quantity **bucket = bucket_of(q, q->all.items[i]);
+        q->all.items[i]->next_in_bucket = *bucket;
+        *bucket = q->all.items[i];
+    }
+}
+
 static kg_quantity *intern(kg_quantities *q, kg_quantity key)
 {
-    uint64_t hash = (uint64_t)key.imm * 131 + key.kind;
-    if (key.x)
-        hash += key.x->index * UINT64_C(8191) + key.y->index * UINT64_C(524287);
-    kg_quantity **bucket = &q->buckets[(hash ^ hash >> 17) % KG_QUANTITY_BUCKETS];
+    if (q->all.count == q->bucket_count)
+        add_buckets(q);
+    kg_quantity **bucket = bucket_of(q, &key);
     for (kg_quantity *old = *bucket; old; old = old->next_in_bucket)
         if (old->kind == key.kind && old->imm == key.imm && old->x == key.x && old->y == key.y)
             return old;
@@ -67,11 +87,71 @@ static bool is_number(const kg_quantity *x, int64_t number)
     return x->kind == KG_NUMBER && x->imm == number;
 }
 
+/* `factor` times `base` plus `offset`; a number has no base. Sums and multiples of one base are
+ * kept in this form, so that the distances between a kernel's n accesses are n quantities, not n *
+ * n. */
+typedef struct multiple {
+    const kg_quantity *base;
+    int64_t factor, offset;
+} multiple;
+
+static multiple as_multiple(const kg_quantity *x)
+{
+    if (x->kind == KG_NUMBER)
+        return (multiple){NULL, 0, x->imm};
+    multiple m = {x, 1, 0};
+    if (m.base->kind == KG_SUM && m.base->y->kind == KG_NUMBER)
+        m = (multiple){m.base->x, 1, m.base->y->imm};
+    if (m.base->kind == KG_PRODUCT && m.base->y->kind == KG_NUMBER)
+        m = (multiple){m.base->x, m.base->y->imm, m.offset};
+    return m;
+}
+
+/* With such coefficients, the new form saturates only about where the old one would. */
+static bool is_small(multiple m)
+{
+    return m.factor == (int32_t)m.factor && m.offset == (int32_t)m.offset;
+}
+
+static const kg_quantity *build_multiple(kg_quantities *q, multiple m)
+{
+    if (m.factor == 0)
+        return kg_number(q, m.offset);
+    const kg_quantity *x = m.base;
+    if (m.factor != 1)
+        x = intern(q, (kg_quantity){.kind = KG_PRODUCT, .x = x, .y = kg_number(q, m.factor)});
+    if (m.offset != 0)
+        x = intern(q, (kg_quantity){.kind = KG_SUM, .x = x, .y = kg_number(q, m.offset)});
+    return x;
+}
+
+/* NULL unless the result is a multiple too. */
+static const kg_quantity *combine_multiples(kg_quantities *q, kg_quantity_kind kind, multiple x,
+                                            multiple y)
+{
+    if (!is_small(x) || !is_small(y) || (x.base && y.base && x.base != y.base))
+        return NULL;
+    multiple result = {x.base ? x.base : y.base, 0, combine(kind, x.offset, y.offset)};
+    if (kind == KG_SUM || kind == KG_DIFFERENCE)
+        result.factor = combine(kind, x.factor, y.factor);
+    else if (kind == KG_PRODUCT && (!x.base || !y.base))
+        result.factor = x.factor * y.offset + y.factor * x.offset;
+    else if ((kind == KG_SMALLER || kind == KG_LARGER || kind == KG_AT_MOST) &&
+             x.factor == y.factor)
+        result.factor = kind == KG_AT_MOST ? 0 : x.factor;
+    else
+        return NULL;
+    return is_small(result) ? build_multiple(q, result) : NULL;
+}
+
 const kg_quantity *kg_calculate(kg_quantities *q, kg_quantity_kind kind, const kg_quantity *x,
                                 const kg_quantity *y)
 {
     if (x->kind == KG_NUMBER && y->kind == KG_NUMBER)
         return kg_number(q, combine(kind, x->imm, y->imm));
+    const kg_quantity *simple = combine_multiples(q, kind, as_multiple(x), as_multiple(y));
+    if (simple)
+        return simple;
     bool commutes = kind == KG_SUM || kind == KG_PRODUCT || kind == KG_SMALLER || kind == KG_LARGER;
     if (commutes && y->kind != KG_NUMBER && (x->kind == KG_NUMBER || x->index > y->index)) {
         const kg_quantity *first = x;

@@ -40,15 +40,14 @@ typedef struct kg_launch_facts {
     uint32_t grid[3];
 } kg_launch_facts;
 
-enum { KG_QUANTITY_BUCKETS = 512 };
-
 typedef struct kg_quantities {
     const kg_module *module;
     kg_launch_facts sample;
     const kg_quantity *const *grid;  /* of the step that is being lowered: see kg_step */
     KG_VECTOR(kg_quantity *) all;    /* operands first */
     size_t wanted_count, fact_count; /* see kg_finish_quantities */
-    kg_quantity *buckets[KG_QUANTITY_BUCKETS];
+    kg_quantity **buckets;
+    size_t bucket_count;
 } kg_quantities;
 
 const kg_quantity *kg_number(kg_quantities *q, int64_t number);
