@@ -11,6 +11,7 @@ enum { CHUNK_BYTES = 0 }; /* one allocation each, so that the sanitizer sees ove
 #else
 enum { CHUNK_BYTES = 64 * 1024 };
 #endif
+enum { SHORT_TEXT = 512 };
 
 typedef struct chunk {
     struct chunk *next;
@@ -145,8 +146,46 @@ void kg_text_append(kg_text *text, const char *data, size_t length)
     text->data[text->length] = '\0';
 }
 
-static void append_formatted(kg_text *text, const char *format, va_list arguments)
+/* Printing code is mostly joining short strings, which printf is slow at. Returns the length, or
+ * `room` for what does not fit and for any conversion other than %s. */
+static size_t join_strings(char *out, size_t room, const char *format, va_list arguments)
 {
+    size_t length = 0;
+    for (; *format; format++) {
+        bool is_conversion = *format == '%';
+        if (is_conversion && *++format != 's')
+            return room;
+        const char *piece = is_conversion ? va_arg(arguments, const char *) : format;
+        size_t count = !piece ? room : is_conversion ? strlen(piece) : 1;
+        if (count >= room - length)
+            return room;
+        memcpy(out + length, piece, count);
+        length += count;
+    }
+    return length;
+}
+
+static bool append_short(kg_text *text, const char *format, va_list arguments)
+{
+    char line[SHORT_TEXT];
+    va_list again;
+    va_copy(again, arguments);
+    size_t length = join_strings(line, sizeof line, format, again);
+    va_end(again);
+    if (length == sizeof line) {
+        va_copy(again, arguments);
+        length = (size_t)vsnprintf(line, sizeof line, format, again);
+        va_end(again);
+    }
+    if (length < sizeof line)
+        kg_text_append(text, line, length);
+    return length < sizeof line;
+}
+
+void kg_text_print_with(kg_text *text, const char *format, va_list arguments)
+{
+    if (append_short(text, format, arguments))
+        return;
     va_list again;
     va_copy(again, arguments);
     int length = vsnprintf(NULL, 0, format, again);
@@ -161,7 +200,7 @@ void kg_text_print(kg_text *text, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    append_formatted(text, format, arguments);
+    kg_text_print_with(text, format, arguments);
     va_end(arguments);
 }
 
@@ -170,7 +209,7 @@ char *kg_format(kg_arena *arena, const char *format, ...)
     kg_text text = {.arena = arena};
     va_list arguments;
     va_start(arguments, format);
-    append_formatted(&text, format, arguments);
+    kg_text_print_with(&text, format, arguments);
     va_end(arguments);
     return text.data;
 }

@@ -56,5 +56,6 @@ typedef struct kg_text {
 
 void kg_text_append(kg_text *text, const char *data, size_t length);
 void kg_text_print(kg_text *text, const char *format, ...) KG_PRINTF(2);
+void kg_text_print_with(kg_text *text, const char *format, va_list arguments);
 
 #endif

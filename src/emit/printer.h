@@ -52,6 +52,10 @@ typedef struct kg_printer {
     const kg_language *language;
     kg_text definitions, code;
     kg_names defined;
+    struct kg_vector_type {
+        const char *name;
+        uint32_t lanes;
+    } vector_types[KG_TYPE_COUNT][2]; /* the one last spelled, signed and unsigned */
     uint64_t maths_defined[KG_MATH_PRINTED_WORDS];
 
     /* For the function in hand. */

@@ -3,23 +3,19 @@
 #include "analysis/range.h"
 #include "emit/printer.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum { DEEPEST_INDENT = 24 };
 
 void kg_print_line(kg_printer *p, const char *format, ...)
 {
+    for (int level = 0; level < p->depth && level < DEEPEST_INDENT; level++)
+        kg_text_append(&p->code, "    ", 4);
     va_list arguments;
     va_start(arguments, format);
-    size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+    kg_text_print_with(&p->code, format, arguments);
     va_end(arguments);
-    char *line = KG_NEW_ARRAY(p->arena, char, length + 1);
-    va_start(arguments, format);
-    (void)vsnprintf(line, length + 1, format, arguments);
-    va_end(arguments);
-    int indent = 4 * (p->depth < DEEPEST_INDENT ? p->depth : DEEPEST_INDENT);
-    kg_text_print(&p->code, "%*s%s\n", indent, "", line);
+    kg_text_append(&p->code, "\n", 1);
 }
 
 static const char *spell_type_of(kg_printer *p, const kg_value *variable)

@@ -18,6 +18,9 @@ static kg_type lane_type(kg_type type)
 
 static const char *use_vector_type(kg_printer *p, kg_type type, bool is_unsigned)
 {
+    struct kg_vector_type *known = &p->vector_types[type][is_unsigned];
+    if (known->name && known->lanes == p->lanes)
+        return known->name;
     const char *name = kg_format(p->arena, "kg_%s%sx%u", is_unsigned ? "u" : "",
                                  kg_type_name(type) + is_unsigned, p->lanes);
     unsigned size = kg_type_size(type);
@@ -26,6 +29,7 @@ static const char *use_vector_type(kg_printer *p, kg_type type, bool is_unsigned
                         "typedef %s $N __attribute__((vector_size(%u), aligned(%u), may_alias));\n",
                         is_unsigned ? "$U" : "$T", p->lanes * size, size),
               type, KG_VOID);
+    *known = (struct kg_vector_type){name, p->lanes};
     return name;
 }
 
