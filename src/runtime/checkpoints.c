@@ -3,6 +3,7 @@
  * Checkpoints cost about two more runs of each loop, so they are taken where the plain tape would
  * leave more than half of the device idle. That form is compiled when it is first taken.
  */
+#include "emit/emit.h"
 #include "runtime/cache.h"
 #include "runtime/runtime.h"
 
@@ -55,8 +56,20 @@ static uint64_t choose_depth(const kg_frame *frame, const kg_step *step, uint64_
     return plain > base && (plain - base) / depth >= unit ? depth : 0;
 }
 
+static void print_source(void *data)
+{
+    kg_program *program = data;
+    kg_text source = {.arena = program->arena};
+    kg_emit(&source, program->with_checkpoints.items, program->with_checkpoints.count,
+            &program->device->backend->target);
+    kg_arena_clear(program->plan->module->scratch);
+    program->checkpoint_source = source;
+}
+
 static kg_status load_locked(kg_program *program, kg_step *lean, kg_error **error)
 {
+    if (!program->checkpoint_source.data)
+        KG_TRY(kg_arena_guard(program->arena, print_source, program, error));
     if (!program->checkpoint_binary)
         KG_TRY(kg_compile(program->device->backend, program->checkpoint_source.data,
                           program->checkpoint_source.length, &program->checkpoint_binary, error));

@@ -306,16 +306,14 @@ static kg_step *copy_with_checkpoints(const pipeline *p, const kg_step *step)
                                                                                           : NULL;
 }
 
-typedef KG_VECTOR(kg_function *) function_list;
-
-static void lower_into(const pipeline *p, kg_step *step, function_list *functions)
+static void lower_into(const pipeline *p, kg_step *step, kg_functions *functions)
 {
     lower(p, step);
     step->function->name = entry_name(p->module->arena, step->function->name, functions->count);
     KG_PUSH(p->module->arena, *functions, step->function);
 }
 
-static void print(const pipeline *p, const function_list *functions, kg_text *source)
+static void print(const pipeline *p, const kg_functions *functions, kg_text *source)
 {
     source->arena = p->module->arena;
     kg_emit(source, functions->items, functions->count, p->target);
@@ -325,7 +323,7 @@ static void print(const pipeline *p, const function_list *functions, kg_text *so
 
 static void lower_and_print(const pipeline *p, kg_text *source)
 {
-    function_list functions = {0}, with_checkpoints = {0};
+    kg_functions functions = {0}, *with_checkpoints = &p->program->with_checkpoints;
     for (kg_phase phase = 0; phase < KG_PHASE_COUNT; phase++) {
         for (size_t i = 0; i < p->plan->steps[phase].count; i++) {
             kg_step *step = p->plan->steps[phase].items[i];
@@ -334,15 +332,15 @@ static void lower_and_print(const pipeline *p, kg_text *source)
             kg_step *lean = copy_with_checkpoints(p, step);
             lower_into(p, step, &functions);
             if (lean && step->tape) {
-                lower_into(p, lean, &with_checkpoints);
+                lower_into(p, lean, with_checkpoints);
                 lean->tape->position = step->tape->position;
                 step->with_checkpoints = lean;
             }
         }
     }
     print(p, &functions, source);
-    if (with_checkpoints.count)
-        print(p, &with_checkpoints, &p->program->checkpoint_source);
+    if (with_checkpoints->count && is_dumped(p, "source"))
+        print(p, with_checkpoints, &p->program->checkpoint_source);
 }
 
 void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source)

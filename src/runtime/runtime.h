@@ -98,6 +98,8 @@ bool kg_ranges_overlap(const void *x, uint64_t x_bytes, const void *y, uint64_t 
 
 /* ---- program.c, specialise.c, passes.c ---- */
 
+typedef KG_VECTOR(kg_function *) kg_functions;
+
 /* A variant, compiled for a device. */
 struct kg_program {
     atomic_uint references;
@@ -110,9 +112,10 @@ struct kg_program {
     kg_fault_sites sites;
     kg_findings *findings; /* NULL unless the passes run for an explanation */
     kg_binary *binary;
-    kg_text checkpoint_source; /* of the steps with checkpoints, compiled when one is first taken */
+    kg_functions with_checkpoints; /* printed and compiled when one is first taken */
+    kg_text checkpoint_source;
     kg_binary *checkpoint_binary;
-    pthread_mutex_t lock; /* for that binary and those steps' entries */
+    pthread_mutex_t lock; /* for that source and binary, the arena, and those steps' entries */
 };
 
 /* Finds or compiles a program that serves the launch; the caller releases it. */
