@@ -10,7 +10,7 @@
 
 #include <string.h>
 
-enum { BUCKETS = 4096, MOST_REWRITES = 8, MOST_ROUNDS = 12, DEEPEST_CONDITION = 4 };
+enum { MOST_REWRITES = 8, MOST_ROUNDS = 12, DEEPEST_CONDITION = 4 };
 
 typedef struct expression {
     const kg_value *args[3];
@@ -30,24 +30,24 @@ typedef struct simplifier {
     const uint8_t *buffer_uses;
     uint64_t *versions, barrier_version, latest_version;
     KG_VECTOR(entry) entries; /* a stack, so that leaving a region forgets its values */
-    uint32_t buckets[BUCKETS];
+    uint32_t *buckets, bucket_count;
     kg_map known; /* conditions that hold here, as constants */
     kg_values known_keys;
     bool changed;
 } simplifier;
 
-static uint32_t bucket_of(const expression *key)
+static uint32_t bucket_of(const simplifier *s, const expression *key)
 {
     uint64_t hash = key->op + key->version * 257;
     for (int i = 0; i < 3; i++)
         hash = hash * 1000003 + (key->args[i] ? key->args[i]->id : 0);
-    return (uint32_t)(hash * UINT64_C(0x9e3779b97f4a7c15) >> 40) % BUCKETS;
+    return (uint32_t)(hash * UINT64_C(0x9e3779b97f4a7c15) >> 40) % s->bucket_count;
 }
 
 /* The value that is already known for `key`; if there is none, `value` becomes it. */
 static kg_value *find_or_add(simplifier *s, const expression *key, kg_value *value)
 {
-    uint32_t bucket = bucket_of(key);
+    uint32_t bucket = bucket_of(s, key);
     for (uint32_t i = s->buckets[bucket]; i; i = s->entries.items[i - 1].shadowed)
         if (memcmp(&s->entries.items[i - 1].key, key, sizeof *key) == 0)
             return kg_resolve(s->entries.items[i - 1].value);
@@ -210,6 +210,8 @@ bool kg_simplify(kg_function *function)
     kg_module *module = function->module;
     simplifier *s = KG_NEW(module->scratch, simplifier);
     s->module = s->known.module = module;
+    s->bucket_count = module->value_count / 4 + 1;
+    s->buckets = KG_NEW_ARRAY(module->scratch, uint32_t, s->bucket_count);
     s->buffer_uses = kg_buffer_uses(module, function->body);
     s->versions = KG_NEW_ARRAY(module->scratch, uint64_t, module->buffers.count);
     simplify_region(s, function->body);
