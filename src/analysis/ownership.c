@@ -104,6 +104,18 @@ static const kg_digit *take_partner(const search *s, const kg_digit *digit, cons
 static forced solve(search *s, const kg_linear *first, const kg_linear *second, kg_span target,
                     size_t most_terms);
 
+/* Searching on from here would guard on remainders of the sizes, and seldom rule anything out. */
+static bool names_two_threads(const search *s, const kg_linear *first, const kg_linear *second,
+                              const kg_quantity *difference)
+{
+    for (size_t i = 0; i < first->count; i++)
+        if (first->terms[i].variable->kind != KG_THREAD_PIECE &&
+            first->terms[i].variable->kind != KG_BLOCK_AXIS)
+            return false;
+    return difference->kind != KG_NUMBER && kg_same_terms(first, second) &&
+           !kg_same(s->q, difference, kg_number(s->q, 0));
+}
+
 /* What follows from the first digit being the second plus `difference`. */
 static forced follow(search *s, const unknown *u, const kg_quantity *difference)
 {
@@ -113,6 +125,8 @@ static forced follow(search *s, const unknown *u, const kg_quantity *difference)
     if (u->is_flipped)
         difference = kg_scaled(s->q, difference, -1);
     size_t terms = first->count > second->count ? first->count : second->count;
+    if (terms > 1 && names_two_threads(s, first, second, difference))
+        return 0;
     if (terms > 1)
         return solve(s, first, second, (kg_span){difference, difference}, terms - 1);
 
