@@ -23,11 +23,13 @@ typedef struct kg_findings {
     const kg_plan *plan;
     KG_VECTOR(kg_finding) all;
     KG_VECTOR(kg_finding) irregular; /* hints that wait to see whether their add stays atomic */
+    KG_VECTOR(const char *) names;   /* of the user's variables, sorted; passes make up others */
     kg_values calls;                 /* of maths functions, in the user's kernel */
     bool *is_written;                /* by the id of a user's buffer */
     size_t buffer_count;
 } kg_findings;
 
+/* Before any pass has run. */
 kg_findings *kg_findings_create(const kg_plan *plan);
 
 /* For each launch, the forward ones first: once while its saves are still instructions, and again

@@ -2,9 +2,45 @@
 #include "ad/accumulate.h"
 #include "explain/explain.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define DERIVATIVE_PREFIX "d_"
+
+static int compare_names(const void *x, const void *y)
+{
+    return strcmp(*(const char *const *)x, *(const char *const *)y);
+}
+
+static void add_names(kg_findings *f, kg_value *const *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (values[i]->name)
+            KG_PUSH(f->plan->module->arena, f->names, values[i]->name);
+}
+
+static void collect_names(kg_findings *f, const kg_function *kernel)
+{
+    KG_WALK (inst, kernel->body) {
+        add_names(f, &inst, 1);
+        add_names(f, inst->results.items, inst->results.count);
+        KG_FOR_EACH_REGION (inner, inst)
+            add_names(f, inner->params.items, inner->params.count);
+    }
+    const kg_module *module = kernel->module;
+    for (size_t i = 0; i < module->buffers.count; i++) /* an array may turn into values */
+        if (module->buffers.items[i]->space != KG_GLOBAL)
+            KG_PUSH(module->arena, f->names, module->buffers.items[i]->name);
+    if (f->names.count)
+        qsort((void *)f->names.items, f->names.count, sizeof *f->names.items, compare_names);
+}
+
+static bool has_users_name(const kg_findings *f, const kg_value *value)
+{
+    return value->name && f->names.count &&
+           bsearch((const void *)&value->name, (const void *)f->names.items, f->names.count,
+                   sizeof *f->names.items, compare_names);
+}
 
 kg_findings *kg_findings_create(const kg_plan *plan)
 {
@@ -13,6 +49,7 @@ kg_findings *kg_findings_create(const kg_plan *plan)
     findings->plan = plan;
     findings->buffer_count = module->buffers.count;
     findings->is_written = KG_NEW_ARRAY(module->arena, bool, module->buffers.count);
+    collect_names(findings, module->functions.items[0]);
     return findings;
 }
 
@@ -71,15 +108,16 @@ static const kg_value *exported(const kg_value *value)
     return value;
 }
 
-static const char *describe_value(kg_arena *arena, const kg_value *value)
+static const char *describe_value(const kg_findings *f, const kg_value *value)
 {
-    if (value->name)
+    kg_arena *arena = f->plan->module->arena;
+    if (has_users_name(f, value))
         return quoted(arena, value->name);
     if (kg_reads_memory(value))
         return kg_format(arena, "an element of %s", user_name(arena, value->buffer));
     if (value->op == KG_OP_RESULT && value->owner->op == KG_OP_LOOP && value->imm == 0)
         return "the number of inner trips";
-    return value->type == KG_BOOL ? "a condition" : "an unnamed value";
+    return value->type == KG_BOOL ? "a condition" : "a temporary";
 }
 
 static void note_save(kg_findings *f, const kg_value *save)
@@ -88,8 +126,7 @@ static void note_save(kg_findings *f, const kg_value *save)
     kg_position position = value->owner ? value->owner->position : value->position;
     bool is_in_branch = save->parent->owner && save->parent->owner->op == KG_OP_IF;
     note(f, position.file ? position : save->position,
-         is_in_branch ? KG_FINDING_SAVED_SOMETIMES : KG_FINDING_SAVED,
-         describe_value(f->plan->module->arena, value));
+         is_in_branch ? KG_FINDING_SAVED_SOMETIMES : KG_FINDING_SAVED, describe_value(f, value));
 }
 
 static bool is_copied_first(const kg_plan *plan, const kg_buffer *buffer)
@@ -153,12 +190,11 @@ static void note_global_load(kg_findings *f, const kg_value *load)
         note_access(f, load, KG_FINDING_SEED_IN_PLACE);
 }
 
-static bool is_recomputed_variable(const kg_value *inst)
+static bool is_recomputed_variable(const kg_findings *f, const kg_value *inst)
 {
-    return inst->name && kg_type_is_float(inst->type) &&
-           (kg_op_is_pure(inst->op) || inst->op == KG_OP_WARP_REDUCE ||
-            inst->op == KG_OP_BLOCK_REDUCE) &&
-           strncmp(inst->name, DERIVATIVE_PREFIX, strlen(DERIVATIVE_PREFIX)) != 0;
+    bool computes =
+        kg_op_is_pure(inst->op) || inst->op == KG_OP_WARP_REDUCE || inst->op == KG_OP_BLOCK_REDUCE;
+    return computes && kg_type_is_float(inst->type) && has_users_name(f, inst);
 }
 
 /* Unlike the cosine that is the slope of the user's sine. */
@@ -188,7 +224,7 @@ static void note_backward(kg_findings *f, kg_indices *indices, const kg_value *i
         note_save(f, inst);
     else if (inst->op == KG_OP_LOAD && inst->buffer->space == KG_GLOBAL)
         note_global_load(f, inst);
-    else if (is_recomputed_variable(inst))
+    else if (is_recomputed_variable(f, inst))
         note(f, inst->position, KG_FINDING_RECOMPUTED, quoted(arena, inst->name));
     else if (is_recomputed_call(f, inst))
         note(f, inst->position, KG_FINDING_RECOMPUTED,
