@@ -121,3 +121,9 @@ def test_the_example_in_the_manual(command, tmp_path):
     assert shell(line).stdout == expected
     silent = shell(line.replace("--explain", ""))
     assert (silent.status, silent.stdout) == (0, "")
+
+
+def test_a_stencil_is_gathered(explain):
+    lines = explain("if (i > 0 && i < 63)\ny[i] = x[i - 1] * x[i + 1] + x[i];")
+    assert "3: gathers the gradient of `x` in the thread that owns each element" in lines
+    assert not any("atomic" in line for line in lines)

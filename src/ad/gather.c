@@ -410,6 +410,7 @@ static void rewrite(const gatherer *g, const neighbours *all)
     for (size_t i = 0; i < g->scatters.count; i++) {
         scatter *s = g->scatters.items[i];
         b.position = s->parts.items[0].add->position;
+        s->parts.items[0].add->buffer->is_gathered = true;
         share_owner_counts(g, s);
         build_stores(g, &b, s);
         remove_adds(g, s);
