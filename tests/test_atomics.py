@@ -333,3 +333,25 @@ def test_a_lock_runs_and_a_wait_does_not_hang_the_cpu(launch, device):
         case = launch(statement(text), GRID, BLOCK, **arguments)
         with case.refuses(Status.UNSUPPORTED, "waits", at="volatile"):
             case.run()
+
+
+@pytest.mark.parametrize("cell", ["&own[t % 4]", "&y[4 * blockIdx.x + t % 4]"])
+def test_a_maximum_that_is_then_added_to_keeps_its_winner(launch, cell):
+    body = f"""__shared__ float own[4];
+        if (t < 4) own[t] = y[4 * blockIdx.x + t];
+        float *cell = {cell};
+        __syncthreads();
+        atomicMax((int *)cell, __float_as_int(2 + x[i] * x[i]));
+        __syncthreads();
+        atomicAdd(cell, sinf(x[i]));
+        __syncthreads();
+        if (t < 4) y[4 * blockIdx.x + t] = *cell;"""
+    case = launch(
+        kernel("const float *x, float *y", body), 3, 64, x=uneven((3, 16, 4)), y=zeros((3, 4))
+    )
+
+    def reference(x, **_):
+        winners = np.take_along_axis(x, np.abs(x.real).argmax(1)[:, None], 1)[:, 0]
+        return {"y": 2 + winners**2 + np.sin(x).sum(1)}
+
+    case.check(reference, ["x"])

@@ -114,7 +114,9 @@ def test_the_first_sweep_over_a_long_row_stores_and_the_next_adds(launch, backwa
     body = """float sum = 0;
         for (int c = t; c < n; c += 8) sum += x[c];
         for (int c = t; c < n; c += 8) y[c] = x[c] * sum;"""
-    case = launch(kernel(BUFFERS, body), 1, 8, x=uneven((40, 8)), w=zeros(1), y=zeros((40, 8)), n=320)
+    case = launch(
+        kernel(BUFFERS, body), 1, 8, x=uneven((40, 8)), w=zeros(1), y=zeros((40, 8)), n=320
+    )
     case.check(lambda x, **_: {"y": x * x.sum(0)}, ["x"])
     text = backward(case)
     assert atomics(text, "x") == 0 and len(re.findall(r"load f32 \$d_x", text)) == 1
@@ -182,7 +184,9 @@ def test_a_tile_that_keeps_cells_from_earlier_trips_is_not_refilled(launch):
     case.check(reference, ["x"])
 
 
-@pytest.mark.parametrize(("update", "is_split"), [("sum += v", True), ("sum = 0.9f * sum + v", False)])
+@pytest.mark.parametrize(
+    ("update", "is_split"), [("sum += v", True), ("sum = 0.9f * sum + v", False)]
+)
 def test_only_trips_that_commute_are_spread_over_more_blocks(launch, backward, update, is_split):
     body = f"""if (i >= 40) return;
         float own = x[i], sum = own;
@@ -203,7 +207,9 @@ def test_lanes_that_stop_at_different_trips_still_sum_together(launch, backward,
         y[i] = h;"""
     source = kernel("const float *x, const float *w, const int *steps, float *y", body)
     steps = integers(192, 1, 9)
-    case = launch(source, 192 // block, block, x=uneven(192), w=uneven(18, 1), steps=steps, y=zeros(192))
+    case = launch(
+        source, 192 // block, block, x=uneven(192), w=uneven(18, 1), steps=steps, y=zeros(192)
+    )
 
     def reference(x, w, **_):
         for k in range(9):
@@ -247,10 +253,14 @@ def test_lanes_that_round_to_one_cell_add_once(launch, backward):
 
 
 @pytest.mark.parametrize(("stride", "is_reread"), [(32, True), (0, False)])
-def test_a_recurrence_reads_its_output_unless_that_is_overwritten(launch, backward, stride, is_reread):
+def test_a_recurrence_reads_its_output_unless_that_is_overwritten(
+    launch, backward, stride, is_reread
+):
     body = f"""float h = w[t];
         for (int k = 0; k < n; k++) y[k * {stride} + t] = h = sinf(h) * x[k * 32 + t];"""
-    case = launch(kernel(BUFFERS, body), 1, 32, x=uneven((11, 32)), w=uneven(32, 1), y=zeros((11, 32)), n=11)
+    case = launch(
+        kernel(BUFFERS, body), 1, 32, x=uneven((11, 32)), w=uneven(32, 1), y=zeros((11, 32)), n=11
+    )
 
     def reference(x, w, y, **_):
         states = [w]
@@ -296,7 +306,9 @@ def test_weights_that_all_blocks_share_are_summed_over_a_large_grid(launch):
     x, w = uneven((blocks, 32)), uneven(32, 1)
     source = kernel("const float *x, const float *w, float a, float *y", "y[i] = a * x[i] * w[t];")
     seed = np.abs(uneven((blocks, 32), 2)) * np.sign(x)
-    got = launch(source, blocks, 32, x=x, w=w, a=0.5, y=zeros(x.shape)).grad({"y": seed}, ["x", "w", "a"])
+    got = launch(source, blocks, 32, x=x, w=w, a=0.5, y=zeros(x.shape)).grad(
+        {"y": seed}, ["x", "w", "a"]
+    )
     sums = (seed.astype(float) * x).sum(0)
     assert_close(got.gradients["x"], 0.5 * seed * w)
     assert_close(got.gradients["w"], 0.5 * sums)

@@ -112,19 +112,19 @@ void kg_build_forward_sweep(kg_sweep *s, const kg_function *user, const bool *wr
     s->function =
         kg_module_add_function(module, kg_format(module->arena, "%s_backward", user->name));
     s->function->position = user->position;
-    kg_map copies = {.module = module};
+    s->copies = (kg_map){.module = module};
     kg_builder b = kg_builder_at_end(module, s->function->body);
-    kg_clone_region(&b, user->body, &copies);
+    kg_clone_region(&b, user->body, &s->copies);
 
     kg_buffer *nowhere =
         kg_module_add_buffer(module, "nowhere", KG_GLOBAL, KG_ROLE_INTERNAL, KG_DTYPE_UNKNOWN, 0);
     nowhere->is_temporary = true;
     KG_WALK (source, user->body) {
-        kg_value *copy = kg_map_get(&copies, source);
+        kg_value *copy = kg_map_get(&s->copies, source);
         kg_share_activity(s->activity, copy, source);
-        share_activity(s, &source->results, &copies);
+        share_activity(s, &source->results, &s->copies);
         if (source->op == KG_OP_LOOP)
-            share_activity(s, &source->regions[0]->params, &copies);
+            share_activity(s, &source->regions[0]->params, &s->copies);
         if (kg_class(source) == KG_CLASS_MEMORY)
             redirect(s, copy, source, nowhere);
         else if (source->op == KG_OP_FAULT)

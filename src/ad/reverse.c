@@ -18,6 +18,7 @@ typedef struct reverse {
     kg_activity *activity;
     kg_shadows *shadows;
     KG_VECTOR(scalar_gradient) scalars;
+    kg_map witnesses;
     size_t function_count; /* the user's */
 } reverse;
 
@@ -110,6 +111,7 @@ static void build_backward(const reverse *r, kg_sweep *s, const kg_function *use
                     .undoing = empty,
                     .adjoints = empty};
     s->user = user;
+    s->witnesses = &r->witnesses;
     s->is_only_function = r->function_count == 1;
     kg_build_forward_sweep(s, user, written_later);
     kg_track_extrema(s);
@@ -237,6 +239,7 @@ void kg_reverse_mode(kg_plan *plan, const kg_request *request)
 {
     kg_module *module = plan->module;
     reverse r = {plan, module, request, kg_analyse_activity(module, request), .shadows = NULL};
+    r.witnesses = kg_add_witnesses(plan, r.activity);
     r.shadows = kg_find_shadows(plan, r.activity, request->sinks, request->sources);
     choose_read_only_shadows(&r);
     kg_place_shadows(r.shadows);

@@ -7,15 +7,10 @@
  * - An atomic add reads the shadow, and leaves it.
  * - An atomic minimum, maximum or exchange takes the shadow if its operand is the value that the
  *   adjoint belongs to. `claims` holds that value: the final contents at first, and then whatever a
- *   load that has been reversed had seen. What nobody takes goes on to the earlier contents.
+ *   load, or the witness of a round of adds, had seen. What nobody takes goes on to the earlier
+ * contents.
  */
 #include "ad/sweep.h"
-
-/* A NaN that no arithmetic makes: the cell's value at this point is not known. */
-static kg_value *unknown_claim(kg_module *module, kg_type bits)
-{
-    return kg_int(module, bits, -0x5d);
-}
 
 static kg_value *build_take(kg_builder *b, kg_buffer *shadow, kg_value *offset, kg_type type)
 {
@@ -62,18 +57,8 @@ static void reverse_selection(kg_sweep *s, kg_builder *b, const kg_value *atomic
 {
     kg_value *primal_offset = kg_primal(s, kg_arg(atomic, 0)), *operand = kg_arg(atomic, 1);
     kg_value *offset = kg_build_shadow_offset(b, shadow, primal_offset);
-    kg_type type = kg_derivative_type(operand->type),
-            bits = kg_integer_type(kg_type_size(operand->type));
+    kg_type type = kg_derivative_type(operand->type);
     kg_value *claim = kg_build_load(b, operand->type, view->claims, primal_offset);
-
-    kg_value *unknown = kg_build2(b, KG_OP_EQ, kg_build_convert(b, KG_OP_BITCAST, bits, claim),
-                                  unknown_claim(s->module, bits));
-    kg_builder unsure = kg_build_when(b, unknown);
-    kg_value *pending = kg_build_load(&unsure, type, shadow->buffer, offset);
-    kg_build_fault(&unsure, kg_build2_float(&unsure, KG_OP_FNE, pending, 0),
-                   "takes an atomic minimum or maximum in a cell that is then added to atomically, "
-                   "which hides the winner; keep the two in separate cells",
-                   NULL, NULL);
 
     kg_value *wins = kg_build2(b, KG_OP_FEQ, kg_build_convert(b, KG_OP_FCONVERT, type, claim),
                                kg_build_convert(b, KG_OP_FCONVERT, type, kg_primal(s, operand)));
@@ -89,9 +74,13 @@ static void reverse_atomic_add(kg_sweep *s, kg_builder *b, const kg_value *atomi
     kg_add_adjoint(s, b, operand,
                    kg_build_load(b, kg_derivative_type(operand->type), shadow->buffer,
                                  kg_build_shadow_offset(b, shadow, offset)));
-    if (view->claims)
-        kg_build_store(b, view->claims, offset,
-                       unknown_claim(s->module, kg_integer_type(kg_type_size(operand->type))));
+    const kg_witness *witness = kg_map_get(s->witnesses, kg_map_get(&s->sources, atomic));
+    if (!witness)
+        return;
+    kg_value *flag = kg_primal(s, kg_map_get(&s->copies, witness->flag));
+    kg_builder first = kg_build_when(b, kg_build2_int(b, KG_OP_NE, flag, 0));
+    kg_build_store(&first, view->claims, offset,
+                   kg_primal(s, kg_map_get(&s->copies, witness->seen)));
 }
 
 void kg_reverse_access(kg_sweep *s, kg_builder *b, kg_value *access)

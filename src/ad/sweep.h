@@ -34,6 +34,8 @@ typedef struct kg_sweep {
     kg_view *views;           /* by buffer id */
 
     /* The forward sweep. */
+    const kg_map *witnesses;
+    kg_map copies;   /* the user's value -> the same in the forward sweep */
     kg_map sources;  /* an access or LOG_READ -> the user's instruction */
     kg_values edges; /* by edge: the user's instruction if it is logged, else NULL */
     const kg_uniformity *uniformity;
@@ -59,6 +61,14 @@ typedef struct kg_sweep {
 void kg_build_forward_sweep(kg_sweep *s, const kg_function *user, const bool *written_later);
 /* The user's buffer that an access of the forward sweep stands for. */
 kg_buffer *kg_accessed_buffer(const kg_sweep *s, const kg_value *access);
+
+/* witnesses.c: where `flag` is not zero, `seen` is what the cell held before a round of adds. */
+typedef struct kg_witness {
+    kg_value *seen, *flag;
+} kg_witness;
+
+/* Changes the user's functions, and maps each atomic add that needs one to its kg_witness. */
+kg_map kg_add_witnesses(kg_plan *plan, const kg_activity *activity);
 
 /* replay.c */
 void kg_choose_what_to_undo(kg_sweep *s);

@@ -401,10 +401,10 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
                                                      size_t dynamic_bytes)
 {
     (void)dynamic_bytes;
-    if (!function || threads < 1 || threads > 1024)
-        return CUDA_ERROR_INVALID_VALUE;
-    *blocks = 1024 / threads;
-    return CUDA_SUCCESS;
+    ON_WORKING_DEVICE();
+    REQUIRE(function && threads > 0 && threads <= BLOCK_THREADS);
+    *blocks = BLOCK_THREADS / threads;
+    return 0;
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
