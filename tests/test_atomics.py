@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import Status, assert_close, assert_equal, uneven
+from tests.support import Status, assert_close, assert_equal, kernel, uneven
 from tests.support.compare import integers, zeros
 
 CELLS, GRID, BLOCK = 7, 6, 32
