@@ -156,11 +156,10 @@ static size_t join_strings(char *out, size_t room, const char *format, va_list a
         if (is_conversion && *++format != 's')
             return room;
         const char *piece = is_conversion ? va_arg(arguments, const char *) : format;
-        size_t count = !piece ? room : is_conversion ? strlen(piece) : 1;
-        if (count >= room - length)
+        if (!piece)
             return room;
-        memcpy(out + length, piece, count);
-        length += count;
+        for (size_t i = 0; length < room && (is_conversion ? piece[i] != '\0' : i == 0); i++)
+            out[length++] = piece[i];
     }
     return length;
 }
