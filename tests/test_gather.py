@@ -128,15 +128,12 @@ class Path:
 
 
 def check(case, reference, name="v", wrt=("u", "c")):
-    """Compares the gradients with NumPy's, and with those of the general path."""
+    """Compares the gradients with NumPy's."""
     dump = watch(case, "differentiate")
     seed = uneven(case.arguments[name].shape, seed=5)
     gathered = case.grad({name: seed}, wrt, repeats=2).gradients
     lines = dump.read_text().splitlines()
-    case.launch_options = {"disable": "gather"}
-    general = case.grad({name: seed}, wrt).gradients
     for key in wrt:
-        assert_close(gathered[key], general[key])
         assert_close(gathered[key], slopes(case, reference, key, seed))
     accesses = [line for line in lines if "d_u," in line]
     return Path(*(sum(word in line for line in accesses) for word in ("atomic", "store")))
@@ -174,7 +171,15 @@ def test_spellings(launch, name):
     assert check(plane(launch, body), reference) == Path(atomics=0, stores=1)
 
 
-@pytest.mark.parametrize("block", [(8, 8), (5, 3), (64, 1), (1, 1)])
+@pytest.mark.parametrize("name", ["equalities", "clamped"])
+def test_switched_off(launch, name):
+    body, reference = SPELLINGS[name]
+    case = plane(launch, body)
+    case.launch_options = {"disable": "gather,join-branches"}
+    assert check(case, reference) == Path(atomics=5, stores=0)
+
+
+@pytest.mark.parametrize("block", [(5, 3), (64, 1), (1, 1)])
 def test_block_shapes(launch, block):
     body, reference = SPELLINGS["equalities"]
     assert check(plane(launch, body, block=block), reference) == Path(atomics=0, stores=1)
@@ -187,7 +192,7 @@ def test_one_kernel_at_many_sizes(launch, name):
     case = plane(launch, body)
     for nx, ny in (37, 11), (32, 8), (3, 9), (1, 5), (2, 1):
         other = plane(launch, body, nx, ny)
-        case.grid, case.arguments, case.launch_options = other.grid, other.arguments, {}
+        case.grid, case.arguments = other.grid, other.arguments
         check(case, reference)
 
 

@@ -103,8 +103,8 @@ static bool assume_comparison(kg_indices *x, kg_site *site, const kg_value *test
     if (test->op == KG_OP_EQ || test->op == KG_OP_NE)
         return add_order(x, site, first, second, 0, true) &&
                add_order(x, site, second, first, 0, true);
-    bool is_strict = (test->op == KG_OP_SLT || test->op == KG_OP_ULT) == holds;
-    return add_order(x, site, first, second, is_strict, test->op <= KG_OP_SLE);
+    int gap = (test->op == KG_OP_SLT || test->op == KG_OP_ULT) == holds;
+    return add_order(x, site, first, second, gap, test->op <= KG_OP_SLE);
 }
 
 static bool assume(kg_indices *x, kg_site *site, kg_value *condition, bool holds, int depth)

@@ -73,10 +73,10 @@ static unsigned choose_copies(const kg_function *function, const kg_target *targ
     unsigned copies = loads ? MOST_COPIES : 1;
     while (copies > 1 && (copies * loads > MOST_LOADS || copies * size > MOST_INSTRUCTIONS))
         copies /= 2;
-    bool has_blocks_to_spare =
-        copies > 1 &&
-        kg_at_most(q, kg_number(q, resident * LEAST_WAVES * copies), kg_grid_block_count(q));
-    return has_blocks_to_spare ? copies : 1;
+    while (copies > 1 &&
+           !kg_at_most(q, kg_number(q, resident * LEAST_WAVES * copies), kg_grid_block_count(q)))
+        copies /= 2;
+    return copies;
 }
 
 /* Whether the loads wait for each other, branch after branch. */
