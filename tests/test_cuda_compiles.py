@@ -96,6 +96,18 @@ def test_all_the_shared_memory_may_be_used(shell, tmp_path, verb):
     assert f" {227 * 1024}\n" in log.read_text()
 
 
+def test_a_split_loop_has_no_more_parts_than_a_grid_may(shell, tmp_path):
+    shell.home = tmp_path
+    (tmp_path / "serial.cu").write_text("""__global__ void serial(float a, int n, float *y) {
+        float sum = 0;
+        for (int k = 0; k < n; k++)
+            sum += sinf(a * k);
+        y[blockIdx.x] = sum;
+    }""")
+    launch = "serial.cu --grid 1 --block 1 --device cuda a=1 n=100000000 y={y} --out {out}"
+    assert "y" in shell(f"grad {launch} --seed y={{y}} --wrt a", y=Y).results()
+
+
 def test_only_a_cold_run_loads_nvrtc(shell, tmp_path):
     def loads_nvrtc():
         outcome = run_reverse(shell, KERNGRAD_CACHE_DIR=tmp_path / "cache", LD_DEBUG="files")

@@ -96,6 +96,7 @@ static const kg_quantity *count_parts(kg_map *spans, const kg_value *loop, const
     const kg_quantity *parts = kg_calculate(q, KG_QUOTIENT, kg_number(q, WAVES * resident), blocks);
     parts = kg_calculate(q, KG_SMALLER, kg_calculate(q, KG_SMALLER, parts, trips),
                          kg_calculate(q, KG_QUOTIENT, work, kg_number(q, SMALLEST_WORK)));
+    parts = kg_calculate(q, KG_SMALLER, parts, kg_number(q, target->max_grid[2]));
     return kg_at_most(q, kg_number(q, 2), parts) ? parts : NULL;
 }
 
