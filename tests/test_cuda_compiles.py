@@ -108,6 +108,26 @@ def test_a_split_loop_has_no_more_parts_than_a_grid_may(shell, tmp_path):
     assert "y" in shell(f"grad {launch} --seed y={{y}} --wrt a", y=Y).results()
 
 
+def test_a_split_loop_keeps_its_parts_when_its_tile_spills(shell, tmp_path):
+    shell.home = tmp_path
+    (tmp_path / "tiled.cu").write_text("""__global__ void tiled(const float *x, int n, float *y) {
+        extern __shared__ float tile[];
+        float sum = 0;
+        for (int round = 0; round < n; round++) {
+            tile[threadIdx.x] = x[threadIdx.x] * round;
+            __syncthreads();
+            sum += sinf(tile[63 - threadIdx.x]);
+            __syncthreads();
+        }
+        y[threadIdx.x] = sum;
+    }""")
+    launch = "tiled.cu --grid 1 --block 64 --shared 200000 --device cuda x={y} n=5000 y={y}"
+    dump = "--option dump=block-loop --option dump_file=dump"
+    assert "y" in shell(f"grad {launch} {dump} --seed y={{y}} --wrt x --out {{out}}", y=Y).results()
+    # The grid is (1, 1, parts), and only a grid of several axes needs a remainder.
+    assert "urem" in (tmp_path / "dump").read_text()
+
+
 def test_only_a_cold_run_loads_nvrtc(shell, tmp_path):
     def loads_nvrtc():
         outcome = run_reverse(shell, KERNGRAD_CACHE_DIR=tmp_path / "cache", LD_DEBUG="files")

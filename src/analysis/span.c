@@ -171,8 +171,7 @@ static kg_span derive_span(kg_map *known, const kg_value *value, int depth)
         return (kg_span){exact, exact};
     case KG_OP_GRID_SIZE:
     case KG_OP_BLOCK_INDEX:
-        exact = q->grid && q->grid[0] ? q->grid[value->imm]
-                                      : kg_launch_fact(q, KG_GRID_BLOCKS, value->imm);
+        exact = kg_step_blocks(q, value->imm);
         if (value->op == KG_OP_GRID_SIZE)
             return (kg_span){exact, exact};
         return (kg_span){kg_number(q, 0), kg_shifted(q, exact, -1)};

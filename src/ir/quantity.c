@@ -185,6 +185,11 @@ const kg_quantity *kg_grid_block_count(kg_quantities *q)
     return count;
 }
 
+const kg_quantity *kg_step_blocks(kg_quantities *q, uint64_t axis)
+{
+    return q->grid && q->grid[0] ? q->grid[axis] : kg_launch_fact(q, KG_GRID_BLOCKS, axis);
+}
+
 bool kg_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y)
 {
     const kg_quantity *answer = kg_calculate(q, KG_AT_MOST, x, y);

@@ -56,7 +56,9 @@ const kg_quantity *kg_calculate(kg_quantities *q, kg_quantity_kind kind, const k
                                 const kg_quantity *y);
 const kg_quantity *kg_scaled(kg_quantities *q, const kg_quantity *x, int64_t factor);
 const kg_quantity *kg_shifted(kg_quantities *q, const kg_quantity *x, int64_t amount);
-const kg_quantity *kg_grid_block_count(kg_quantities *q);
+const kg_quantity *kg_grid_block_count(kg_quantities *q); /* of the user's grid */
+/* Along one axis of the grid that the step being lowered runs on. */
+const kg_quantity *kg_step_blocks(kg_quantities *q, uint64_t axis);
 
 /* These answer for the sample, and guard the answer. */
 bool kg_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);

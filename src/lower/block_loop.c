@@ -4,15 +4,21 @@
 #include "ir/builder.h"
 #include "lower/workspace.h"
 
+static const kg_quantity *count_blocks(kg_quantities *q)
+{
+    return kg_calculate(q, KG_PRODUCT, kg_step_blocks(q, 0),
+                        kg_calculate(q, KG_PRODUCT, kg_step_blocks(q, 1), kg_step_blocks(q, 2)));
+}
+
 /* Maps the user's block index and grid to what they are for the block of this rank. */
 static void map_user_grid(kg_plan *plan, kg_builder *b, kg_value *rank, kg_map *map)
 {
     static const char *const names[] = {"grid_x", "grid_y", "grid_z"};
     kg_module *module = plan->module;
     kg_quantities *q = module->quantities;
-    const kg_quantity *remaining = kg_grid_block_count(q);
+    const kg_quantity *remaining = count_blocks(q);
     for (unsigned axis = 0; axis < 3; axis++) {
-        const kg_quantity *blocks = kg_launch_fact(q, KG_GRID_BLOCKS, axis);
+        const kg_quantity *blocks = kg_step_blocks(q, axis);
         kg_value *size = kg_plan_add_scalar(plan, names[axis], KG_DTYPE_INT32, blocks),
                  *index = rank;
         if (kg_at_most(q, remaining, blocks)) {
@@ -44,7 +50,7 @@ bool kg_lower_block_loop(kg_plan *plan, kg_step *step)
     kg_region *body = step->function->body, contents = {0};
     kg_splice(&contents, NULL, body);
 
-    const kg_quantity *count = kg_grid_block_count(q);
+    const kg_quantity *count = count_blocks(q);
     kg_type type = kg_at_most(q, count, kg_number(q, INT32_MAX)) ? KG_I32 : KG_I64;
     kg_builder b = {module, body, NULL, step->function->position};
     kg_value *blocks = kg_plan_add_scalar(plan, "blocks", kg_type_dtype(type), count);
