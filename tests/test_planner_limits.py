@@ -125,3 +125,18 @@ def test_the_log_stays_in_step_when_one_of_its_values_turns_out_not_to_matter(la
     seed = doubles(96, 2)
     case = launch(source, 1, 32, x=doubles(32, 1), counts=counts, y=np.zeros(32), z=np.zeros(96))
     assert_close(case.grad({"z": seed}, ["x"]).gradients["x"], seed[64:][::-1])
+
+
+def test_a_store_is_not_widened_past_a_test_that_is_half_understood(launch):
+    source = kernel(
+        "const double *x, const unsigned char *room, double *y",
+        """double v = 0;
+        if ((unsigned)(2 * t - 2) < 3u * room[t])
+            v = x[t - 1];
+        y[t] = v * v;""",
+    )
+    room = np.full(32, 15, np.uint8)
+    is_read = (np.arange(32) >= 1) & (2 * np.arange(32) - 2 < 45)
+    case = launch(source, 1, 32, x=doubles(31, 1), room=room, y=np.zeros(32))
+    case.launch_options["disable"] = "gather"
+    case.check(lambda x, room, y: {"y": np.where(is_read, np.append(0, x) ** 2, 0)})

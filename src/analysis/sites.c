@@ -132,8 +132,11 @@ static bool assume(kg_indices *x, kg_site *site, kg_value *condition, bool holds
                    first;
         }
     }
-    if (kg_class(condition) != KG_CLASS_COMPARE || !assume_comparison(x, site, condition, holds))
+    const kg_site before = *site;
+    if (kg_class(condition) != KG_CLASS_COMPARE || !assume_comparison(x, site, condition, holds)) {
+        *site = before; /* every bound must stem from one of the tests */
         return false;
+    }
     KG_PUSH(x->module->scratch, site->tests, (kg_test){condition, holds});
     return true;
 }
