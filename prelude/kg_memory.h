@@ -81,4 +81,3 @@ template <class __T> struct __kg_same { typedef __T __type; };
 __KG_LOAD(__ldg) __KG_LOAD(__ldca) __KG_LOAD(__ldcg) __KG_LOAD(__ldcs) __KG_LOAD(__ldlu)
 __KG_LOAD(__ldcv)
 __KG_STORE(__stwb) __KG_STORE(__stcg) __KG_STORE(__stcs) __KG_STORE(__stwt)
-// clang-format on

@@ -1,6 +1,6 @@
 """Each planner fires where its proof holds, stands back where it does not, and changes no result.
 
-Every case is checked against NumPy in both modes. What the backward kernel does is read from the IR.
+Every case is checked against NumPy in both modes. The IR shows what the backward kernel does.
 """
 
 import re

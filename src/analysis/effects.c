@@ -32,6 +32,11 @@ bool kg_holds(const kg_value *inst, bool (*test)(const kg_value *))
     return test(inst);
 }
 
+bool kg_is_loop(const kg_value *inst)
+{
+    return inst->op == KG_OP_LOOP;
+}
+
 bool kg_is_collective(const kg_value *inst)
 {
     return kg_class(inst) == KG_CLASS_WARP || kg_class(inst) == KG_CLASS_BLOCK;

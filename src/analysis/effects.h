@@ -13,6 +13,7 @@ uint8_t *kg_buffer_uses(kg_module *module, const kg_region *region);
 /* Whether `test` holds for `inst` or for anything inside it. */
 bool kg_holds(const kg_value *inst, bool (*test)(const kg_value *));
 bool kg_region_holds(const kg_region *region, bool (*test)(const kg_value *));
+bool kg_is_loop(const kg_value *inst);
 bool kg_is_collective(const kg_value *inst);
 bool kg_is_save(const kg_value *inst);
 

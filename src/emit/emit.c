@@ -179,8 +179,9 @@ static void print_body(kg_printer *p, const kg_function *function)
 static void print_gpu_kernel(kg_printer *p, const kg_function *function,
                              const kg_parameter_texts *list)
 {
-    kg_text_print(&p->code, "\nextern \"C\" __global__ void __launch_bounds__(%u) %s(",
-                  kg_module_block_threads(p->module), function->name);
+    kg_text_print(&p->code, "\nextern \"C\" __global__ void __launch_bounds__(%u%s) %s(",
+                  kg_module_block_threads(p->module), function->runs_alone ? ", 1" : "",
+                  function->name);
     print_parameters(p, list);
     if (function->dynamic_bytes && kg_names_add(&p->defined, "kg_shared"))
         kg_text_print(&p->definitions, "\nextern __shared__ %s char kg_shared[];\n",

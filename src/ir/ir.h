@@ -210,6 +210,7 @@ typedef struct kg_function {
     kg_position position;
     uint64_t dynamic_bytes; /* after layout: dynamic shared memory, or a cpu worker's scratch */
     uint32_t lanes;         /* cpu: how many threads run as one vector, if more than 1 */
+    bool runs_alone;        /* GPU: a block has a multiprocessor's registers to itself */
     /* cpu: scratch in which a worker may gather its adds to `origin`, if that fits. */
     KG_VECTOR(kg_buffer *) worker_sums;
 } kg_function;

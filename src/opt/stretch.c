@@ -171,11 +171,6 @@ static void make_wait(kg_stretch_finder *f, const kg_value *inst)
     note_writes(f, inst);
 }
 
-static bool is_loop(const kg_value *inst)
-{
-    return inst->op == KG_OP_LOOP;
-}
-
 /* The members and the waiting, in order. Nothing is moved across a loop that waits. */
 static kg_values scan(kg_stretch_finder *f, kg_value *first)
 {
@@ -186,7 +181,7 @@ static kg_values scan(kg_stretch_finder *f, kg_value *first)
         if (found == CLEAR)
             continue;
         if (found == WAITING) {
-            if (inst == first || kg_holds(inst, kg_orders_memory) || kg_holds(inst, is_loop))
+            if (inst == first || kg_holds(inst, kg_orders_memory) || kg_holds(inst, kg_is_loop))
                 break;
             make_wait(f, inst);
         } else if (kg_is_loose_product(inst) && ++products > MOST_PRODUCTS) {

@@ -55,14 +55,9 @@ static bool indexes_local_array(const kg_value *inst)
            (inst->buffer->space == KG_PRIVATE || inst->buffer->space == KG_CONSTANT);
 }
 
-static bool is_loop(const kg_value *inst)
-{
-    return inst->op == KG_OP_LOOP;
-}
-
 static bool pays(const kg_value *loop, int trips, size_t size)
 {
-    if (kg_region_holds(loop->regions[0], is_loop))
+    if (kg_region_holds(loop->regions[0], kg_is_loop))
         return false;
     if (!kg_loop_is_counted(loop) || kg_holds(loop, indexes_local_array))
         return size <= LARGEST_RESULT;

@@ -189,9 +189,19 @@ static void make_products_plain(const pipeline *p, kg_function *function)
              always ? kg_make_all_products_plain : kg_make_products_plain, function);
 }
 
+/* With no other block to hide its latency, a loop is better off spending registers on that. */
+static bool runs_alone(const pipeline *p, const kg_step *step)
+{
+    kg_quantities *q = p->module->quantities;
+    return p->options->switches & KG_SWITCH_GROUP_TRIPS && !step->grid[0] &&
+           kg_region_holds(step->function->body, kg_is_loop) &&
+           kg_at_most(q, kg_grid_block_count(q), kg_number(q, p->target->processors));
+}
+
 static void lower_for_gpu(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
+    function->runs_alone = runs_alone(p, step);
     after(p, "lower-reductions", function, kg_lower_reductions(function));
     after(p, "spills", function, kg_lower_spills(step, p->target));
     after(p, "block-loop", function, kg_lower_block_loop(p->plan, step));
