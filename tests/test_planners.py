@@ -44,6 +44,19 @@ def atomics(text, buffer):
         ("n - 1 - i", lambda i: 149 - i, True),
         ("(i + 7) % n", lambda i: (i + 7) % 150, True),
         ("(i + 7) % (n - 1)", lambda i: (i + 7) % 149, False),
+        ("i + 1 == n ? 0 : i + 1", lambda i: (i + 1) % 150, True),
+        ("i + 2 >= n ? 0 : i + 2", lambda i: np.where(i >= 148, 0, i + 2), False),
+        ("i < 7 ? i + n - 7 : i - 7", lambda i: (i - 7) % 150, True),
+        ("i % (n / 10) * 10 + i / (n / 10)", lambda i: i % 15 * 10 + i // 15, True),
+        ("i % (n / 10) * 9 + i / (n / 10)", lambda i: i % 15 * 9 + i // 15, False),
+        ("i % 15 * 10 + i / 16", lambda i: i % 15 * 10 + i // 16, False),
+        ("i % 15 * 11 + (i + 1) / 16", lambda i: i % 15 * 11 + (i + 1) // 16, False),
+        (
+            "i % 5 * 30 + i / 5 % 6 * 5 + i / 5 / 6",
+            lambda i: i % 5 * 30 + i // 5 % 6 * 5 + i // 30,
+            True,
+        ),
+        ("i % 5 * 30 + i / 5 % 6 * 5", lambda i: i % 5 * 30 + i // 5 % 6 * 5, False),
         ("i / 2", lambda i: i // 2, False),
         ("i * (n - 150)", lambda i: 0 * i, False),
         ("t", lambda i: i % 64, False),
@@ -108,6 +121,49 @@ def test_a_row_moves_into_registers_unless_another_thread_reads_it(
         ["x", "w"],
     )
     assert ("$d_row" not in backward(case)) == is_private
+
+
+@pytest.mark.parametrize(
+    ("cols", "read", "is_private"), [(64, "c", True), (75, "c", True), (75, "n - 1 - c", False)]
+)
+def test_a_row_that_is_visited_in_chunks_moves_into_registers_too(
+    launch, backward, cols, read, is_private
+):
+    body = NORMALISE.replace("READ", read).replace(
+        "for (int c = t; c < n; c += 32)",
+        "for (int k = 0; k < (n + 31) / 32; k++) if (int c = 32 * k + t; c < n)",
+    )
+    x, w = uneven((2, cols)), uneven(cols, 1)
+    case = launch(kernel(BUFFERS, body), 2, 32, x=x, w=w, y=zeros((2, cols)), n=cols)
+    step = 1 if read == "c" else -1
+    case.check(
+        lambda x, w, **_: {"y": ((x * x)[:, ::step] + x) * w / (x * x).sum(1, keepdims=True)},
+        ["x", "w"],
+    )
+    assert ("$d_row" not in backward(case)) == is_private
+
+
+@pytest.mark.parametrize("counter", ["int", "size_t"])
+def test_a_grid_stride_loop_is_unrolled_only_where_it_is_short(launch, backward, counter):
+    body = f"for ({counter} k = i; k < n; k += gridDim.x * blockDim.x) y[k] = sinf(x[k]);"
+    case = launch(kernel(BUFFERS, body), 2, 32, x=zeros(1), w=zeros(1), y=zeros(1), n=0)
+    for n, has_loop in [(128, False), (150, False), (600, True)]:
+        case.arguments.update(x=uneven(n), y=zeros(n), n=n)
+        case.check(lambda x, **_: {"y": np.sin(x)}, ["x"])
+        text = backward(case)
+        assert (" loop " in text) == has_loop and atomics(text, "x") == 0
+
+
+@pytest.mark.parametrize(("last", "reads_seed"), [("0", True), ("1", False)])
+def test_a_seed_is_read_in_place_through_wraps_by_comparison(launch, backward, last, reads_seed):
+    body = f"""if (i >= n * 7) return;
+        int row = i / n + 1, col = i % n - 1;
+        int k = (row == 7 ? {last} : row) * n + (col < 0 ? n - 1 : col == n ? 0 : col);
+        y[k] = x[k] * x[k];"""
+    case = launch(kernel(BUFFERS, body), 2, 64, x=uneven((7, 9)), w=zeros(1), y=zeros((7, 9)), n=9)
+    is_stored = np.arange(7)[:, None] >= int(last)
+    case.check(lambda x, **_: {"y": x * x * is_stored}, ["x"])
+    assert ("exchange" not in backward(case)) == reads_seed
 
 
 def test_the_first_sweep_over_a_long_row_stores_and_the_next_adds(launch, backward):

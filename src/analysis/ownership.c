@@ -7,6 +7,7 @@
  */
 #include "analysis/ownership.h"
 
+#include "analysis/wraps.h"
 #include "ir/builder.h"
 
 enum {
@@ -14,7 +15,9 @@ enum {
     MOST_STEPS = 200,
     MOST_SITES = 96,
     FIRST_BLOCK_BIT = 16,
-    FIRST_LOOP_BIT = 20
+    FIRST_LOOP_BIT = 20,
+    FIRST_PART_BIT = 50,
+    MOST_PARTS = 12
 };
 
 /* A set of variables that are forced to be equal. With no solution at all, it is all ones. */
@@ -27,6 +30,8 @@ typedef struct search {
     const kg_site *sites[2];
     kg_group scope; /* the group that both executions belong to */
     int steps_left;
+    const kg_variable *parts[MOST_PARTS]; /* the quotients and remainders that have a bit */
+    size_t part_count;
 } search;
 
 /* One unknown: a digit of the first offset less one of the second. Either may be absent. */
@@ -47,7 +52,7 @@ static forced loop_bit(const kg_value *loop)
     unsigned depth = FIRST_LOOP_BIT;
     while ((loop = kg_enclosing_loop(loop->parent)))
         depth++;
-    return depth < 62 ? UINT64_C(1) << depth : 0;
+    return depth < FIRST_PART_BIT ? UINT64_C(1) << depth : 0;
 }
 
 static forced bit_of(const kg_variable *variable)
@@ -58,6 +63,18 @@ static forced bit_of(const kg_variable *variable)
     case KG_TRIP: return loop_bit(variable->loop);
     default: return 0;
     }
+}
+
+static forced part_bit(search *s, const kg_variable *part)
+{
+    size_t place = 0;
+    while (place < s->part_count && s->parts[place] != part)
+        place++;
+    if (place == MOST_PARTS)
+        return 0;
+    s->parts[place] = part;
+    s->part_count += place == s->part_count;
+    return UINT64_C(1) << (FIRST_PART_BIT + place);
 }
 
 static kg_span negated(kg_quantities *q, kg_span span)
@@ -116,6 +133,23 @@ static bool names_two_threads(const search *s, const kg_linear *first, const kg_
            !kg_same(s->q, difference, kg_number(s->q, 0));
 }
 
+static forced equate(search *s, const kg_linear *form)
+{
+    const kg_quantity *zero = kg_number(s->q, 0);
+    return s->steps_left-- > 0 ? solve(s, form, form, (kg_span){zero, zero}, KG_MOST_TERMS) : 0;
+}
+
+static forced follow_opaque(search *s, const kg_variable *variable)
+{
+    const kg_linear *source;
+    if (kg_quotient_divisor(s->indices, variable, &source))
+        return part_bit(s, variable);
+    if (s->sites[0] != s->sites[1])
+        return 0;
+    source = kg_choice_source(s->indices, s->sites[0], variable);
+    return source ? equate(s, source) : 0;
+}
+
 /* What follows from the first digit being the second plus `difference`. */
 static forced follow(search *s, const unknown *u, const kg_quantity *difference)
 {
@@ -133,6 +167,8 @@ static forced follow(search *s, const unknown *u, const kg_quantity *difference)
     const kg_variable *variable = first->terms[0].variable;
     if (variable != second->terms[0].variable || !kg_same(s->q, difference, kg_number(s->q, 0)))
         return 0;
+    if (variable->kind == KG_OPAQUE)
+        return follow_opaque(s, variable);
     if (variable->kind != KG_REMAINDER)
         return bit_of(variable);
     /* Numbers that are less than the modulus apart have the same remainder only if they are equal.
@@ -142,9 +178,8 @@ static forced follow(search *s, const unknown *u, const kg_quantity *difference)
                     negated(s->q, kg_site_span(s->indices, s->sites[1], variable->dividend)));
     if (!kg_at_most(s->q, apart.high, variable->span.high) ||
         !kg_at_most(s->q, negated(s->q, apart).high, variable->span.high))
-        return 0;
-    return solve(s, variable->dividend, variable->dividend, (kg_span){difference, difference},
-                 KG_MOST_TERMS);
+        return part_bit(s, variable);
+    return part_bit(s, variable) | equate(s, variable->dividend);
 }
 
 static forced search_from(search *s, const equation *e, size_t place, kg_span target)
@@ -229,6 +264,36 @@ static bool is_modest(kg_indices *x, const kg_site *site)
     return true;
 }
 
+/* The dividend of a quotient that is equal, if the remainder of that division is equal too. */
+static const kg_linear *rejoined(search *s, const kg_variable *quotient, forced equal)
+{
+    const kg_linear *dividend;
+    const kg_quantity *divisor = kg_quotient_divisor(s->indices, quotient, &dividend);
+    if (!divisor || !(equal & part_bit(s, quotient)))
+        return NULL;
+    for (size_t i = 0; i < s->part_count; i++) {
+        const kg_variable *rest = s->parts[i];
+        if (rest->kind == KG_REMAINDER && equal & part_bit(s, rest) &&
+            kg_same_linear(rest->dividend, dividend) &&
+            kg_same(s->q, kg_shifted(s->q, rest->span.high, 1), divisor))
+            return dividend;
+    }
+    return NULL;
+}
+
+/* A dividend may be a quotient itself, so this goes on until nothing more follows. */
+static forced rejoin_parts(search *s, forced equal)
+{
+    for (forced before = 0; equal != before && equal != no_solution;) {
+        before = equal;
+        for (size_t i = 0; i < s->part_count; i++) {
+            const kg_linear *dividend = rejoined(s, s->parts[i], equal);
+            equal |= dividend ? equate(s, dividend) : 0;
+        }
+    }
+    return equal;
+}
+
 static forced meet(kg_indices *indices, const kg_site *x, const kg_site *y)
 {
     if (!is_modest(indices, x) || !is_modest(indices, y))
@@ -237,9 +302,9 @@ static forced meet(kg_indices *indices, const kg_site *x, const kg_site *y)
                 indices->q,
                 {x, y},
                 x->buffer->space == KG_SHARED ? KG_BLOCK : KG_LAUNCH,
-                MOST_STEPS};
+                .steps_left = MOST_STEPS};
     kg_span overlap = {kg_number(s.q, 1 - x->size), kg_number(s.q, y->size - 1)};
-    return solve(&s, x->offset, y->offset, overlap, KG_MOST_TERMS);
+    return rejoin_parts(&s, solve(&s, x->offset, y->offset, overlap, KG_MOST_TERMS));
 }
 
 /* Whether both sites allow `variable` one and the same value only. */
@@ -333,14 +398,16 @@ bool kg_sites_are_owned(kg_indices *indices, const kg_sites *sites)
 
 bool kg_sites_touch_once(kg_indices *indices, const kg_sites *sites)
 {
+    kg_sites narrowed = {0};
     for (size_t i = 0; i < sites->count; i++) {
-        const kg_site *site = sites->items[i];
+        const kg_site *site = kg_site_narrowed(indices, sites->items[i]);
+        KG_PUSH(indices->module->scratch, narrowed, site);
         forced equal = sites->count > MOST_SITES ? 0 : meet(indices, site, site);
         if (!equal || !are_one_thread(indices, site, site, equal) ||
             !are_one_trip(indices, site->region, equal))
             return false;
         for (size_t j = 0; j < i; j++)
-            if (!kg_never_meet(indices, site, sites->items[j]))
+            if (!kg_never_meet(indices, site, narrowed.items[j]))
                 return false;
     }
     return true;
@@ -360,7 +427,7 @@ bool kg_sites_cover(kg_indices *indices, const kg_sites *sites, const kg_quantit
     for (size_t i = 0; i < sites->count; i++) {
         const kg_site *site = sites->items[i];
         const kg_quantity *count = kg_site_count(indices, site);
-        if (!count || !kg_site_is_within(indices, site, bytes))
+        if (!count || !kg_site_is_within(indices, kg_site_narrowed(indices, site), bytes))
             return false;
         touched = kg_calculate(q, KG_SUM, touched, kg_scaled(q, count, site->size));
     }

@@ -37,7 +37,7 @@ static kg_span pointwise(kg_quantities *q, kg_quantity_kind kind, kg_span x, kg_
     return (kg_span){kg_calculate(q, kind, x.low, y.low), kg_calculate(q, kind, x.high, y.high)};
 }
 
-static kg_span hull(kg_quantities *q, kg_span x, kg_span y)
+kg_span kg_span_hull(kg_quantities *q, kg_span x, kg_span y)
 {
     return (kg_span){kg_calculate(q, KG_SMALLER, x.low, y.low),
                      kg_calculate(q, KG_LARGER, x.high, y.high)};
@@ -155,8 +155,8 @@ static kg_span select_span(kg_map *known, const kg_value *select, int depth)
     if (decided >= 0)
         return find_span(known, kg_arg(select, decided ? 1 : 2), depth);
 
-    return hull(known->module->quantities, find_span(known, kg_arg(select, 1), depth),
-                find_span(known, kg_arg(select, 2), depth));
+    return kg_span_hull(known->module->quantities, find_span(known, kg_arg(select, 1), depth),
+                        find_span(known, kg_arg(select, 2), depth));
 }
 
 static kg_span derive_span(kg_map *known, const kg_value *value, int depth)
@@ -225,6 +225,11 @@ static kg_span find_span(kg_map *known, const kg_value *value, int depth)
 kg_span kg_value_span(kg_map *known, const kg_value *value)
 {
     return find_span(known, value, DEEPEST);
+}
+
+bool kg_always_holds(kg_map *known, const kg_value *test)
+{
+    return decide(known, test, DEEPEST) == 1;
 }
 
 const kg_quantity *kg_most_trips(kg_map *known, const kg_value *loop)

@@ -3,12 +3,15 @@
  * A loop in which the threads stride over a row is unrolled to the most trips that this launch
  * needs, where several loops visit the row or the loop reads what every block reads. Then a shared
  * buffer whose every cell is one thread's own, at a fixed place, becomes private.
+ *
+ * A grid-stride loop of a few trips is unrolled too, since counting them costs as much as a trip.
  */
 #include "analysis/effects.h"
 #include "analysis/ownership.h"
 #include "opt/opt.h"
 
-enum { MOST_ROW_TRIPS = 32, LARGEST_ROW_CODE = 4000, MOST_CELLS = 64, MOST_ACCESSES = 512 };
+enum { MOST_ROW_TRIPS = 32, MOST_GRID_TRIPS = 8 };
+enum { LARGEST_ROW_CODE = 4000, MOST_CELLS = 64, MOST_ACCESSES = 512 };
 
 static bool is_heavy(const kg_value *inst)
 {
@@ -24,16 +27,67 @@ static bool is_of_thread_alone(const kg_linear *form, const kg_value *loop)
     return form->count > 0;
 }
 
+/* Whether each trip moves an access on by one element for every thread along x, or in the block. */
+static bool moves_by_chunks(kg_indices *indices, const kg_value *loop)
+{
+    const kg_module *module = indices->module;
+    const kg_variable *trip = kg_linear_of(indices, kg_loop_trip(loop))->terms[0].variable;
+    KG_WALK (inst, loop->regions[0]) {
+        if (kg_class(inst) != KG_CLASS_MEMORY || indices->piece_count == 0)
+            continue;
+        const kg_linear *offset = kg_linear_of(indices, kg_arg(inst, 0));
+        const kg_quantity *chunk = kg_factor_of(offset, trip);
+        const kg_quantity *element = kg_factor_of(offset, indices->pieces[0]);
+        if (chunk && element &&
+            (chunk == kg_scaled(indices->q, element, module->block[0]) ||
+             chunk == kg_scaled(indices->q, element, kg_module_block_threads(module))))
+            return true;
+    }
+    return false;
+}
+
+static bool is_plain_sweep(const kg_value *inst)
+{
+    return inst->op == KG_OP_LOOP && kg_loop_is_counted(inst) && !kg_enclosing_loop(inst->parent) &&
+           (kg_loop_limit(inst)->op == KG_OP_STRIPS || kg_loop_limit(inst)->op == KG_OP_UTRIPS) &&
+           !kg_region_holds(inst->regions[0], is_heavy);
+}
+
+/* Whether it makes at most `trips`, and no thread's counter wraps in so many. */
+static bool is_short(kg_indices *indices, const kg_value *loop, int64_t trips)
+{
+    kg_quantities *q = indices->q;
+    const kg_value *limit = kg_loop_limit(loop);
+    const kg_quantity *most = kg_most_trips(&indices->spans, loop);
+    if (!most || !kg_at_most(q, most, kg_number(q, trips)))
+        return false;
+    kg_span start = kg_value_span(&indices->spans, kg_arg(limit, 0));
+    kg_span end = kg_value_span(&indices->spans, kg_arg(limit, 1));
+    kg_span step = kg_value_span(&indices->spans, kg_arg(limit, 2));
+    return kg_at_most(q, kg_number(q, 1), step.low) &&
+           (limit->op == KG_OP_STRIPS || kg_span_is_natural(q, kg_span_hull(q, start, end))) &&
+           kg_span_fits(q, kg_span_sum(q, start, kg_span_scaled(q, step, most)), limit->type);
+}
+
+static bool strides_over_grid(kg_indices *indices, const kg_value *loop)
+{
+    const kg_value *limit = kg_loop_limit(loop);
+    const kg_linear *start = kg_linear_of(indices, kg_arg(limit, 0));
+    return start->count > 0 && kg_is_of_the_thread(start) && !is_of_thread_alone(start, NULL) &&
+           kg_linear_of(indices, kg_arg(limit, 1))->count == 0 &&
+           kg_linear_of(indices, kg_arg(limit, 2))->count == 0 &&
+           kg_region_size(loop->regions[0]) <= LARGEST_ROW_CODE / MOST_GRID_TRIPS &&
+           is_short(indices, loop, MOST_GRID_TRIPS);
+}
+
 static bool strides_over_row(kg_indices *indices, const kg_value *loop)
 {
     const kg_value *limit = kg_loop_limit(loop);
-    if (loop->op != KG_OP_LOOP || !kg_loop_is_counted(loop) || kg_enclosing_loop(loop->parent) ||
-        (limit->op != KG_OP_STRIPS && limit->op != KG_OP_UTRIPS) ||
-        !kg_is_const(kg_arg(limit, 2)) || kg_region_holds(loop->regions[0], is_heavy) ||
-        !is_of_thread_alone(kg_linear_of(indices, kg_arg(limit, 0)), NULL))
+    if (!kg_is_const(kg_arg(limit, 2)) ||
+        !(is_of_thread_alone(kg_linear_of(indices, kg_arg(limit, 0)), NULL) ||
+          (kg_is_const(kg_arg(limit, 0)) && moves_by_chunks(indices, loop))))
         return false;
-    const kg_quantity *most = kg_most_trips(&indices->spans, loop);
-    return most && kg_at_most(indices->q, most, kg_number(indices->q, MOST_ROW_TRIPS));
+    return is_short(indices, loop, MOST_ROW_TRIPS);
 }
 
 static bool reads_weights(kg_indices *indices, const kg_value *loop)
@@ -59,8 +113,8 @@ static void build_trip(kg_builder *b, const kg_value *loop, int64_t trip, bool i
     const kg_value *limit = kg_loop_limit(loop);
     kg_builder inside = *b;
     if (!is_sure) {
-        kg_value *counter =
-            kg_build2_int(b, KG_OP_ADD, kg_arg(limit, 0), trip * kg_const_signed(kg_arg(limit, 2)));
+        kg_value *moved = kg_build2_int(b, KG_OP_MUL, kg_arg(limit, 2), trip);
+        kg_value *counter = kg_build2(b, KG_OP_ADD, kg_arg(limit, 0), moved);
         inside = kg_build_when(b, kg_build2(b, KG_OP_SLT, counter, kg_arg(limit, 1)));
     }
     values[0] = kg_int(b->module, limit->type, trip);
@@ -74,6 +128,20 @@ static void build_trip(kg_builder *b, const kg_value *loop, int64_t trip, bool i
     }
 }
 
+/* In the latest copy of `body`, drops the tests of the row's end that every thread passes. */
+static void drop_sure_tests(kg_indices *indices, const kg_region *body, const kg_map *copies)
+{
+    KG_FOR_EACH (inst, body) {
+        kg_value *test = kg_class(inst) == KG_CLASS_COMPARE ? kg_map_get(copies, inst) : NULL;
+        if (!test || kg_arg(test, 0)->type == KG_BOOL)
+            continue;
+        const kg_linear *gap = kg_linear_difference(indices, kg_linear_of(indices, kg_arg(test, 0)),
+                                                    kg_linear_of(indices, kg_arg(test, 1)));
+        if (gap && is_of_thread_alone(gap, NULL) && kg_always_holds(&indices->spans, test))
+            kg_replace(test, kg_int(indices->module, KG_BOOL, 1));
+    }
+}
+
 static void unroll_row(kg_indices *indices, kg_value *loop, kg_map *copies)
 {
     kg_span trips = kg_value_span(&indices->spans, kg_loop_limit(loop));
@@ -82,36 +150,52 @@ static void unroll_row(kg_indices *indices, kg_value *loop, kg_map *copies)
     kg_value **values = KG_NEW_ARRAY(indices->module->scratch, kg_value *, loop->results.count);
     for (size_t i = 1; i < loop->results.count; i++)
         values[i] = kg_arg(loop, i);
-    for (int64_t trip = 0; trip < most; trip++)
+    for (int64_t trip = 0; trip < most; trip++) {
         build_trip(&b, loop, trip, trip < fewest, values, copies);
+        drop_sure_tests(indices, loop->regions[0], copies);
+    }
     values[0] = kg_loop_limit(loop);
     for (size_t i = 0; i < loop->results.count; i++)
         kg_replace(loop->results.items[i], values[i]);
     kg_remove(loop);
 }
 
-bool kg_unroll_rows(kg_function *function)
+/* The loops over rows, or none if unrolling them does not pay. */
+static kg_values find_rows(kg_indices *indices, const kg_function *function)
 {
     kg_module *module = function->module;
-    kg_indices *indices = kg_analyse_indices(function);
     const kg_quantity *size = kg_number(indices->q, 0);
     kg_values loops = {0};
     KG_WALK (inst, function->body) {
-        if (inst->op != KG_OP_LOOP || !strides_over_row(indices, inst))
+        if (!is_plain_sweep(inst) || !strides_over_row(indices, inst))
             continue;
         KG_PUSH(module->scratch, loops, inst);
         size = kg_calculate(indices->q, KG_SUM, size,
                             kg_scaled(indices->q, kg_most_trips(&indices->spans, inst),
                                       (int64_t)kg_region_size(inst->regions[0])));
     }
-    if (loops.count == 0 || (loops.count == 1 && !reads_weights(indices, loops.items[0])) ||
-        !kg_at_most(indices->q, size, kg_number(indices->q, LARGEST_ROW_CODE)))
-        return false;
+    /* A lone loop over chunks is as likely a recurrence, which has better remedies. */
+    bool pays = loops.count > 1 ||
+                (loops.count == 1 && !kg_is_const(kg_arg(kg_loop_limit(loops.items[0]), 0)) &&
+                 reads_weights(indices, loops.items[0]));
+    if (!pays || !kg_at_most(indices->q, size, kg_number(indices->q, LARGEST_ROW_CODE)))
+        return (kg_values){0};
+    return loops;
+}
+
+bool kg_unroll_rows(kg_function *function)
+{
+    kg_module *module = function->module;
+    kg_indices *indices = kg_analyse_indices(function);
+    kg_values loops = find_rows(indices, function);
+    KG_WALK (inst, function->body)
+        if (is_plain_sweep(inst) && strides_over_grid(indices, inst))
+            KG_PUSH(module->scratch, loops, inst);
     kg_map copies = {.module = module};
     for (size_t i = 0; i < loops.count; i++)
         unroll_row(indices, loops.items[i], &copies);
     kg_resolve_region(function->body);
-    return true;
+    return loops.count > 0;
 }
 
 /* Gives each access its cell, or returns false if two cells may be one, or have two owners. */
