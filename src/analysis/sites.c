@@ -132,8 +132,9 @@ static bool assume(kg_indices *x, kg_site *site, kg_value *condition, bool holds
                    first;
         }
     }
-    const kg_site before = *site;
+    kg_site before = *site;
     if (kg_class(condition) != KG_CLASS_COMPARE || !assume_comparison(x, site, condition, holds)) {
+        before.nonzero = site->nonzero;
         *site = before; /* every bound must stem from one of the tests */
         return false;
     }
