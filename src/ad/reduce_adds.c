@@ -58,7 +58,7 @@ static kg_value *exchange(kg_builder *b, kg_value *value, int bit)
 
 static kg_value *build_butterfly(const batch *s)
 {
-    kg_value *values[KG_WARP_THREADS];
+    kg_value *values[KG_WARP_THREADS] = {0};
     size_t count = s->count;
     for (size_t i = 0; i < count; i++)
         values[i] = s->adds[i].amount;
