@@ -50,6 +50,15 @@ static void run_and_write(cli_session *session)
     cli_results_write(results, session);
 }
 
+/* A GPU's driver leaves part of its start to the first allocation and the first copy. */
+static void finish_starting(kg_device *device)
+{
+    void *memory = NULL;
+    if (kg_device_allocate(device, 1, NULL, &memory, NULL) == KG_OK)
+        kg_device_write(device, memory, "", 1, NULL, NULL);
+    kg_device_free(device, memory, NULL);
+}
+
 void cli_launch(const cli_options *options)
 {
     cli_session session;
@@ -66,6 +75,8 @@ void cli_launch(const cli_options *options)
     double kernel_time = lap(&mark);
 
     cli_check_usage(kg_device_open(options->device, &session.device, error), error);
+    if (options->times)
+        finish_starting(session.device);
     double device_time = lap(&mark);
 
     create_launch(&session);

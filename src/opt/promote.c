@@ -23,7 +23,7 @@ static bool claim_cell(promoter *p, const kg_value *access)
         return false;
     uint32_t *bytes = p->cell_at[access->buffer->id] + offset->imm;
     if (bytes[0])
-        return p->offsets.items[bytes[0] - 1] == offset->imm &&
+        return bytes[0] <= p->current.count && p->offsets.items[bytes[0] - 1] == offset->imm &&
                p->current.items[bytes[0] - 1]->type == type;
     KG_PUSH(p->module->scratch, p->current, kg_undef(p->module, type));
     KG_PUSH(p->module->scratch, p->offsets, offset->imm);
