@@ -91,6 +91,13 @@ def test_usual_threads_and_the_rest(launch, device):
     assert dump.read_text().count("// after coarsen") >= 2 and "first_usual" in dump.read_text()
 
 
+def test_usual_answers_are_those_of_the_users_grid(launch, device):
+    n = many_threads(device)
+    case = make(launch, "y[i] = blockIdx.x >= gridDim.x / 5 ? x[i] * x[i] : x[i];", n)
+    slope = np.where(np.arange(n) >= n // 5, 2 * case.arguments["x"], 1)
+    assert_close(case.grad({"y": 1.0}, ["x"]).gradients["x"], slope)
+
+
 @pytest.mark.parametrize("name", ["both_arms_store", "load_after_a_store", "guarded_division"])
 def test_large_grids(launch, device, name):
     dump = assert_same_when_off(make(launch, KERNELS[name][0], many_threads(device) + 37))

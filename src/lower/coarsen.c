@@ -315,7 +315,6 @@ bool kg_coarsen(kg_plan *plan, kg_step *step, const kg_target *target)
     if (c.copies == 1 && !has_scattered_loads(body))
         return false;
     c.axis = choose_axis(module->quantities, c.copies);
-    shrink_grid(&c, step);
 
     kg_indices *indices = kg_analyse_indices(step->function);
     kg_splice(&kernel, NULL, body);
@@ -323,6 +322,7 @@ bool kg_coarsen(kg_plan *plan, kg_step *step, const kg_target *target)
     flatten(&c, &b, &kernel, kg_int(module, KG_BOOL, 1), &(kg_map){.module = module});
     mark_what_loads_need(&c);
     c.usual = kg_guess_usual_answers(plan, indices, &flat);
+    shrink_grid(&c, step); /* only now, since the guesses are about the user's grid */
 
     b = (kg_builder){module, body, NULL, step->function->position};
     kg_value *branch = kg_build_if(&b, build_is_usual(&c, &b));
