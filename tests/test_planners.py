@@ -178,6 +178,20 @@ def test_the_first_sweep_over_a_long_row_stores_and_the_next_adds(launch, backwa
     assert atomics(text, "x") == 0 and len(re.findall(r"load f32 \$d_x", text)) == 1
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "float v = 0; if (i == 0) v = x[n - 1]; if (i != n - 1) y[i] = v + (i ? 1 : 0) * x[i];",
+        "if (i != n - 1) y[i] = x[i == 0 ? n - 1 : i];",
+    ],
+    ids=["second_add", "wrapped_index"],
+)
+def test_a_thread_that_is_left_out_does_not_clear_the_cell_of_another(launch, body):
+    case = launch(kernel(BUFFERS, body), 2, 32, x=uneven(64), w=zeros(1), y=zeros(64), n=64)
+    case.launch_options = {"disable": "gather"}
+    case.check(lambda x, **_: {"y": np.concatenate([x[-1:], x[1:-1], [0]])}, ["x"])
+
+
 MATMUL = """__global__ void product(const float *x, const float *w, float *y, int m, int n, int k) {
     __shared__ float left[ROWS][DEPTH], right[DEPTH][COLS];
     int tx = threadIdx.x % COLS, ty = threadIdx.x / COLS + threadIdx.y;

@@ -138,17 +138,26 @@ static bool bring_to(kg_value *value, const kg_region *region)
     return true;
 }
 
+/* Where `add` is reached once its guard keeps only the site's tests. */
+static kg_site *widened_site(const owner *o, const kg_value *add)
+{
+    const kg_value *guard = guard_of(add);
+    kg_site *site = kg_site_at(o->indices, guard ? guard->parent : add->parent, add->buffer,
+                               kg_arg(add, 0), add->type);
+    size_t nonzero_count = site->nonzero.count;
+    if (guard)
+        kg_site_assume(o->indices, site, kg_arg(guard, 0), true);
+    site->nonzero.count = nonzero_count; /* a not-equal test is not among those kept */
+    return site;
+}
+
 /* An add whose guard is off may as well add zero. So where only the guard's tests of indices are
  * kept, the adds may come to cover the buffer, as when a stencil skips its boundary. */
 static bool widen_to_cover(owner *o, const kg_values *adds, const kg_quantity *bytes)
 {
     kg_sites sites = {0};
     for (size_t i = 0; i < adds->count; i++) {
-        const kg_value *add = adds->items[i], *guard = guard_of(add);
-        kg_site *site = kg_site_at(o->indices, guard ? guard->parent : add->parent, add->buffer,
-                                   kg_arg(add, 0), add->type);
-        if (guard)
-            kg_site_assume(o->indices, site, kg_arg(guard, 0), true);
+        const kg_site *site = widened_site(o, adds->items[i]);
         for (size_t j = 0; j < site->tests.count; j++)
             if (!bring_to(site->tests.items[j].value, site->region))
                 return false;
@@ -205,6 +214,7 @@ static void store_first_add(owner *o, kg_shadow *shadow, const accesses *found)
         if (kg_is_inside(found->adds.items[1], loop))
             return;
     kg_sites sites = sites_of(o, &found->adds);
+    sites.items[0] = widened_site(o, first);
     if (!kg_sites_are_owned(o->indices, &sites) ||
         !widen_to_cover(o, &(kg_values){&first, 1, 1}, kg_shadow_bytes(o->plan, shadow)))
         return;
