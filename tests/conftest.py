@@ -26,6 +26,9 @@ tests/support/case.py has the details, and `check_linear` for a derivative in cl
 
 `kernel(parameters, body)` in tests.support writes the usual first lines of a kernel.
 
+On cpu, `launch` compiles without optimisation, unless the test is marked `optimised` or KERNGRAD_CC
+is set.
+
 `command` is the path of the `kerngrad` program, and `device.kind` the word for its --device.
 
 KERNGRAD_TEST_DEVICES  the devices to test, such as "cpu"; one named here must be present
@@ -42,7 +45,7 @@ from typing import Any
 import pytest
 
 import kerngrad
-from tests.support import Case
+from tests.support import QUICK_CC, Case
 
 NAMED_DEVICES = os.environ.get("KERNGRAD_TEST_DEVICES", "").replace(",", " ").split()
 CASE_SETTINGS = ("shared_bytes", "kernel_name", "compile_options", "launch_options")
@@ -75,9 +78,29 @@ def device(request: pytest.FixtureRequest, cache_directory: Path) -> Iterator[ke
         yield opened
 
 
+@pytest.fixture(scope="session")
+def quick_device(device: kerngrad.Device) -> Iterator[kerngrad.Device]:
+    """`device`, except that on cpu the printed C is compiled without optimisation."""
+    if device.kind != "cpu" or os.environ.get("KERNGRAD_CC"):
+        yield device
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERNGRAD_CC", str(QUICK_CC))
+        opened = kerngrad.Device("cpu")
+    with opened:
+        yield opened
+
+
 @pytest.fixture
-def launch(device: kerngrad.Device, tmp_path: Path) -> Callable[..., Case]:
+def launch(
+    request: pytest.FixtureRequest,
+    device: kerngrad.Device,
+    quick_device: kerngrad.Device,
+    tmp_path: Path,
+) -> Callable[..., Case]:
     numbers = itertools.count()
+    if not request.node.get_closest_marker("optimised"):
+        device = quick_device
 
     def make(
         source: str | Path,

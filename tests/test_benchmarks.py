@@ -13,6 +13,8 @@ from small import PROBLEMS, normal
 from tests.support import assert_close
 from unseen_small import UNSEEN_PROBLEMS
 
+pytestmark = pytest.mark.optimised
+
 STEP = 1e-7
 TOLERANCE = 2e-5
 ORIGINALS = PROBLEMS | UNSEEN_PROBLEMS

@@ -1,12 +1,15 @@
 """The black-box cases in tests/conformance, on each device, with and without optional passes."""
 
 import argparse
+import os
 import runpy
 import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+
+from tests.support import QUICK_CC
 
 SUITE = Path(__file__).parent / "conformance"
 runner = SimpleNamespace(**runpy.run_path(str(SUITE / "run")))
@@ -51,7 +54,8 @@ def test_case(case, command, device, tmp_path):
 
 
 @cases(KERNELS)
-def test_case_without_optional_passes(case, command, device, tmp_path):
+def test_case_without_optional_passes(case, command, device, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNGRAD_CC", os.environ.get("KERNGRAD_CC", str(QUICK_CC)))
     assert_passes(case, with_arguments(command, "--disable all", tmp_path), device, tmp_path)
 
 
@@ -61,4 +65,5 @@ def test_case_with_gpu_passes(case, command, device, tmp_path, monkeypatch):
     if device.kind != "cpu":
         pytest.skip("a GPU always has these passes")
     monkeypatch.setenv("KERNGRAD_GPU_PASSES", "1")
+    monkeypatch.setenv("KERNGRAD_CC", os.environ.get("KERNGRAD_CC", str(QUICK_CC)))
     assert_passes(case, command, device, tmp_path)

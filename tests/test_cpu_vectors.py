@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import Status, assert_equal, integers, kernel, uneven, zeros
 
+pytestmark = pytest.mark.optimised
+
 
 @pytest.fixture(autouse=True)
 def only_on_cpu(device):

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import assert_close, assert_equal, kernel, uneven, zeros
 
+pytestmark = pytest.mark.optimised
+
 WIDTHS = {
     "signed char": np.int8,
     "unsigned char": np.uint8,

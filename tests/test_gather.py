@@ -202,6 +202,7 @@ def test_sizes_share_their_source(launch):
     def source(nx, ny):
         case = plane(launch, "", nx, ny)
         case.path = path
+        case.launch_options["disable"] = "coarsen"  # which does depend on the grid's size
         dump = watch(case, "source")
         case.grad({"v": case.arguments["u"]}, ["u", "c"])
         return dump.read_text()

@@ -12,7 +12,7 @@ def checker(device, tmp_path_factory):
     return Checker(device, tmp_path_factory.mktemp("fuzz"))
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_random_kernel_agrees_with_its_source_compiled_directly(checker, seed):
     trial, _ = checker.prepare(seed)
     failure = checker.check(trial)

@@ -23,6 +23,7 @@ DERIVATIVE_TOLERANCES = {"float32": 5e-5, "float64": 1e-8}
 
 _DRAWS = 12
 _STEP = 2.0**-15
+_STEEP = 1e-5  # a correction so large that the next one, about its square, may count
 _SAFETY = 8  # how far a margin or a tolerance must exceed what the noise does
 
 
@@ -134,21 +135,29 @@ def _draw_subset(
 def _difference(
     reference: Reference, arguments: Arrays, centre: Run, directions: Arrays, noise: float = 0.0
 ) -> Arrays:
-    """The five-point central difference of the floating-point outputs."""
+    """The central difference of the floating-point outputs: five points, or seven where steep."""
 
-    def at(steps: int) -> Arrays:
+    def at(steps: float) -> Arrays:
         moved = {
             name: np.array(arguments[name] + steps * _STEP * direction.astype(np.float64))
             for name, direction in directions.items()
         }
         return reference.probe(arguments | moved, centre, noise).outputs
 
-    far_left, left, right, far_right = at(-2), at(-1), at(1), at(2)
-    return {
-        name: (8 * (right[name] - left[name]) - (far_right[name] - far_left[name])) / (12 * _STEP)
-        for name, output in centre.outputs.items()
-        if output.dtype.kind == "f"
-    }
+    def central(steps: float) -> Arrays:
+        left, right = at(-steps), at(steps)
+        return {
+            name: (right[name] - left[name]) / (2 * steps * _STEP)
+            for name, output in centre.outputs.items()
+            if output.dtype.kind == "f"
+        }
+
+    wide, narrow = central(2), central(1)
+    slopes = {name: (4 * narrow[name] - wide[name]) / 3 for name in wide}
+    if all(np.allclose(slopes[name], narrow[name], _STEEP, _STEEP) for name in slopes):
+        return slopes
+    finest = central(0.5)
+    return {name: (16 * (4 * finest[name] - narrow[name]) / 3 - slopes[name]) / 15 for name in wide}
 
 
 def _has_firm_derivative(trial: Trial, reference: Reference, centre: Run) -> bool:
