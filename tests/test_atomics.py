@@ -155,6 +155,32 @@ def test_swap_loops(launch, operation, reduce):
     scatter(launch, spelled(operation)).check(scattered(reduce))
 
 
+@pytest.mark.parametrize("choice", ["(v > 0)", "(cell[i] % 3)"])
+def test_swap_loop_whose_exit_decides_a_later_branch(launch, choice):
+    text = f"""const int choice = {choice};
+        if (i % 4) {{
+            update(y + cell[i], [=](float c) {{ return fmaxf(v, c); }});
+            switch (choice) {{
+                case 0: z[i] = v * v; break;
+                default: z[i] = 3 * v;
+                case 2: z[i] += sinf(v);
+            }}
+        }}"""
+    source = UPDATE + kernel(
+        "const float *x, const int *cell, float *y, float *z", f"float v = x[i]; {text}"
+    )
+    x, cell = uneven(COUNT, 1, -2, 2), integers(COUNT, 4, CELLS - 1)
+    chosen, takes_part = (x > 0 if "v" in choice else cell % 3), np.arange(COUNT) % 4 != 0
+
+    def reference(x, cell, y, z):
+        new = np.select([chosen == 0, chosen == 2], [x * x, z + np.sin(x)], 3 * x + np.sin(x))
+        peaks = scattered(largest)(x[takes_part], cell[takes_part], y)
+        return {**peaks, "z": np.where(takes_part, new, z)}
+
+    y, z = uneven(CELLS, 3, -2, 2), uneven(COUNT, 5)
+    launch(source, GRID, BLOCK, x=x, cell=cell, y=y, z=z).check(reference)
+
+
 @pytest.mark.parametrize("shift", [0, -5])
 def test_maxima_with_early_tests(launch, shift):
     x, y = uneven(COUNT, 1) + shift, uneven(CELLS, 2, -2, 2) + shift

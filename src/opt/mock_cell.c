@@ -30,12 +30,14 @@ typedef enum kind { UNKNOWN, PLAIN, SAMPLE, COMBINED } kind;
 typedef struct datum {
     kind kind;
     uint64_t bits;
+    kg_value *steady; /* of an unknown: the value that it copies, if no trip changes that */
 } datum;
 
 typedef enum role { COMPUTED, OPERAND, CELL_LOAD, STALE_LOAD, CONSTANT, FOREIGN } role;
 
 typedef struct slot {
     role role;
+    bool is_steady;
     datum datum;
 } slot;
 
@@ -115,12 +117,22 @@ static role find_role(const machine *m, const kg_value *value)
     return kg_fragment_loads_cell(fragment, uncast(value)) ? STALE_LOAD : FOREIGN;
 }
 
+static bool is_steady(const kg_fragment *fragment, const kg_value *value)
+{
+    for (size_t i = 0; i < fragment->before.count; i++)
+        if (fragment->before.items[i] == value)
+            return true;
+    const kg_value *definer = kg_class(value) == KG_CLASS_PROJECTION ? value->owner : value;
+    return !kg_map_get(&fragment->members, definer) || kg_map_get(&fragment->steady, value);
+}
+
 static slot *slot_of(machine *m, const kg_value *value)
 {
     slot *found = kg_map_get(&m->slots, value);
     if (!found) {
         found = KG_NEW(m->slots.module->scratch, slot);
         found->role = find_role(m, value);
+        found->is_steady = is_steady(m->fragment, value);
         kg_map_set(&m->slots, value, found);
     }
     return found;
@@ -131,16 +143,18 @@ static unsigned choose(machine *m)
     return m->chosen < m->choice_limit ? m->choices[m->chosen++] : 0;
 }
 
-static datum get(machine *m, const kg_value *value)
+static datum get(machine *m, kg_value *value)
 {
     slot *found = slot_of(m, value);
     if (found->role == CONSTANT)
-        return (datum){PLAIN, value->imm};
+        return (datum){.kind = PLAIN, .bits = value->imm};
     if (found->role == OPERAND)
-        return (datum){SAMPLE, m->operand};
+        return (datum){.kind = SAMPLE, .bits = m->operand};
     /* A read from before a write or a barrier is a mere guess. */
     if (found->role == STALE_LOAD)
-        return (datum){SAMPLE, m->samples[m->choices[0]]};
+        return (datum){.kind = SAMPLE, .bits = m->samples[m->choices[0]]};
+    if (found->is_steady && found->datum.kind == UNKNOWN)
+        return (datum){.steady = value};
     return found->datum;
 }
 
@@ -149,7 +163,7 @@ static void set(machine *m, const kg_value *value, datum known)
     slot_of(m, value)->datum = known;
 }
 
-static bool holds(machine *m, const kg_value *condition)
+static bool holds(machine *m, kg_value *condition)
 {
     datum known = get(m, condition);
     m->failed |= known.kind != PLAIN;
@@ -242,6 +256,12 @@ static datum compute(machine *m, const kg_value *inst)
         return x;
     if (inst->op == KG_OP_SELECT)
         return x.kind == PLAIN ? get(m, kg_arg(inst, x.bits ? 1 : 2)) : (datum){0};
+    /* One flag settles these, or hands on the other. */
+    if (inst->type == KG_BOOL && (inst->op == KG_OP_AND || inst->op == KG_OP_OR) &&
+        (x.kind == PLAIN || y.kind == PLAIN)) {
+        datum flag = x.kind == PLAIN ? x : y, other = x.kind == PLAIN ? y : x;
+        return (flag.bits != 0) == (inst->op == KG_OP_OR) ? flag : other;
+    }
     datum result = {0};
     if (x.kind == PLAIN && y.kind == PLAIN && keeps_plain(inst)) {
         result.kind = PLAIN;
@@ -275,7 +295,7 @@ static bool same_number(const machine *m, uint64_t x, uint64_t y)
 
 static datum finish_access(machine *m, uint64_t contents)
 {
-    datum seen = {SAMPLE, m->cell};
+    datum seen = {.kind = SAMPLE, .bits = m->cell};
     bool changes = !same_number(m, contents, m->cell);
     bool combines = same_number(m, contents, combine(m, m->cell));
     bool may_repeat = m->update.combiner >= KG_COMBINE_SMIN;
@@ -402,8 +422,12 @@ static bool advance_choices(machine *m)
 static void narrow_outcome(machine *m, kg_outcome *outcome, bool is_first_run)
 {
     datum known = get(m, outcome->value);
-    if (is_first_run)
+    if (is_first_run) {
         outcome->constant = known.bits;
+        outcome->steady = known.steady;
+    }
+    if (!known.steady || known.steady != outcome->steady)
+        outcome->meanings &= ~(unsigned)KG_MEANS_STEADY;
     if (known.kind != PLAIN || known.bits != outcome->constant)
         outcome->meanings &= ~(unsigned)KG_MEANS_CONSTANT;
     bool is_number = as_number(m, known).kind != UNKNOWN &&
@@ -440,7 +464,9 @@ static void add_outcomes(kg_arena *arena, kg_verdict *verdict, const kg_values *
 {
     for (size_t i = 0; i < values->count; i++)
         KG_PUSH(arena, verdict->outcomes,
-                (kg_outcome){values->items[i], KG_MEANS_OLD | KG_MEANS_NEW | KG_MEANS_CONSTANT, 0});
+                (kg_outcome){.value = values->items[i],
+                             .meanings = KG_MEANS_OLD | KG_MEANS_NEW | KG_MEANS_CONSTANT |
+                                         KG_MEANS_STEADY});
 }
 
 bool kg_fragment_performs(const kg_fragment *fragment, kg_update update, kg_verdict *verdict)

@@ -11,6 +11,7 @@ typedef struct kg_fragment {
     kg_values before; /* what runs on the way to `root`, after the cell was last written */
     kg_values after;  /* the pure instructions that follow `root` */
     kg_map members;   /* the instructions of all three */
+    kg_map steady;    /* what is defined in `root`, yet the same on every trip */
     uint8_t *uses;    /* kg_use for each buffer, over the fragment */
 } kg_fragment;
 
@@ -24,13 +25,14 @@ typedef struct kg_update {
     bool subtracts;
 } kg_update;
 
-enum kg_meaning { KG_MEANS_OLD = 1, KG_MEANS_NEW = 2, KG_MEANS_CONSTANT = 4 };
+enum kg_meaning { KG_MEANS_OLD = 1, KG_MEANS_NEW = 2, KG_MEANS_CONSTANT = 4, KG_MEANS_STEADY = 8 };
 
 /* A result of the root, or an instruction after it, and what it was found to be in every run. */
 typedef struct kg_outcome {
     kg_value *value;
     unsigned meanings;
     uint64_t constant;
+    kg_value *steady; /* such as a later branch's condition, merged into the loop's exit */
 } kg_outcome;
 
 typedef struct kg_verdict {

@@ -22,7 +22,6 @@ typedef struct recogniser {
     kg_function *function;
     kg_module *module;
     kg_fragment fragment;
-    kg_map steady; /* what is defined in the root, yet the same on every trip */
     kg_values volatile_loads;
 } recogniser;
 
@@ -88,6 +87,7 @@ static kg_fragment make_fragment(kg_module *module, kg_value *root, kg_value *sw
                             .swap = swap,
                             .root = root,
                             .members = {.module = module},
+                            .steady = {.module = module},
                             .uses = KG_NEW_ARRAY(module->scratch, uint8_t, module->buffers.count)};
     add_member(&fragment, root);
     note_uses(&fragment, root);
@@ -102,12 +102,11 @@ static kg_fragment make_fragment(kg_module *module, kg_value *root, kg_value *sw
 
 static bool is_steady(const recogniser *r, const kg_value *value)
 {
-    return !kg_is_inside(value, r->fragment.root) || kg_map_get(&r->steady, value);
+    return !kg_is_inside(value, r->fragment.root) || kg_map_get(&r->fragment.steady, value);
 }
 
 static void find_steady_values(recogniser *r)
 {
-    r->steady = (kg_map){.module = r->module};
     KG_FOR_EACH_REGION (region, r->fragment.root)
         KG_WALK (inst, region) {
             bool steady =
@@ -116,7 +115,7 @@ static void find_steady_values(recogniser *r)
             for (size_t i = 0; steady && i < inst->args.count; i++)
                 steady = is_steady(r, kg_arg(inst, i));
             if (steady)
-                kg_map_set(&r->steady, inst, inst);
+                kg_map_set(&r->fragment.steady, inst, inst);
         }
 }
 
@@ -159,14 +158,19 @@ static kg_value *build_negation(kg_builder *b, kg_value *x)
                                      : kg_build2(b, KG_OP_SUB, kg_zero(b->module, x->type), x);
 }
 
-static void replace_outcomes(kg_builder *b, const kg_verdict *verdict, kg_value *old, kg_value *new)
+static void replace_outcomes(kg_builder *b, const kg_value *root, const kg_verdict *verdict,
+                             kg_value *old, kg_value *new)
 {
+    kg_map copies = {.module = b->module};
     for (size_t i = 0; i < verdict->outcomes.count; i++) {
         const kg_outcome *outcome = &verdict->outcomes.items[i];
         kg_type type = outcome->value->type;
         if (outcome->meanings & KG_MEANS_CONSTANT)
             kg_replace(outcome->value,
                        kg_leaf(b->module, KG_OP_CONST, type, outcome->constant, NULL));
+        else if (outcome->meanings & KG_MEANS_STEADY)
+            kg_replace(outcome->value, kg_build_convert(b, KG_OP_BITCAST, type,
+                                                        hoist(b, root, outcome->steady, &copies)));
         else if (outcome->meanings)
             kg_replace(outcome->value,
                        kg_build_convert(b, KG_OP_BITCAST, type,
@@ -190,7 +194,7 @@ static void replace_fragment(recogniser *r, kg_update update, const kg_verdict *
     kg_value *old = verdict->stores_nan && (is_max || update.combiner == KG_COMBINE_FMIN)
                         ? build_extremum_with_nan(&b, is_max, swap->buffer, offset, operand)
                         : kg_build_atomic(&b, update.combiner, swap->buffer, offset, operand);
-    replace_outcomes(&b, verdict, old, kg_build_combine(&b, update.combiner, old, operand));
+    replace_outcomes(&b, root, verdict, old, kg_build_combine(&b, update.combiner, old, operand));
     for (size_t i = 0; i < r->fragment.before.count; i++) {
         kg_value *inst = r->fragment.before.items[i];
         if (inst->flags & KG_VOLATILE && kg_fragment_loads_cell(&r->fragment, inst))
