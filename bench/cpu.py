@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from math import ceil
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.random import Generator
 
 import small
+from launches import cdiv
 from report import markdown
 from small import Floats, Problem
 
@@ -42,7 +42,7 @@ def splat(random: Generator) -> Problem:
         "width": side,
         "height": side,
     }
-    grid = (ceil(side / 16),) * 2
+    grid = (cdiv(side, 16),) * 2
     return Problem("splat", grid, (16, 16), arguments, ("mean", "conic", "color"), "image")
 
 

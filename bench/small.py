@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from launches import RESPELLED
+from launches import RESPELLED, cdiv
 
 HERE = Path(__file__).resolve().parent
 Floats = NDArray[np.float32]
@@ -52,7 +51,7 @@ def zeros(*shape: int) -> Floats:
 
 def gelu(random: Generator, n: int = 1004) -> Problem:
     arguments = {"x": normal(random, n), "y": zeros(n), "n": n}
-    return Problem("gelu", (ceil(n / 256),), (256,), arguments, ("x",), "y")
+    return Problem("gelu", (cdiv(n, 256),), (256,), arguments, ("x",), "y")
 
 
 def layernorm(random: Generator, rows: int = 7, cols: int = 600) -> Problem:
@@ -84,14 +83,14 @@ def grid_sample(random: Generator, sizes: tuple[int, ...] = (2, 3, 9, 17, 13, 25
         "oh": oh,
         "ow": ow,
     }
-    grid = (ceil(oh * ow / 256), batch)
+    grid = (cdiv(oh * ow, 256), batch)
     return Problem("grid_sample", grid, (256,), arguments, ("image", "grid"), "out")
 
 
 def nbody(random: Generator, n: int = 300) -> Problem:
     body = np.hstack([normal(random, n, 3), uniform(random, 0.5, 1.5, n, 1) / n])
     arguments = {"body": body, "acc": zeros(n, 4), "n": n, "eps2": 0.01}
-    return Problem("nbody", (ceil(n / 256),), (256,), arguments, ("body",), "acc")
+    return Problem("nbody", (cdiv(n, 256),), (256,), arguments, ("body",), "acc")
 
 
 def stencil(random: Generator, shape: tuple[int, int, int] = (5, 7, 70)) -> Problem:
@@ -106,7 +105,7 @@ def stencil(random: Generator, shape: tuple[int, int, int] = (5, 7, 70)) -> Prob
         "nz": nz,
         "dt": 0.2,
     }
-    grid = (ceil(nx / 64), ceil(ny / 4), nz)
+    grid = (cdiv(nx, 64), cdiv(ny, 4), nz)
     return Problem("stencil", grid, (64, 4), arguments, ("u", "u_prev", "vel"), "u_next")
 
 
@@ -114,7 +113,7 @@ def lbm(random: Generator, ny: int = 5, nx: int = 150) -> Problem:
     weights = np.array([4 / 9] + [1 / 9] * 4 + [1 / 36] * 4, np.float32)
     f = weights[:, None, None] * uniform(random, 0.8, 1.2, 9, ny, nx)
     arguments = {"f": f, "f_next": zeros(9, ny, nx), "nx": nx, "ny": ny, "omega": 1.2}
-    return Problem("lbm", (ceil(nx / 128), ny), (128,), arguments, ("f",), "f_next")
+    return Problem("lbm", (cdiv(nx, 128), ny), (128,), arguments, ("f",), "f_next")
 
 
 def recurrence(random: Generator, steps: int = 45, channels: int = 150) -> Problem:
@@ -126,7 +125,7 @@ def recurrence(random: Generator, steps: int = 45, channels: int = 150) -> Probl
         "steps": steps,
         "channels": channels,
     }
-    grid = (ceil(channels / 128),)
+    grid = (cdiv(channels, 128),)
     return Problem("recurrence", grid, (128,), arguments, ("gate", "b", "h0"), "h")
 
 
@@ -152,7 +151,7 @@ def splat(random: Generator) -> Problem:
 def matmul(random: Generator, m: int = 40, n: int = 45, k: int = 70) -> Problem:
     a, b = normal(random, m, k), normal(random, k, n)
     arguments = {"a": a, "b": b, "c": zeros(m, n), "m": m, "n": n, "k": k}
-    return Problem("matmul", (ceil(n / 32), ceil(m / 32)), (32, 32), arguments, ("a", "b"), "c")
+    return Problem("matmul", (cdiv(n, 32), cdiv(m, 32)), (32, 32), arguments, ("a", "b"), "c")
 
 
 PROBLEMS: dict[str, Callable[[Generator], Problem]] = {

@@ -187,15 +187,10 @@ static kg_value *export_amount(kg_module *module, const kg_value *add, kg_value 
 
 /* ---- Neighbours ---- */
 
-static bool is_zero(const kg_quantity *step)
-{
-    return step->kind == KG_NUMBER && step->imm == 0;
-}
-
 static bool moves(const neighbour *n)
 {
     for (size_t i = 0; i < n->lattice->count; i++)
-        if (!is_zero(n->shift->steps[i]))
+        if (!kg_is_number(n->shift->steps[i], 0))
             return true;
     return false;
 }
@@ -259,13 +254,6 @@ static void consider(gatherer *g, kg_shadow *shadow)
 
 /* ---- Building ---- */
 
-static kg_value *build_exact(kg_builder *b, kg_op op, kg_value *x, kg_value *y)
-{
-    kg_value *result = kg_build2(b, op, x, y);
-    result->flags = KG_NO_WRAP;
-    return result;
-}
-
 static kg_value *axis_leaf(kg_module *module, kg_op op, int axis, int64_t if_absent)
 {
     return axis == KG_NO_AXIS ? kg_int(module, KG_I32, if_absent)
@@ -281,8 +269,9 @@ static kg_value *build_coordinate(kg_builder *b, const kg_coordinate *c)
 {
     kg_module *module = b->module;
     kg_value *block = axis_leaf(module, KG_OP_BLOCK_INDEX, c->block_axis, 0);
-    return build_exact(b, KG_OP_ADD, build_exact(b, KG_OP_MUL, block, block_size(module, c)),
-                       axis_leaf(module, KG_OP_THREAD_INDEX, c->thread_axis, 0));
+    return kg_build_unwrapped(b, KG_OP_ADD,
+                              kg_build_unwrapped(b, KG_OP_MUL, block, block_size(module, c)),
+                              axis_leaf(module, KG_OP_THREAD_INDEX, c->thread_axis, 0));
 }
 
 /* Maps the coordinate to `place`, in whichever way the kernel works it out. */
@@ -309,10 +298,10 @@ static void build_shares(const gatherer *g, kg_builder *b, const neighbour *n)
     kg_value *exists = kg_int(module, KG_BOOL, 1);
     for (size_t i = 0; i < n->lattice->count; i++) {
         const kg_coordinate *c = &n->lattice->coordinates[i];
-        if (is_zero(n->shift->steps[i]))
+        if (kg_is_number(n->shift->steps[i], 0))
             continue;
-        kg_value *place = build_exact(b, KG_OP_SUB, build_coordinate(b, c),
-                                      quantity_value(g, "step", n->shift->steps[i]));
+        kg_value *place = kg_build_unwrapped(b, KG_OP_SUB, build_coordinate(b, c),
+                                             quantity_value(g, "step", n->shift->steps[i]));
         kg_value *threads = quantity_value(g, "threads", c->threads);
         exists = kg_build2(b, KG_OP_AND, exists, kg_build2(b, KG_OP_ULT, place, threads));
         map_coordinate(g, b, n, c, place, &map);
@@ -334,7 +323,8 @@ static kg_value *build_is_owned(const gatherer *g, kg_builder *b, const scatter 
     for (size_t i = 0; i < s->lattice->count; i++) {
         kg_value *place = build_coordinate(b, &s->lattice->coordinates[i]);
         if (shift)
-            place = build_exact(b, KG_OP_ADD, place, quantity_value(g, "step", shift->steps[i]));
+            place =
+                kg_build_unwrapped(b, KG_OP_ADD, place, quantity_value(g, "step", shift->steps[i]));
         all = kg_build2(b, KG_OP_AND, all,
                         kg_build2(b, KG_OP_ULT, place, quantity_value(g, "cells", s->owners[i])));
     }
@@ -354,12 +344,13 @@ static kg_value *build_cell_offset(const gatherer *g, kg_builder *b, const scatt
         if (cell) {
             kg_value *length =
                 kg_build_resize(b, type, quantity_value(g, "length", c->length), true);
-            place = build_exact(b, KG_OP_ADD, build_exact(b, KG_OP_MUL, cell, length), place);
+            place = kg_build_unwrapped(b, KG_OP_ADD, kg_build_unwrapped(b, KG_OP_MUL, cell, length),
+                                       place);
         }
         cell = place;
     }
-    return build_exact(b, KG_OP_MUL, kg_build_resize(b, KG_I64, cell, true),
-                       kg_int(g->module, KG_I64, lattice->cell_bytes));
+    return kg_build_unwrapped(b, KG_OP_MUL, kg_build_resize(b, KG_I64, cell, true),
+                              kg_int(g->module, KG_I64, lattice->cell_bytes));
 }
 
 static void build_stores(const gatherer *g, kg_builder *b, const scatter *s)
@@ -374,7 +365,8 @@ static void build_stores(const gatherer *g, kg_builder *b, const scatter *s)
         for (const part *p = first; p < end; p++)
             if (p->shift.field == first->shift.field)
                 sum = kg_build_sum(&owner, sum, p->share);
-        kg_build_store(&owner, s->shadow->buffer, build_exact(&owner, KG_OP_ADD, cell, field), sum);
+        kg_build_store(&owner, s->shadow->buffer,
+                       kg_build_unwrapped(&owner, KG_OP_ADD, cell, field), sum);
     }
 }
 

@@ -7,8 +7,7 @@ kg_builder kg_build_strided_loop(kg_builder *b, kg_value *first, kg_value *step,
     kg_value *loop = kg_build_loop(b, kg_build2(b, KG_OP_SLT, first, count), NULL);
     *index = kg_loop_add_variable(b->module, loop, first);
     kg_builder body = kg_builder_inside(b, loop->regions[0]);
-    kg_value *next = kg_build2(&body, KG_OP_ADD, *index, step);
-    next->flags = KG_NO_WRAP;
+    kg_value *next = kg_build_unwrapped(&body, KG_OP_ADD, *index, step);
     kg_loop_set_next(*index, next);
     kg_loop_set_go(loop, kg_build2(&body, KG_OP_SLT, next, count));
     return body;

@@ -30,11 +30,6 @@ static kg_linear *variable_form(kg_indices *x, const kg_variable *variable)
     return form;
 }
 
-static bool is_zero(const kg_quantity *quantity)
-{
-    return quantity->kind == KG_NUMBER && quantity->imm == 0;
-}
-
 kg_linear *kg_linear_sum(kg_indices *indices, const kg_linear *x, const kg_linear *y,
                          const kg_quantity *factor)
 {
@@ -50,7 +45,7 @@ kg_linear *kg_linear_sum(kg_indices *indices, const kg_linear *x, const kg_linea
         if (right <= left)
             term.factor = kg_calculate(q, KG_SUM, term.factor,
                                        kg_calculate(q, KG_PRODUCT, y->terms[j++].factor, factor));
-        if (is_zero(term.factor))
+        if (kg_is_number(term.factor, 0))
             continue;
         if (sum->count == KG_MOST_TERMS)
             return NULL;

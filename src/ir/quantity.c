@@ -82,7 +82,7 @@ const kg_quantity *kg_launch_fact(kg_quantities *q, kg_quantity_kind kind, uint6
     return intern(q, (kg_quantity){.kind = kind, .imm = (int64_t)which});
 }
 
-static bool is_number(const kg_quantity *x, int64_t number)
+bool kg_is_number(const kg_quantity *x, int64_t number)
 {
     return x->kind == KG_NUMBER && x->imm == number;
 }
@@ -160,9 +160,9 @@ const kg_quantity *kg_calculate(kg_quantities *q, kg_quantity_kind kind, const k
     }
     if (x == y && kind != KG_SUM && kind != KG_PRODUCT && kind != KG_QUOTIENT)
         return kind == KG_SMALLER || kind == KG_LARGER ? x : kg_number(q, kind == KG_AT_MOST);
-    if (is_number(y, 0) && (kind == KG_SUM || kind == KG_DIFFERENCE || kind == KG_PRODUCT))
+    if (kg_is_number(y, 0) && (kind == KG_SUM || kind == KG_DIFFERENCE || kind == KG_PRODUCT))
         return kind == KG_PRODUCT ? y : x;
-    if (is_number(y, 1) && (kind == KG_PRODUCT || kind == KG_QUOTIENT))
+    if (kg_is_number(y, 1) && (kind == KG_PRODUCT || kind == KG_QUOTIENT))
         return x;
     return intern(q, (kg_quantity){.kind = kind, .x = x, .y = y});
 }

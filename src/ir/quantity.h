@@ -60,6 +60,9 @@ const kg_quantity *kg_grid_block_count(kg_quantities *q); /* of the user's grid 
 /* Along one axis of the grid that the step being lowered runs on. */
 const kg_quantity *kg_step_blocks(kg_quantities *q, uint64_t axis);
 
+/* Whether it is that number in every launch. Adds no guard. */
+bool kg_is_number(const kg_quantity *x, int64_t number);
+
 /* These answer for the sample, and guard the answer. */
 bool kg_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);
 bool kg_same(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);

@@ -33,8 +33,7 @@ kg_value *kg_build_index(kg_builder *b, kg_value *x, int64_t factor, kg_value *y
         x->flags = KG_NO_WRAP;
     }
     if (!kg_is_int(y, 0)) {
-        x = kg_build2(b, KG_OP_ADD, x, y);
-        x->flags = KG_NO_WRAP;
+        x = kg_build_unwrapped(b, KG_OP_ADD, x, y);
     }
     return x;
 }

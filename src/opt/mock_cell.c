@@ -438,7 +438,7 @@ static void narrow_outcome(machine *m, kg_outcome *outcome, bool is_first_run)
         outcome->meanings &= ~(unsigned)KG_MEANS_NEW;
 }
 
-static bool passes_trials(machine *m, uint64_t operand, kg_verdict *verdict, bool is_first_run)
+static bool passes_trials(machine *m, uint64_t operand, kg_swap_verdict *verdict, bool is_first_run)
 {
     m->operand = operand;
     do {
@@ -460,7 +460,7 @@ static bool stores_nan(machine *m)
     return isnan(kg_bits_to_float(m->type, m->cell));
 }
 
-static void add_outcomes(kg_arena *arena, kg_verdict *verdict, const kg_values *values)
+static void add_outcomes(kg_arena *arena, kg_swap_verdict *verdict, const kg_values *values)
 {
     for (size_t i = 0; i < values->count; i++)
         KG_PUSH(arena, verdict->outcomes,
@@ -469,7 +469,7 @@ static void add_outcomes(kg_arena *arena, kg_verdict *verdict, const kg_values *
                                          KG_MEANS_STEADY});
 }
 
-bool kg_fragment_performs(const kg_fragment *fragment, kg_update update, kg_verdict *verdict)
+bool kg_fragment_performs(const kg_fragment *fragment, kg_update update, kg_swap_verdict *verdict)
 {
     machine m = {.fragment = fragment,
                  .update = update,
@@ -477,7 +477,7 @@ bool kg_fragment_performs(const kg_fragment *fragment, kg_update update, kg_verd
                  .slots = {.module = fragment->module},
                  .choice_limit = MAX_CHOICES};
     draw_samples(&m);
-    *verdict = (kg_verdict){0};
+    *verdict = (kg_swap_verdict){0};
     add_outcomes(fragment->module->scratch, verdict, &fragment->root->results);
     add_outcomes(fragment->module->scratch, verdict, &fragment->after);
     if (kg_is_const(update.operand))

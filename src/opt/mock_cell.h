@@ -35,12 +35,12 @@ typedef struct kg_outcome {
     kg_value *steady; /* such as a later branch's condition, merged into the loop's exit */
 } kg_outcome;
 
-typedef struct kg_verdict {
+typedef struct kg_swap_verdict {
     KG_VECTOR(kg_outcome) outcomes; /* in program order */
     bool stores_nan;                /* a NaN operand gets into the cell */
-} kg_verdict;
+} kg_swap_verdict;
 
 /* Whether the fragment does what one atomic `update` does, whatever other threads do meanwhile. */
-bool kg_fragment_performs(const kg_fragment *fragment, kg_update update, kg_verdict *verdict);
+bool kg_fragment_performs(const kg_fragment *fragment, kg_update update, kg_swap_verdict *verdict);
 
 #endif

@@ -158,7 +158,7 @@ static kg_value *build_negation(kg_builder *b, kg_value *x)
                                      : kg_build2(b, KG_OP_SUB, kg_zero(b->module, x->type), x);
 }
 
-static void replace_outcomes(kg_builder *b, const kg_value *root, const kg_verdict *verdict,
+static void replace_outcomes(kg_builder *b, const kg_value *root, const kg_swap_verdict *verdict,
                              kg_value *old, kg_value *new)
 {
     kg_map copies = {.module = b->module};
@@ -180,7 +180,7 @@ static void replace_outcomes(kg_builder *b, const kg_value *root, const kg_verdi
     }
 }
 
-static void replace_fragment(recogniser *r, kg_update update, const kg_verdict *verdict)
+static void replace_fragment(recogniser *r, kg_update update, const kg_swap_verdict *verdict)
 {
     kg_value *root = r->fragment.root, *swap = r->fragment.swap;
     kg_builder b = kg_builder_before(r->module, root);
@@ -207,7 +207,7 @@ static void replace_fragment(recogniser *r, kg_update update, const kg_verdict *
 /* ---- Searching ---- */
 
 /* Whether each result of the root is understood, or serves only instructions that are. */
-static bool explains_results(const recogniser *r, const kg_verdict *verdict)
+static bool explains_results(const recogniser *r, const kg_swap_verdict *verdict)
 {
     uint32_t *uses = kg_count_uses(r->function);
     for (size_t i = verdict->outcomes.count; i-- > 0;) {
@@ -236,7 +236,7 @@ static bool try_operand(recogniser *r, kg_value *operand)
     };
     for (size_t i = 0; i < KG_LENGTH(updates); i++) {
         kg_update update = {updates[i].combiner, operand, updates[i].subtracts};
-        kg_verdict verdict;
+        kg_swap_verdict verdict;
         if ((kg_type_is_float(operand->type) ? updates[i].for_floats : updates[i].for_integers) &&
             kg_fragment_performs(&r->fragment, update, &verdict) && explains_results(r, &verdict)) {
             replace_fragment(r, update, &verdict);
