@@ -12,7 +12,7 @@
 typedef struct kg_request {
     /* By parameter: what the derivative is by, and what it is of. */
     const bool *sources, *sinks;
-    unsigned switches;
+    kg_switches switches;
     const kg_target *target;
     bool is_for_gpu; /* also on cpu, where a test asks for the same passes */
 } kg_request;

@@ -105,7 +105,7 @@ void kg_track_extrema(kg_sweep *s)
     s->extrema.module = s->module;
     kg_values params = {0};
     KG_WALK (loop, s->function->body) {
-        if (loop->op != KG_OP_LOOP || !(s->request->switches & KG_SWITCH_EXTREMA) ||
+        if (loop->op != KG_OP_LOOP || !kg_is_on(s->request->switches, KG_SWITCH_EXTREMA) ||
             !kg_holds(loop, is_extremum))
             continue;
         for (size_t i = 1; i < loop->regions[0]->params.count; i++)

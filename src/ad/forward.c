@@ -245,7 +245,7 @@ void kg_forward_mode(kg_plan *plan, const kg_request *request)
         push_region(&f, function->body);
         kg_resolve_region(function->body);
     }
-    if (count == 1 && request->switches & KG_SWITCH_OWNERSHIP)
+    if (count == 1 && kg_is_on(request->switches, KG_SWITCH_OWNERSHIP))
         kg_use_ownership(module->functions.items[0], f.shadows, false);
     if (f.locks)
         kg_plan_zero(plan, KG_FORWARD, f.locks);

@@ -124,7 +124,7 @@ static void prepare_loop(kg_sweep *s, kg_value *loop)
 
 void kg_choose_inversions(kg_sweep *s)
 {
-    if (!(s->request->switches & KG_SWITCH_INVERT_PRODUCTS))
+    if (!kg_is_on(s->request->switches, KG_SWITCH_INVERT_PRODUCTS))
         return;
     KG_WALK (inst, s->function->body)
         if (inst->op == KG_OP_LOOP)

@@ -197,7 +197,7 @@ void kg_choose_what_to_undo(kg_sweep *s)
     later after = {KG_NEW_ARRAY(module->scratch, bool, module->buffers.count), false};
     find_settled(s, s->function->body, &after);
     s->is_undone = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
-    if (!(s->request->switches & KG_SWITCH_UNDO_STORES))
+    if (!kg_is_on(s->request->switches, KG_SWITCH_UNDO_STORES))
         return;
 
     /* It pays where a loop only reads the buffer, so that loads outnumber stores. */

@@ -66,8 +66,8 @@ static bool is_refilled(const kg_function *function, const kg_buffer *buffer)
 void kg_choose_refills(kg_sweep *s)
 {
     kg_module *module = s->module;
-    for (size_t i = 0; i < s->shadows->count && s->request->switches & KG_SWITCH_REFILL_TILES;
-         i++) {
+    for (size_t i = 0;
+         i < s->shadows->count && kg_is_on(s->request->switches, KG_SWITCH_REFILL_TILES); i++) {
         kg_buffer *tile = module->buffers.items[i];
         if (tile->space != KG_SHARED || !is_refilled(s->function, tile))
             continue;
@@ -136,8 +136,9 @@ static const kg_value *find_lasting_store(const kg_sweep *s, const kg_value *par
 
 kg_value *kg_reread_variable(kg_sweep *s, kg_builder *b, const kg_value *param)
 {
-    const kg_value *store =
-        s->request->switches & KG_SWITCH_REREAD_OUTPUTS ? find_lasting_store(s, param) : NULL;
+    const kg_value *store = kg_is_on(s->request->switches, KG_SWITCH_REREAD_OUTPUTS)
+                                ? find_lasting_store(s, param)
+                                : NULL;
     if (!store)
         return NULL;
     /* The first trip reads its own store and ignores it, so that the load needs no branch. */

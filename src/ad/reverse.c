@@ -78,7 +78,7 @@ static void sum_scalar_gradients(const reverse *r, const kg_sweep *s, kg_builder
         if (!adjoint)
             continue;
         b->position = r->module->scalars.items[r->scalars.items[i].scalar->imm].position;
-        if (r->request->switches & KG_SWITCH_REDUCE_ADDS && r->request->is_for_gpu) {
+        if (kg_is_on(r->request->switches, KG_SWITCH_REDUCE_ADDS) && r->request->is_for_gpu) {
             kg_build_atomic(b, KG_COMBINE_ADD, r->scalars.items[i].sum, kg_zero(r->module, KG_I64),
                             adjoint);
             continue;
@@ -157,24 +157,24 @@ static void add_log_writes(kg_sweep *s)
 static void plan_accumulation(const reverse *r, kg_sweep *s)
 {
     const kg_request *request = r->request;
-    unsigned on_gpu = request->is_for_gpu ? request->switches : 0;
-    if (on_gpu & KG_SWITCH_TURN_TILES && kg_turn_tiles(s->function)) {
+    kg_switches on_gpu = request->is_for_gpu ? request->switches : 0;
+    if (kg_is_on(on_gpu, KG_SWITCH_TURN_TILES) && kg_turn_tiles(s->function)) {
         kg_clean_up(s->function);
         kg_lay_out_tiles(s->function);
         kg_clean_up(s->function);
     }
-    if (request->switches & KG_SWITCH_MERGE_ADDS)
+    if (kg_is_on(request->switches, KG_SWITCH_MERGE_ADDS))
         kg_merge_adds(s->function);
     if (!s->is_only_function)
         return;
     const kg_split *split =
-        on_gpu & KG_SWITCH_SPLIT_LOOP ? kg_find_split(s->function, request->target) : NULL;
-    if (!split && request->switches & KG_SWITCH_GATHER) {
-        if (request->switches & KG_SWITCH_OWNERSHIP)
+        kg_is_on(on_gpu, KG_SWITCH_SPLIT_LOOP) ? kg_find_split(s->function, request->target) : NULL;
+    if (!split && kg_is_on(request->switches, KG_SWITCH_GATHER)) {
+        if (kg_is_on(request->switches, KG_SWITCH_OWNERSHIP))
             kg_use_ownership(s->function, r->shadows, true);
         kg_gather_adds(s->function, r->shadows);
     }
-    if (request->switches & KG_SWITCH_OWNERSHIP)
+    if (kg_is_on(request->switches, KG_SWITCH_OWNERSHIP))
         kg_use_ownership(s->function, r->shadows, split != NULL);
     if (split && kg_apply_split(s->function, split))
         s->parts = split->parts;

@@ -2,6 +2,9 @@
 #ifndef KG_BASE_SWITCHES_H
 #define KG_BASE_SWITCHES_H
 
+#include <stdbool.h>
+#include <stdint.h>
+
 #define KG_SWITCHES(X)                                                                             \
     X(HOIST, "hoist")                                                                              \
     X(COUNT_LOOPS, "count-loops")                                                                  \
@@ -34,19 +37,21 @@
     X(SHARE_BLOCKS, "share-blocks")                                                                \
     X(GROUP_TRIPS, "group-trips")
 
-enum kg_switch_index {
-#define KG_SWITCH(id, name) KG_SWITCH_INDEX_##id,
+typedef enum kg_switch {
+#define KG_SWITCH(id, name) KG_SWITCH_##id,
     KG_SWITCHES(KG_SWITCH)
 #undef KG_SWITCH
         KG_SWITCH_COUNT
-};
+} kg_switch;
 
-/* A set of these says which are on. */
-enum kg_switch {
-#define KG_SWITCH(id, name) KG_SWITCH_##id = 1 << KG_SWITCH_INDEX_##id,
-    KG_SWITCHES(KG_SWITCH)
-#undef KG_SWITCH
-        KG_ALL_SWITCHES = (1 << KG_SWITCH_COUNT) - 1
-};
+/* A bit for each switch that is on. */
+typedef uint64_t kg_switches;
+_Static_assert(KG_SWITCH_COUNT < 64, "a switch has no bit");
+#define KG_ALL_SWITCHES (((kg_switches)1 << KG_SWITCH_COUNT) - 1)
+
+static inline bool kg_is_on(kg_switches switches, kg_switch which)
+{
+    return switches >> which & 1;
+}
 
 #endif

@@ -219,7 +219,7 @@ static kg_status set_disabled(kg_options *options, const char *list, kg_error **
 #define KG_SWITCH(id, name) name,
     static const char *const names[] = {KG_SWITCHES(KG_SWITCH) "all"};
 #undef KG_SWITCH
-    unsigned switches = KG_ALL_SWITCHES;
+    kg_switches switches = KG_ALL_SWITCHES;
     while (*list) {
         size_t length = strcspn(list, ","), i = 0;
         while (i < KG_LENGTH(names) &&
@@ -232,7 +232,7 @@ static kg_status set_disabled(kg_options *options, const char *list, kg_error **
                 "no optimisation is called `%.*s`; choose from " KG_SWITCHES(KG_SWITCH) "all",
                 (int)length, list);
 #undef KG_SWITCH
-        switches &= i == KG_SWITCH_COUNT ? 0 : ~(1U << i);
+        switches &= i == KG_SWITCH_COUNT ? 0 : ~((kg_switches)1 << i);
         list += length + (list[length] == ',');
     }
     options->switches = switches;

@@ -69,10 +69,10 @@ static void clean_up(const pipeline *p, kg_function *function)
 }
 
 /* Runs a pass unless it is switched off, and cleans up after it. */
-static bool optimise(const pipeline *p, unsigned which, const char *name,
+static bool optimise(const pipeline *p, kg_switch which, const char *name,
                      bool (*pass)(kg_function *), kg_function *function)
 {
-    if (!(p->options->switches & which) || !after(p, name, function, pass(function)))
+    if (!kg_is_on(p->options->switches, which) || !after(p, name, function, pass(function)))
         return false;
     clean_up(p, function);
     return true;
@@ -193,7 +193,7 @@ static void make_products_plain(const pipeline *p, kg_function *function)
 static bool runs_alone(const pipeline *p, const kg_step *step)
 {
     kg_quantities *q = p->module->quantities;
-    return p->options->switches & KG_SWITCH_GROUP_TRIPS && !step->grid[0] &&
+    return kg_is_on(p->options->switches, KG_SWITCH_GROUP_TRIPS) && !step->grid[0] &&
            kg_region_holds(step->function->body, kg_is_loop) &&
            kg_at_most(q, kg_grid_block_count(q), kg_number(q, p->target->processors));
 }
@@ -206,7 +206,7 @@ static void lower_for_gpu(const pipeline *p, kg_step *step)
     after(p, "spills", function, kg_lower_spills(step, p->target));
     after(p, "block-loop", function, kg_lower_block_loop(p->plan, step));
     clean_up(p, function);
-    if (p->options->switches & KG_SWITCH_WIDE_ADDS && p->target->architecture >= 90)
+    if (kg_is_on(p->options->switches, KG_SWITCH_WIDE_ADDS) && p->target->architecture >= 90)
         after(p, "wide-adds", function, kg_lower_wide_adds(function, p->plan));
     after(p, "faults", function, kg_lower_faults(p->plan, function, p->kernel, &p->program->sites));
     after(p, "shared-layout", function, kg_lower_shared_layout(function, p->target));
@@ -218,12 +218,12 @@ static void lower_for_cpu(const pipeline *p, kg_function *function)
     after(p, "bounds", function, kg_lower_bounds(function));
     clean_up(p, function);
     after(p, "faults", function, kg_lower_faults(p->plan, function, p->kernel, &p->program->sites));
-    if (p->options->switches & KG_SWITCH_VECTOR_MATHS)
+    if (kg_is_on(p->options->switches, KG_SWITCH_VECTOR_MATHS))
         after(p, "vector-maths", function, kg_lower_maths(function));
-    if (p->options->switches & KG_SWITCH_VECTORS)
+    if (kg_is_on(p->options->switches, KG_SWITCH_VECTORS))
         kg_choose_lanes(function, p->target);
     after(p, "threads", function, kg_lower_threads(function));
-    if (p->options->switches & KG_SWITCH_WORKER_SUMS)
+    if (kg_is_on(p->options->switches, KG_SWITCH_WORKER_SUMS))
         kg_plan_worker_sums(function);
 }
 
@@ -233,7 +233,7 @@ static void share_blocks(const pipeline *p, kg_step *step)
     kg_quantities *q = p->module->quantities;
     int64_t resident = (int64_t)p->target->processors *
                        (p->target->processor_threads / kg_module_block_threads(p->module));
-    if (!(p->options->switches & KG_SWITCH_SHARE_BLOCKS) || step->grid[0] ||
+    if (!kg_is_on(p->options->switches, KG_SWITCH_SHARE_BLOCKS) || step->grid[0] ||
         p->target->dialect == KG_DIALECT_C || !kg_blocks_share_adds(step->function) ||
         kg_at_most(q, kg_grid_block_count(q), kg_number(q, 2 * resident)))
         return;
@@ -245,7 +245,7 @@ static void share_blocks(const pipeline *p, kg_step *step)
 /* The forward kernel of reverse mode keeps the user's shape. */
 static void coarsen(const pipeline *p, kg_step *step)
 {
-    if (p->options->switches & KG_SWITCH_COARSEN &&
+    if (kg_is_on(p->options->switches, KG_SWITCH_COARSEN) &&
         (step->replays || p->program->variant->mode == KG_MODE_JVP) &&
         after(p, "coarsen", step->function, kg_coarsen(p->plan, step, p->target)))
         clean_up(p, step->function);
@@ -305,7 +305,7 @@ static const char *entry_name(kg_arena *arena, const char *name, size_t index)
 /* Tests set KERNGRAD_FORCE_CHECKPOINTS, to try checkpoints on loops of any length. */
 static kg_step *copy_with_checkpoints(const pipeline *p, const kg_step *step)
 {
-    if (!(p->options->switches & KG_SWITCH_CHECKPOINTS) ||
+    if (!kg_is_on(p->options->switches, KG_SWITCH_CHECKPOINTS) ||
         !kg_region_holds(step->function->body, kg_is_save))
         return NULL;
     kg_step *copy = KG_NEW(p->module->arena, kg_step);

@@ -2,6 +2,7 @@
 #ifndef KG_RUNTIME_RUNTIME_H
 #define KG_RUNTIME_RUNTIME_H
 
+#include "base/switches.h"
 #include "device/device.h"
 #include "explain/explain.h"
 #include "lower/workspace.h"
@@ -49,7 +50,7 @@ kg_position kg_parameter_position(const kg_kernel *kernel, size_t index);
 /* ---- launch.c ---- */
 
 typedef struct kg_options {
-    unsigned switches;
+    kg_switches switches;
     uint64_t workspace; /* the budget for memory that each running block needs; 0: the default */
     char *dump, *dump_file;
 } kg_options;
@@ -85,7 +86,8 @@ typedef struct kg_usage {
 
 /* All that code is specialised on, apart from guards. It is compared as bytes. */
 typedef struct kg_variant {
-    uint32_t mode, switches, block[3], shared_bytes;
+    kg_switches switches;
+    uint32_t mode, block[3], shared_bytes;
     kg_usage usages[];
 } kg_variant;
 
