@@ -17,6 +17,7 @@
  */
 #include "ad/prepare.h"
 #include "ad/side_buffers.h"
+#include "ir/shape.h"
 
 enum { LOGARITHMS, ZERO_SUM, ZERO_COUNT, SIGNS, SUM_COUNT };
 
@@ -146,11 +147,11 @@ static void build_write_back(kg_function *function, const product *p)
     kg_module *module = function->module;
     kg_builder b = kg_builder_at_end(module, function->body);
     b.position = p->position;
-    uint32_t threads = kg_module_block_threads(module);
-    kg_value *first = kg_build2_int(&b, KG_OP_MUL, kg_build_block_rank(&b), threads);
+    kg_value *threads = kg_build_block_threads(&b, KG_I64);
+    kg_value *first = kg_build2(&b, KG_OP_MUL, kg_build_block_rank(&b), threads);
     first = kg_build2(&b, KG_OP_ADD, first,
                       kg_build_resize(&b, KG_I64, kg_build_thread_rank(&b), false));
-    kg_value *step = kg_build2_int(&b, KG_OP_MUL, kg_build_block_count(&b), threads);
+    kg_value *step = kg_build2(&b, KG_OP_MUL, kg_build_block_count(&b), threads);
     kg_value *bytes = kg_leaf(module, KG_OP_BUFFER_SIZE, KG_I64, 0, p->cells), *index;
     kg_value *count = kg_build2_int(&b, KG_OP_UDIV, bytes, kg_type_size(p->type));
 

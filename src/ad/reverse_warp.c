@@ -5,6 +5,7 @@
  * thread gets a sum, so each operand's adjoint is the sum of all the results' adjoints.
  */
 #include "ad/sweep.h"
+#include "ir/shape.h"
 
 static kg_value *only_if(kg_builder *b, kg_value *condition, kg_value *amount)
 {
@@ -72,7 +73,7 @@ static kg_value *scatter(const kg_sweep *s, kg_builder *b, const kg_value *shuff
         return scatter_by_distance(b, shuffle->op, adjoint, operand, width);
 
     kg_value *source = kg_build_shuffle_source(b, shuffle->op, kg_build_lane(b), operand, width);
-    bool has_whole_segments = kg_module_block_threads(s->module) % width->imm == 0;
+    bool has_whole_segments = kg_block_divides_by(s->module, (uint32_t)width->imm);
     if (is_uniform && (has_whole_segments || width->imm == KG_WARP_THREADS))
         return scatter_to_one(b, adjoint, source, (int)width->imm);
     /* Only an xor can read outside its own segment. */

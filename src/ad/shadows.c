@@ -1,6 +1,9 @@
 /* Where shadows live, how they start and end, and the small builders that both modes share. */
 #include "ad/shadows.h"
 
+#include "ad/side_buffers.h"
+#include "ir/shape.h"
+
 enum { CONVERSION_BLOCKS = 4096, LONGEST_UNROLLED_FILL = 64 };
 
 kg_type kg_derivative_type(kg_type type)
@@ -124,16 +127,16 @@ void kg_plan_conversion(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer 
     kg_module *module = plan->module;
     kg_quantities *q = module->quantities;
     kg_type source = kg_dtype_type(from->dtype), target = kg_dtype_type(to->dtype);
-    int64_t threads = kg_module_block_threads(module);
     const kg_quantity *count =
         kg_calculate(q, KG_QUOTIENT, kg_plan_bytes(plan, to), kg_number(q, kg_type_size(target)));
     kg_function *function = kg_module_add_function(module, "convert");
     kg_builder b = kg_builder_at_end(module, function->body);
 
+    kg_value *width = kg_build_block_threads(&b, KG_I64);
     kg_value *first =
-        kg_build2(&b, KG_OP_ADD, kg_build2_int(&b, KG_OP_MUL, kg_build_block_rank(&b), threads),
+        kg_build2(&b, KG_OP_ADD, kg_build2(&b, KG_OP_MUL, kg_build_block_rank(&b), width),
                   kg_build_resize(&b, KG_I64, kg_build_thread_rank(&b), false));
-    kg_value *stride = kg_build2_int(&b, KG_OP_MUL, kg_build_block_count(&b), threads);
+    kg_value *stride = kg_build2(&b, KG_OP_MUL, kg_build_block_count(&b), width);
     kg_value *end = kg_plan_add_scalar(plan, "count", KG_DTYPE_INT64, count);
     kg_value *loop = kg_build_loop(&b, kg_build2(&b, KG_OP_SLT, first, end), NULL);
     kg_value *index = kg_loop_add_variable(module, loop, first);
@@ -146,6 +149,7 @@ void kg_plan_conversion(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer 
     kg_loop_set_next(index, next);
     kg_loop_set_go(loop, kg_build2(&b, KG_OP_SLT, next, end));
 
+    int64_t threads = kg_most_block_threads(module);
     const kg_quantity *blocks =
         kg_calculate(q, KG_QUOTIENT, kg_shifted(q, count, threads - 1), kg_number(q, threads));
     kg_step *step = kg_plan_launch(plan, phase, function);
@@ -224,6 +228,16 @@ void kg_build_zero_fill(kg_builder *b, kg_buffer *buffer, kg_type cell)
     kg_module *module = b->module;
     int64_t size = kg_type_size(cell), count = (int64_t)buffer->size / size;
     bool is_shared = buffer->space == KG_SHARED;
+    if (is_shared && kg_serves_any_launch(module)) {
+        kg_value *index;
+        kg_builder body =
+            kg_build_strided_loop(b, kg_build_thread_rank(b), kg_build_block_threads(b, KG_I32),
+                                  kg_int(module, KG_I32, count), &index);
+        index->name = "cell";
+        kg_build_store(&body, buffer, kg_build_offset(&body, index, (uint64_t)size),
+                       kg_zero(module, cell));
+        return;
+    }
     int64_t threads = is_shared ? kg_module_block_threads(module) : 1;
     int64_t rounds = (count + threads - 1) / threads;
     if (!is_shared && count <= LONGEST_UNROLLED_FILL) {

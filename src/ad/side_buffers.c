@@ -1,6 +1,8 @@
 /* Adding a side buffer, and the code that clears it. */
 #include "ad/side_buffers.h"
 
+#include "ir/shape.h"
+
 kg_builder kg_build_strided_loop(kg_builder *b, kg_value *first, kg_value *step, kg_value *count,
                                  kg_value **index)
 {
@@ -21,7 +23,7 @@ static void clear_at_start(kg_function *function, kg_buffer *side, kg_type type)
     bool is_shared = side->space == KG_SHARED;
     kg_value *first = is_shared ? kg_build_resize(&b, KG_I64, kg_build_thread_rank(&b), false)
                                 : kg_zero(module, KG_I64);
-    kg_value *step = kg_int(module, KG_I64, is_shared ? kg_module_block_threads(module) : 1);
+    kg_value *step = is_shared ? kg_build_block_threads(&b, KG_I64) : kg_int(module, KG_I64, 1);
     kg_value *count = kg_int(module, KG_I64, (int64_t)(side->size / kg_type_size(type))), *index;
     kg_builder body = kg_build_strided_loop(&b, first, step, count, &index);
     kg_build_store(&body, side, kg_build_offset(&body, index, kg_type_size(type)),

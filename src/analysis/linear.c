@@ -5,6 +5,8 @@
  */
 #include "analysis/linear.h"
 
+#include "ir/shape.h"
+
 enum { DEEPEST = 48 };
 
 static kg_variable *add_variable(kg_indices *x, kg_variable_kind kind, const kg_value *value,
@@ -132,7 +134,7 @@ static void cut_thread_indices(kg_indices *x, const kg_function *function)
     uint64_t cuts = KG_WARP_THREADS;
     KG_WALK (inst, function->body)
         cuts |= power_of_two_divisor(inst);
-    for (unsigned axis = 0; axis < 3; axis++) {
+    for (unsigned axis = 0; axis < 3 && !kg_serves_any_launch(x->module); axis++) {
         uint32_t threads = x->module->block[axis];
         const kg_value *index = kg_leaf(x->module, KG_OP_THREAD_INDEX, KG_I32, axis, NULL);
         kg_linear *form = constant_form(x, kg_number(x->q, 0));

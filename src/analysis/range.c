@@ -1,6 +1,8 @@
 /* Bounds on integers, by interval arithmetic over the few instructions nearest to a value. */
 #include "analysis/range.h"
 
+#include "ir/shape.h"
+
 enum { VISITS = 64 }; /* values looked at for one answer */
 
 typedef struct search {
@@ -157,7 +159,8 @@ static kg_range find_range(search *s, const kg_value *value)
     case KG_OP_GRID_SIZE: return (kg_range){1, value->imm ? 65535 : INT32_MAX};
     case KG_OP_LANE: return (kg_range){0, (int64_t)value->imm - 1};
     case KG_OP_SLOT: return (kg_range){0, INT32_MAX};
-    case KG_OP_ADDRESS: return (kg_range){1, INT64_MAX / 2}; /* a null one has been folded */
+    case KG_OP_ADDRESS: /* specialising folds a null one */
+        return (kg_range){kg_serves_any_launch(s->module) ? 0 : 1, INT64_MAX / 2};
     case KG_OP_BUFFER_SIZE: return (kg_range){0, INT64_MAX};
     case KG_OP_BARRIER_COUNT: return (kg_range){0, 1024};
     case KG_OP_POPCOUNT:

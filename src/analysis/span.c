@@ -2,6 +2,7 @@
 #include "analysis/span.h"
 
 #include "analysis/range.h"
+#include "ir/shape.h"
 
 enum { DEEPEST = 40, TOO_MANY_TRIPS = 1 << 30 };
 
@@ -211,7 +212,7 @@ static kg_span find_span(kg_map *known, const kg_value *value, int depth)
     if (span)
         return *span;
     span = KG_NEW(module->scratch, kg_span);
-    if (depth > 0 && kg_type_is_integer(value->type))
+    if (depth > 0 && kg_type_is_integer(value->type) && !kg_serves_any_launch(module))
         *span = derive_span(known, value, depth - 1);
     bool is_leaf = kg_class(value) == KG_CLASS_LEAF;
     if (!span->low || !(is_leaf || kg_span_fits(q, *span, value->type))) {

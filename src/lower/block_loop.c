@@ -1,7 +1,7 @@
 /* Lets each block of the real launch run several of the user's blocks in turn. Memory that a block
  * needs while it runs is then sized by the chip, not by the grid. */
 #include "analysis/effects.h"
-#include "ir/builder.h"
+#include "ir/shape.h"
 #include "lower/workspace.h"
 
 static const kg_quantity *count_blocks(kg_quantities *q)
@@ -21,7 +21,7 @@ static void map_user_grid(kg_plan *plan, kg_builder *b, kg_value *rank, kg_map *
         const kg_quantity *blocks = kg_step_blocks(q, axis);
         kg_value *size = kg_plan_add_scalar(plan, names[axis], KG_DTYPE_INT32, blocks),
                  *index = rank;
-        if (kg_at_most(q, remaining, blocks)) {
+        if (!kg_serves_any_launch(module) && kg_at_most(q, remaining, blocks)) {
             rank = kg_zero(module, rank->type);
         } else {
             kg_value *divisor = kg_build_resize(b, rank->type, size, false);
@@ -51,7 +51,8 @@ bool kg_lower_block_loop(kg_plan *plan, kg_step *step)
     kg_splice(&contents, NULL, body);
 
     const kg_quantity *count = count_blocks(q);
-    kg_type type = kg_at_most(q, count, kg_number(q, INT32_MAX)) ? KG_I32 : KG_I64;
+    bool is_few = !kg_serves_any_launch(module) && kg_at_most(q, count, kg_number(q, INT32_MAX));
+    kg_type type = is_few ? KG_I32 : KG_I64;
     kg_builder b = {module, body, NULL, step->function->position};
     kg_value *blocks = kg_plan_add_scalar(plan, "blocks", kg_type_dtype(type), count);
     kg_value *slot = kg_build_resize(&b, type, kg_leaf(module, KG_OP_SLOT, KG_I32, 0, NULL), false);

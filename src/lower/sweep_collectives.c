@@ -1,4 +1,5 @@
 /* Shuffles and reductions on cpu, as operations on the arrays of all threads' operands. */
+#include "ir/shape.h"
 #include "lower/lanes.h"
 #include "lower/sweeps.h"
 
@@ -27,19 +28,32 @@ static kg_value *build_warp_part(const kg_sweeper *s, kg_builder *b, const kg_va
 
 static void pad_last_warp(kg_builder b, const kg_value *reduce, kg_buffer *array)
 {
-    uint32_t threads = kg_module_block_threads(b.module);
-    if (threads == kg_padded_threads(b.module))
+    if (kg_block_divides_by(b.module, KG_WARP_THREADS))
         return;
-    kg_value *absent = kg_enter_loop(&b, kg_padded_threads(b.module) - threads, "absent");
-    kg_build_cell_store(&b, array, kg_build_index(&b, absent, 1, kg_int(b.module, KG_I32, threads)),
+    kg_value *threads = kg_build_block_threads(&b, KG_I32);
+    kg_value *lack = kg_build_unwrapped(&b, KG_OP_SUB, kg_zero(b.module, KG_I32), threads);
+    kg_value *absent =
+        kg_enter_loop_of(&b, kg_build2_int(&b, KG_OP_AND, lack, KG_WARP_THREADS - 1), "absent");
+    kg_build_cell_store(&b, array, kg_build_index(&b, absent, 1, threads),
                         kg_combiner_identity(b.module, (kg_combiner)reduce->imm, reduce->type));
+}
+
+/* How many warps the block has, less `skipped`. */
+static kg_value *build_warp_count(kg_builder *b, int64_t skipped)
+{
+    kg_module *module = b->module;
+    if (!kg_serves_any_launch(module))
+        return kg_int(module, KG_I32, kg_padded_threads(module) / KG_WARP_THREADS - skipped);
+    kg_value *padding = kg_int(module, KG_I32, (1 - skipped) * KG_WARP_THREADS - 1);
+    kg_value *padded = kg_build_index(b, kg_build_block_threads(b, KG_I32), 1, padding);
+    return kg_build2_int(b, KG_OP_SDIV, padded, KG_WARP_THREADS);
 }
 
 static void reduce_warps(kg_sweeper *s, kg_builder b, const kg_value *reduce, kg_buffer *array)
 {
     uint32_t cells = kg_padded_threads(b.module);
     kg_buffer *totals = kg_new_array(s, reduce->name ? reduce->name : "total", reduce->type, cells);
-    kg_value *warp = kg_enter_loop(&b, cells / KG_WARP_THREADS, "warp");
+    kg_value *warp = kg_enter_loop_of(&b, build_warp_count(&b, 0), "warp");
     kg_value *total = kg_build_lane_total(&b, s->function->lanes, (kg_combiner)reduce->imm,
                                           build_warp_part(s, &b, reduce, array, warp));
     kg_value *lane = kg_enter_vectors(s, &b, KG_WARP_THREADS, "lane");
@@ -52,10 +66,10 @@ static void reduce_block(kg_sweeper *s, kg_builder b, const kg_value *reduce, kg
     kg_module *module = b.module;
     kg_combiner combiner = (kg_combiner)reduce->imm;
     kg_value *part = build_warp_part(s, &b, reduce, array, kg_zero(module, KG_I32));
-    uint32_t other_warps = kg_padded_threads(module) / KG_WARP_THREADS - 1;
-    if (other_warps > 0) {
+    kg_value *other_warps = build_warp_count(&b, 1);
+    if (!kg_is_int(other_warps, 0)) {
         kg_builder body = b;
-        kg_value *trip = kg_enter_loop(&body, other_warps, "warp");
+        kg_value *trip = kg_enter_loop_of(&body, other_warps, "warp");
         kg_value *warp = kg_build_index(&body, trip, 1, kg_int(module, KG_I32, 1));
         kg_value *so_far = kg_loop_add_variable(module, trip->owner, part);
         kg_value *more = build_warp_part(s, &body, reduce, array, warp);
@@ -136,10 +150,10 @@ static void sweep_shuffle(kg_sweeper *s, const kg_value *shuffle)
         got = build_vector_shift(s, shuffle, array, source);
     else
         got = kg_build_cell_load(b, shuffle->type, array, source);
-    uint32_t threads = kg_module_block_threads(b->module);
-    if (threads % KG_WARP_THREADS)
-        got = kg_build_select(b, kg_build2_int(b, KG_OP_SLT, source, threads), got,
-                              kg_zero(b->module, shuffle->type));
+    if (!kg_block_divides_by(b->module, KG_WARP_THREADS)) {
+        kg_value *exists = kg_build2(b, KG_OP_SLT, source, kg_build_block_threads(b, KG_I32));
+        got = kg_build_select(b, exists, got, kg_zero(b->module, shuffle->type));
+    }
     got->name = shuffle->name;
     kg_set_in_sweep(s, shuffle, got);
 }

@@ -1,6 +1,7 @@
 /* Loops over a block's threads, and how values pass from one to another. */
 #include "lower/sweeps.h"
 
+#include "ir/shape.h"
 #include "lower/layout.h"
 
 /* The most instructions that are repeated in place of one load. */
@@ -47,7 +48,12 @@ kg_value *kg_vector_lane(const kg_sweeper *s)
 
 kg_value *kg_enter_loop(kg_builder *b, uint32_t trips, const char *name)
 {
-    kg_value *loop = kg_build_loop(b, NULL, kg_int(b->module, KG_I32, trips));
+    return kg_enter_loop_of(b, kg_int(b->module, KG_I32, trips), name);
+}
+
+kg_value *kg_enter_loop_of(kg_builder *b, kg_value *trips, const char *name)
+{
+    kg_value *loop = kg_build_loop(b, NULL, trips);
     *b = kg_builder_inside(b, loop->regions[0]);
     kg_loop_trip(loop)->name = name;
     return kg_loop_trip(loop);
@@ -66,6 +72,24 @@ kg_value *kg_enter_vectors(const kg_sweeper *s, kg_builder *b, uint32_t count, c
     if (count % s->function->lanes)
         *b = kg_build_when(b, kg_build2_int(b, KG_OP_SLT, item, count));
     return item;
+}
+
+/* There are no vectors without a block shape. */
+static void enter_any_block(kg_sweep *sweep)
+{
+    static const char *const names[] = {"thread_x", "thread_y", "thread_z"};
+    kg_builder *b = &sweep->body;
+    kg_value *sizes[3], **indices = sweep->indices;
+    for (unsigned axis = 3; axis-- > 0;) {
+        sizes[axis] = kg_leaf(b->module, KG_OP_BLOCK_SIZE, KG_I32, axis, NULL);
+        indices[axis] = kg_enter_loop_of(b, sizes[axis], names[axis]);
+    }
+    kg_value *rank = indices[2];
+    for (unsigned axis = 2; axis-- > 0;)
+        rank = kg_build_index(b, kg_build_unwrapped(b, KG_OP_MUL, rank, sizes[axis]), 1,
+                              indices[axis]);
+    rank->name = "rank";
+    sweep->rank = sweep->vector = rank;
 }
 
 static void enter_block(const kg_sweeper *s, kg_sweep *sweep)
@@ -89,7 +113,10 @@ kg_sweep *kg_open_sweep(kg_sweeper *s)
     s->open = KG_NEW(s->block.module->scratch, kg_sweep);
     s->open->body = s->block;
     s->open->repeats = kg_enclosing_loop(s->block.region) != NULL;
-    enter_block(s, s->open);
+    if (kg_serves_any_launch(s->block.module))
+        enter_any_block(s->open);
+    else
+        enter_block(s, s->open);
     s->open->loop = s->block.region->last;
     return s->open;
 }
@@ -110,7 +137,7 @@ static kg_type cell_type(kg_type type)
 
 uint32_t kg_padded_threads(const kg_module *module)
 {
-    return (kg_module_block_threads(module) + KG_WARP_THREADS - 1) & -(uint32_t)KG_WARP_THREADS;
+    return (kg_most_block_threads(module) + KG_WARP_THREADS - 1) & -(uint32_t)KG_WARP_THREADS;
 }
 
 kg_buffer *kg_new_array(kg_sweeper *s, const char *name, kg_type type, uint32_t cells)

@@ -31,6 +31,7 @@ kg_sweeper kg_sweeper_start(kg_function *function, kg_region *body);
 
 /* Moves `b` into a new loop, and returns its counter. */
 kg_value *kg_enter_loop(kg_builder *b, uint32_t trips, const char *name);
+kg_value *kg_enter_loop_of(kg_builder *b, kg_value *trips, const char *name);
 /* The same for a loop that takes `count` items a vector at a time; returns each lane's item. */
 kg_value *kg_enter_vectors(const kg_sweeper *s, kg_builder *b, uint32_t count, const char *name);
 kg_value *kg_vector_lane(const kg_sweeper *s); /* 0 where there are no vectors */
@@ -46,7 +47,7 @@ kg_builder kg_before_sweep(const kg_sweeper *s);
 kg_buffer *kg_new_array(kg_sweeper *s, const char *name, kg_type type, uint32_t cells);
 kg_value *kg_build_cell_load(kg_builder *b, kg_type type, kg_buffer *array, kg_value *index);
 void kg_build_cell_store(kg_builder *b, kg_buffer *array, kg_value *index, kg_value *value);
-uint32_t kg_padded_threads(const kg_module *module);
+uint32_t kg_padded_threads(const kg_module *module); /* at most */
 
 /* Where an original value is to be found from now on. */
 void kg_set_scalar(kg_sweeper *s, const kg_value *value, kg_value *scalar);

@@ -10,6 +10,7 @@
  */
 #include "analysis/effects.h"
 #include "analysis/uniformity.h"
+#include "ir/shape.h"
 #include "lower/lanes.h"
 #include "lower/layout.h"
 #include "lower/lower.h"
@@ -304,6 +305,8 @@ static void place_private_buffers(splitter *t)
     const uint32_t *shape = t->module->block;
     uint64_t vectors =
         (uint64_t)(shape[0] + function->lanes - 1) / function->lanes * shape[1] * shape[2];
+    if (kg_serves_any_launch(t->module))
+        vectors = KG_MOST_BLOCK_THREADS;
     for (size_t i = 0; i < t->buffer_count; i++) {
         const kg_buffer *buffer = t->module->buffers.items[i];
         buffer_notes *notes = &t->buffers[i];
