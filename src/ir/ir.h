@@ -210,6 +210,7 @@ typedef struct kg_function {
     kg_position position;
     uint64_t dynamic_bytes; /* after layout: dynamic shared memory, or a cpu worker's scratch */
     uint32_t lanes;         /* cpu: how many threads run as one vector, if more than 1 */
+    uint32_t block[3];      /* GPU: the shape to launch it with, if not the module's; else zeros */
     bool runs_alone;        /* GPU: a block has a multiprocessor's registers to itself */
     /* cpu: scratch in which a worker may gather its adds to `origin`, if that fits. */
     KG_VECTOR(kg_buffer *) worker_sums;
@@ -229,6 +230,8 @@ struct kg_module {
 
 kg_module *kg_module_create(kg_arena *arena);
 uint32_t kg_module_block_threads(const kg_module *module);
+const uint32_t *kg_function_block(const kg_function *function); /* its own, or the module's */
+uint32_t kg_function_threads(const kg_function *function);
 kg_function *kg_module_add_function(kg_module *module, const char *name);
 /* The new buffer has `parameter` and `offset` -1. */
 kg_buffer *kg_module_add_buffer(kg_module *module, const char *name, kg_space space, kg_role role,

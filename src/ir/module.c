@@ -14,6 +14,17 @@ uint32_t kg_module_block_threads(const kg_module *module)
     return module->block[0] * module->block[1] * module->block[2];
 }
 
+const uint32_t *kg_function_block(const kg_function *function)
+{
+    return function->block[0] ? function->block : function->module->block;
+}
+
+uint32_t kg_function_threads(const kg_function *function)
+{
+    const uint32_t *block = kg_function_block(function);
+    return block[0] * block[1] * block[2];
+}
+
 kg_function *kg_module_add_function(kg_module *module, const char *name)
 {
     kg_function *function = KG_NEW(module->arena, kg_function);
