@@ -51,7 +51,8 @@ kg_position kg_parameter_position(const kg_kernel *kernel, size_t index);
 
 typedef struct kg_options {
     kg_switches switches;
-    uint64_t workspace; /* the budget for memory that each running block needs; 0: the default */
+    uint64_t workspace;  /* the budget for memory that each running block needs; 0: the default */
+    bool trusts_indices; /* cpu: no access is checked */
     char *dump, *dump_file;
 } kg_options;
 
@@ -129,7 +130,8 @@ kg_status kg_find_entry(const kg_program *program, kg_binary *binary, kg_step *s
 
 /* Parses the kernel, fits it to the variant, and starts its plan. Under the arena's guard. */
 kg_plan *kg_specialise(kg_arena *arena, const kg_launch *launch, const kg_variant *variant);
-/* Runs all passes, and prints the plan's kernels. Under the arena's guard. */
+/* Runs all passes, and prints the plan's kernels unless `source` is NULL. Under the arena's guard.
+ */
 void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source);
 
 /* ---- frame.c ---- */
