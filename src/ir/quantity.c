@@ -190,12 +190,29 @@ const kg_quantity *kg_step_blocks(kg_quantities *q, uint64_t axis)
     return q->grid && q->grid[0] ? q->grid[axis] : kg_launch_fact(q, KG_GRID_BLOCKS, axis);
 }
 
-bool kg_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y)
+static bool ask(kg_quantities *q, const kg_quantity *x, const kg_quantity *y, bool is_relied_on)
 {
     const kg_quantity *answer = kg_calculate(q, KG_AT_MOST, x, y);
-    if (answer->kind != KG_NUMBER)
+    if (answer->kind != KG_NUMBER) {
         q->all.items[answer->index]->is_guard = true;
+        q->all.items[answer->index]->is_relied_on |= is_relied_on;
+    }
     return answer->sample;
+}
+
+bool kg_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y)
+{
+    return ask(q, x, y, true);
+}
+
+bool kg_shown_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y)
+{
+    return ask(q, x, y, x->sample <= y->sample);
+}
+
+bool kg_likely_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y)
+{
+    return ask(q, x, y, false);
 }
 
 bool kg_same(kg_quantities *q, const kg_quantity *x, const kg_quantity *y)

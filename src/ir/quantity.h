@@ -31,6 +31,7 @@ typedef struct kg_quantity {
     int64_t sample;
     uint32_t index;
     bool is_guard;
+    bool is_relied_on; /* a guard without which the code would be wrong, not just slow */
     struct kg_quantity *next_in_bucket;
 } kg_quantity;
 
@@ -66,6 +67,10 @@ bool kg_is_number(const kg_quantity *x, int64_t number);
 /* These answer for the sample, and guard the answer. */
 bool kg_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);
 bool kg_same(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);
+/* The same where the caller's code is right for every launch after a no, and after either answer.
+ * A printed file cannot compile again, so it keeps such code for the launches that differ. */
+bool kg_shown_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);
+bool kg_likely_at_most(kg_quantities *q, const kg_quantity *x, const kg_quantity *y);
 
 typedef KG_VECTOR(const kg_quantity *) kg_quantity_list;
 
