@@ -153,9 +153,14 @@ bool kg_buffer_is_active(const kg_activity *activity, const kg_buffer *buffer)
            activity->buffers[buffer->id] == (VARIED | USEFUL);
 }
 
-void kg_share_activity(kg_activity *activity, const kg_value *copy, const kg_value *original)
+void kg_set_activity(kg_activity *activity, const kg_value *value, bool is_active)
 {
     activity->values = kg_reserve(activity->module->arena, activity->values, &activity->value_count,
-                                  (size_t)copy->id + 1, 1);
-    activity->values[copy->id] = kg_is_active(activity, original) ? VARIED | USEFUL : 0;
+                                  (size_t)value->id + 1, 1);
+    activity->values[value->id] = is_active ? VARIED | USEFUL : 0;
+}
+
+void kg_share_activity(kg_activity *activity, const kg_value *copy, const kg_value *original)
+{
+    kg_set_activity(activity, copy, kg_is_active(activity, original));
 }

@@ -14,6 +14,7 @@ bool kg_is_active(const kg_activity *activity, const kg_value *value); /* false 
 bool kg_buffer_is_active(const kg_activity *activity, const kg_buffer *buffer);
 /* Lets `copy`, a value made later, count as `original` does. */
 void kg_share_activity(kg_activity *activity, const kg_value *copy, const kg_value *original);
+void kg_set_activity(kg_activity *activity, const kg_value *value, bool is_active);
 
 /* Whether the atomic leaves one of its operands, or the old value, in the cell. */
 bool kg_atomic_selects(const kg_value *atomic);
