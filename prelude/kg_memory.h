@@ -72,6 +72,11 @@ template <class __T> union __kg_unconstructed {
     __device__ ~__kg_unconstructed() {}
 };
 
+__KG_FUNCTION size_t __cvta_generic_to_shared(const void *__place) { return (size_t)__place; }
+__KG_FUNCTION size_t __cvta_generic_to_global(const void *__place) { return (size_t)__place; }
+__KG_FUNCTION void *__cvta_shared_to_generic(size_t __address) { return (void *)__address; }
+__KG_FUNCTION void *__cvta_global_to_generic(size_t __address) { return (void *)__address; }
+
 template <class __T> struct __kg_same { typedef __T __type; };
 #define __KG_LOAD(__name) \
     template <class __T> __KG_FUNCTION __T __name(const __T *__place) { return *__place; }

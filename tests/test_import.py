@@ -383,7 +383,7 @@ REFUSED = {
         "y[0] = f(t); // here",
         ["'f'", "recursion", "loop"],
     ),
-    "assembly": ("", 'asm("ex2.approx.f32 %0, %0;" : "+f"(y[t])); // here', ["ex2.approx.f32"]),
+    "assembly": ("", 'asm("sad.u32 %0, 1, 2, 3;" : "=r"(*(int *)y)); // here', ["sad.u32"]),
     "texture": ("", "y[t] = tex2D<float>(0, 0.f, 0.f); // here", ["textures", "pointer"]),
     "function pointer": (
         "__device__ float f(float v) { return v; } __device__ float g(float v) { return -v; }",

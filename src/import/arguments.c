@@ -3,7 +3,7 @@
  * A struct arrives in memory. It is replaced by a local variable, filled with one call for each
  * field. LLVM then dissolves the variable like any other, and each call that stays is one input.
  */
-#include "import/debug.h"
+#include "import/signature.h"
 
 #include <string.h>
 
@@ -56,7 +56,7 @@ static LLVMValueRef build_field(const kg_importer *importer, LLVMBuilderRef buil
     return is_bool ? LLVMBuildZExt(builder, call, LLVMInt8TypeInContext(context), "") : call;
 }
 
-static void declare_struct(kg_importer *importer, LLVMValueRef argument, LLVMTypeRef type,
+static void declare_struct(kg_importer *importer, unsigned index, LLVMTypeRef type,
                            kg_variable variable)
 {
     unsigned long long bytes = LLVMABISizeOfType(importer->layout, type);
@@ -65,13 +65,13 @@ static void declare_struct(kg_importer *importer, LLVMValueRef argument, LLVMTyp
                  "the argument '%s' takes %llu bytes, and a kernel can be passed %d; pass a "
                  "pointer to it",
                  variable.name, bytes, LARGEST_ARGUMENT);
-    kg_fields fields = kg_variable_fields(importer, variable);
+    kg_fields fields = kg_argument_fields(importer, index, variable);
     LLVMBuilderRef builder = importer->llvm_builder;
     LLVMValueRef first = LLVMGetFirstInstruction(LLVMGetEntryBasicBlock(importer->kernel));
     LLVMPositionBuilderBefore(builder, first);
     LLVMValueRef copy =
         LLVMBuildAlloca(builder, type, kg_format(importer->arena, "%s.copy", variable.name));
-    LLVMReplaceAllUsesWith(argument, copy);
+    LLVMReplaceAllUsesWith(LLVMGetParam(importer->kernel, index), copy);
     for (size_t i = 0; i < fields.count; i++) {
         add_input(importer, fields.items[i], variable.position);
         LLVMBuildStore(builder, build_field(importer, builder, fields.items[i]),
@@ -79,23 +79,15 @@ static void declare_struct(kg_importer *importer, LLVMValueRef argument, LLVMTyp
     }
 }
 
-/* The type of a struct that is passed by value; NULL for any other argument. */
-static LLVMTypeRef struct_type(const kg_importer *importer, unsigned index)
-{
-    LLVMAttributeRef by_value =
-        LLVMGetEnumAttributeAtIndex(importer->kernel, index + 1, kg_llvm_attribute_kind("byval"));
-    return by_value ? LLVMGetTypeAttributeValue(by_value) : NULL;
-}
-
-static void declare_argument(kg_importer *importer, unsigned index, kg_variable variable)
+void kg_declare_argument(kg_importer *importer, unsigned index, kg_variable variable)
 {
     LLVMValueRef argument = LLVMGetParam(importer->kernel, index);
-    LLVMTypeRef type = struct_type(importer, index);
+    LLVMTypeRef type = kg_struct_argument_type(importer, index);
     if (type) {
-        declare_struct(importer, argument, type, variable);
+        declare_struct(importer, index, type, variable);
         return;
     }
-    kg_fields fields = kg_variable_fields(importer, variable);
+    kg_fields fields = kg_argument_fields(importer, index, variable);
     if (fields.count != 1 || kg_llvm_is_aggregate(LLVMTypeOf(argument)))
         kg_raise(importer->arena, KG_UNSUPPORTED, variable.position,
                  "the type of the argument '%s' cannot be passed; use a number, a pointer or a "
@@ -125,7 +117,7 @@ void kg_declare_arguments(kg_importer *importer)
         kg_variable variable = variables.items[i];
         if (!has_own_name(&variables, count, i))
             variable.name = kg_format(importer->arena, "arg%u", i);
-        declare_argument(importer, i, variable);
+        kg_declare_argument(importer, i, variable);
     }
 }
 

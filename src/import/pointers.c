@@ -126,6 +126,9 @@ kg_pointer kg_translate_integer_to_pointer(kg_importer *importer, LLVMValueRef c
     kg_pointer pointer = kg_buffer_start(importer, buffer);
     pointer.offset = kg_build2(b, KG_OP_SUB, kg_build_resize(b, KG_I64, integer, false),
                                buffer_address(importer, buffer));
+    if (buffer->space == KG_SHARED) /* PTX keeps such an address in 32 bits */
+        pointer.offset =
+            kg_build_resize(b, KG_I64, kg_build_resize(b, KG_I32, integer, false), true);
     return pointer;
 }
 

@@ -58,8 +58,20 @@ static bool is_usable(const kg_declaration *found)
     return found->is_device || found->is_constexpr || found->is_const || found->is_type;
 }
 
+/* A mark of prelude/kerngrad.cuh goes with the function that it names first. */
+static void name_marked_function(slicer *s, kg_declaration *found)
+{
+    const kg_token *at = found->first;
+    while (at < found->end && !kg_token_is(at, "__kg_marked"))
+        at++;
+    for (; at < found->end && !kg_token_is(at, ", <"); at++)
+        if (at->is_word)
+            KG_PUSH(s->arena, found->names, at);
+}
+
 static void add_item(slicer *s, kg_declaration found, const char *scope)
 {
+    name_marked_function(s, &found);
     item *added = KG_NEW(s->arena, item);
     *added = (item){found, scope, false};
     KG_PUSH(s->arena, s->all, added);
