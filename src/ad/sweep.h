@@ -29,6 +29,7 @@ typedef struct kg_sweep {
     const kg_function *user;
     bool is_only_function;
     kg_function *function;
+    kg_function *late; /* runs after it, or NULL */
     kg_step *forward_step;
     const kg_quantity *parts; /* of the grid along z, where a loop is split; else NULL */
     kg_view *views;           /* by buffer id */
@@ -51,7 +52,8 @@ typedef struct kg_sweep {
     bool *is_undone;       /* by buffer id: stores are taken back in reverse */
     kg_map undoing;        /* the stores that do that, and the loads that rely on them */
 
-    kg_map extrema; /* the loop variables that are a running maximum or minimum */
+    kg_map extrema;    /* the loop variables that kg_recall_extremum knows */
+    kg_map surrogates; /* a pure value -> the one that takes its adjoint in place of its operands */
 
     kg_map adjoints; /* a value -> the sum so far; absent is zero */
 } kg_sweep;
@@ -80,10 +82,10 @@ kg_value *kg_add_edge(kg_sweep *s, kg_value *value, kg_region *from, kg_region *
 void kg_undo_store(kg_sweep *s, kg_builder *b, kg_value *store);
 void kg_drop_needless_undoing(kg_sweep *s);
 
-/* rereads.c */
+/* refills.c */
 void kg_choose_refills(kg_sweep *s);
-/* A loop's variable in the trip being reversed, from the launch's output; NULL if it is not there.
- */
+
+/* rereads.c: a loop's variable in the trip being reversed, from the launch's output; or NULL. */
 kg_value *kg_reread_variable(kg_sweep *s, kg_builder *b, const kg_value *param);
 
 /* inversion.c */

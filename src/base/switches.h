@@ -28,12 +28,19 @@
     X(INVERT_PRODUCTS, "invert-products")                                                          \
     X(CHECKPOINTS, "checkpoints")                                                                  \
     X(EXTREMA, "extrema")                                                                          \
+    X(RESCALED_SUMS, "rescaled-sums")                                                              \
+    X(SUMMARIES, "summaries")                                                                      \
+    X(LATE_ADDS, "late-adds")                                                                      \
+    X(DEFER_ADDS, "defer-adds")                                                                    \
+    X(NARROW_STORES, "narrow-stores")                                                              \
     X(WIDE_ADDS, "wide-adds")                                                                      \
     X(MERGE_ADDS, "merge-adds")                                                                    \
     X(OWNERSHIP, "ownership")                                                                      \
     X(GATHER, "gather")                                                                            \
     X(REDUCE_ADDS, "reduce-adds")                                                                  \
     X(COARSEN, "coarsen")                                                                          \
+    X(JOIN_THREADS, "join-threads")                                                                \
+    X(SKIP_ZEROS, "skip-zeros")                                                                    \
     X(SHARE_BLOCKS, "share-blocks")                                                                \
     X(GROUP_TRIPS, "group-trips")
 
