@@ -6,6 +6,8 @@
  */
 #include "import/debug.h"
 #include "import/instructions.h"
+#include "import/ptx_forms.h"
+#include "import/stand_ins.h"
 
 #include <string.h>
 
@@ -123,7 +125,10 @@ static kg_op intrinsic_op(const char *name, size_t length)
         kg_op op;
     } renamed[] = {{"minnum", KG_OP_FMIN},        {"maxnum", KG_OP_FMAX},
                    {"fmuladd", KG_OP_FMA},        {"ctpop", KG_OP_POPCOUNT},
-                   {"ctlz", KG_OP_LEADING_ZEROS}, {"bitreverse", KG_OP_REVERSE_BITS}};
+                   {"ctlz", KG_OP_LEADING_ZEROS}, {"bitreverse", KG_OP_REVERSE_BITS},
+                   {"trunc", KG_OP_FTRUNC},       {"nearbyint", KG_OP_RINT},
+                   {"roundeven", KG_OP_RINT},     {"minimumnum", KG_OP_FMIN},
+                   {"maximumnum", KG_OP_FMAX}};
     for (size_t i = 0; i < KG_LENGTH(renamed); i++)
         if (is_word(name, length, renamed[i].name))
             return renamed[i].op;
@@ -158,6 +163,12 @@ static kg_values translate_intrinsic(kg_importer *importer, LLVMValueRef call, c
             lanes.items[i] = build_absolute(&importer->b, lanes.items[i]);
         return lanes;
     }
+    const char *own = name;
+    if (take_prefix(&own, "nvvm.")) {
+        take_prefix(&own, "read.ptx.sreg.");
+        KG_REFUSE(importer, "the intrinsic 'llvm.%s' is not supported; %s", name,
+                  kg_ptx_way_forward(own));
+    }
     if (LLVMIsAMemIntrinsic(call))
         kg_translate_copy(importer, call);
     else if (is_word(name, length, "trap"))
@@ -172,23 +183,11 @@ static kg_values translate_intrinsic(kg_importer *importer, LLVMValueRef call, c
 
 /* ---- Other calls ---- */
 
-/* An empty statement only restrains the compiler. */
-static void check_assembly(const kg_importer *importer, LLVMValueRef call)
-{
-    size_t length = 0;
-    const char *text = LLVMGetInlineAsmAsmString(LLVMGetCalledValue(call), &length);
-    text = kg_copy_string(importer->arena, text, length);
-    text += strspn(text, " \t\n{");
-    if (*text || LLVMGetTypeKind(LLVMTypeOf(call)) != LLVMVoidTypeKind)
-        KG_REFUSE(importer, "inline assembly ('%.*s') is not supported; write it in CUDA C++",
-                  (int)strcspn(text, " \t\n;"), text);
-}
-
 kg_values kg_translate_call(kg_importer *importer, LLVMValueRef call)
 {
     LLVMValueRef callee = LLVMGetCalledValue(call);
     if (LLVMIsAInlineAsm(callee)) {
-        check_assembly(importer, call);
+        kg_refuse_assembly(importer, call);
         return (kg_values){0};
     }
     if (!LLVMIsAFunction(callee))

@@ -43,11 +43,9 @@ static const char *find_clang(kg_arena *arena)
 
 static void add_words(kg_arena *arena, kg_strings *command, const char *words)
 {
-    for (; *words; words += strspn(words, " ")) {
-        size_t length = strcspn(words, " ");
-        KG_PUSH(arena, *command, kg_copy_string(arena, words, length));
-        words += length;
-    }
+    kg_strings added = kg_strings_split(arena, words, " ");
+    for (size_t i = 0; i < added.count; i++)
+        KG_PUSH(arena, *command, added.items[i]);
 }
 
 static void add_option(kg_arena *arena, kg_strings *command, const char *flag, const char *value)
@@ -61,6 +59,7 @@ static void add_search_options(const kg_request *request, kg_clang_job job, kg_s
                                const char *first)
 {
     kg_arena *arena = request->arena;
+    add_option(arena, command, "-D", "__KERNGRAD__");
     add_option(arena, command, "-ivfsoverlay", kg_request_path(request, "prelude.yaml"));
     add_option(arena, command, "-I", kg_request_path(request, "prelude"));
     add_option(arena, command, "-idirafter", kg_request_path(request, KG_STAND_IN_FOLDER));

@@ -15,7 +15,8 @@ typedef struct kg_importer {
     LLVMModuleRef source;
     LLVMTargetDataRef layout;
     LLVMValueRef kernel;
-    kg_table files; /* LLVM's file to the user's spelling, or to "" */
+    bool is_foreign; /* the file is LLVM IR, not CUDA */
+    kg_table files;  /* LLVM's file to the user's spelling, or to "" */
 
     kg_module *module;
     kg_values inputs;   /* the SCALAR or ADDRESS leaf of each argument and field, in order */

@@ -244,9 +244,8 @@ kg_values kg_translate_operation(kg_importer *importer, LLVMValueRef operation)
     case LLVMCall: return kg_translate_call(importer, operation);
     case LLVMAtomicRMW:
     case LLVMAtomicCmpXchg:
-    case LLVMFence:
-        KG_REFUSE(importer, "the compiler's own atomic builtins are not supported; use CUDA's "
-                            "functions, such as atomicAdd and atomicCAS");
+        KG_REFUSE(importer, "this atomic operation, or its type, is not supported; use one that "
+                            "CUDA has, such as atomicAdd or atomicCAS, on a single number");
     default:
         KG_REFUSE(importer, "this statement needs a computed jump, variable arguments or another "
                             "feature that is not supported; write it in plain CUDA C++");

@@ -1,9 +1,12 @@
 /* Small questions about LLVM's values and types. */
 #include "import/llvm.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { MOST_CALL_ARGUMENTS = 4 };
 
 kg_llvm_values kg_llvm_instructions(kg_arena *arena, LLVMValueRef function)
 {
@@ -13,6 +16,18 @@ kg_llvm_values kg_llvm_instructions(kg_arena *arena, LLVMValueRef function)
         for (LLVMValueRef inst = LLVMGetFirstInstruction(block); inst;
              inst = LLVMGetNextInstruction(inst))
             KG_PUSH(arena, all, inst);
+    return all;
+}
+
+kg_llvm_values kg_llvm_all_instructions(kg_arena *arena, LLVMModuleRef module)
+{
+    kg_llvm_values all = {0};
+    KG_EACH_FUNCTION(function, module)
+    {
+        kg_llvm_values own = kg_llvm_instructions(arena, function);
+        for (size_t i = 0; i < own.count; i++)
+            KG_PUSH(arena, all, own.items[i]);
+    }
     return all;
 }
 
@@ -82,6 +97,41 @@ unsigned kg_llvm_attribute_kind(const char *name)
 LLVMAttributeRef kg_llvm_attribute(LLVMContextRef context, const char *name)
 {
     return LLVMCreateEnumAttribute(context, kg_llvm_attribute_kind(name), 0);
+}
+
+void kg_llvm_build_before(LLVMBuilderRef builder, LLVMValueRef inst)
+{
+    LLVMPositionBuilderBefore(builder, inst);
+    LLVMSetCurrentDebugLocation2(builder, LLVMInstructionGetDebugLoc(inst));
+}
+
+LLVMValueRef kg_llvm_build_call(LLVMBuilderRef builder, const char *name, LLVMTypeRef result,
+                                LLVMValueRef *arguments, unsigned count)
+{
+    LLVMTypeRef types[MOST_CALL_ARGUMENTS];
+    assert(count <= MOST_CALL_ARGUMENTS);
+    for (unsigned i = 0; i < count; i++)
+        types[i] = LLVMTypeOf(arguments[i]);
+    LLVMTypeRef type = LLVMFunctionType(result, types, count, false);
+    LLVMModuleRef module =
+        LLVMGetGlobalParent(LLVMGetBasicBlockParent(LLVMGetInsertBlock(builder)));
+    LLVMValueRef function = LLVMGetNamedFunction(module, name);
+    function = function ? function : LLVMAddFunction(module, name, type);
+    return LLVMBuildCall2(builder, type, function, arguments, count, "");
+}
+
+LLVMValueRef kg_llvm_add_local(LLVMBuilderRef builder, LLVMValueRef inst, LLVMTypeRef type)
+{
+    LLVMValueRef function = LLVMGetBasicBlockParent(LLVMGetInstructionParent(inst));
+    kg_llvm_build_before(builder, LLVMGetFirstInstruction(LLVMGetEntryBasicBlock(function)));
+    return LLVMBuildAlloca(builder, type, "");
+}
+
+void kg_llvm_replace(LLVMValueRef inst, LLVMValueRef with)
+{
+    if (LLVMGetFirstUse(inst))
+        LLVMReplaceAllUsesWith(inst, with);
+    LLVMInstructionEraseFromParent(inst);
 }
 
 bool kg_llvm_is_pointer(LLVMTypeRef type)

@@ -20,6 +20,7 @@ enum kg_address_space { KG_ADDRESS_GLOBAL = 1, KG_ADDRESS_SHARED = 3, KG_ADDRESS
          (global) = LLVMGetNextGlobal(global))
 
 kg_llvm_values kg_llvm_instructions(kg_arena *arena, LLVMValueRef function);
+kg_llvm_values kg_llvm_all_instructions(kg_arena *arena, LLVMModuleRef module);
 const char *kg_llvm_name(LLVMValueRef value);
 /* The identifier in a symbol, without namespaces, template arguments or parameter types. */
 const char *kg_llvm_plain_name(kg_arena *arena, LLVMValueRef global);
@@ -32,6 +33,16 @@ LLVMValueRef kg_llvm_without_casts(LLVMValueRef pointer);
 LLVMValueRef kg_llvm_build_offset(LLVMBuilderRef builder, LLVMValueRef pointer, uint64_t bytes);
 unsigned kg_llvm_attribute_kind(const char *name);
 LLVMAttributeRef kg_llvm_attribute(LLVMContextRef context, const char *name);
+
+/* New code goes in front of `inst`, and has its source position. */
+void kg_llvm_build_before(LLVMBuilderRef builder, LLVMValueRef inst);
+/* Calls the function `name`, which is declared first if need be. */
+LLVMValueRef kg_llvm_build_call(LLVMBuilderRef builder, const char *name, LLVMTypeRef result,
+                                LLVMValueRef *arguments, unsigned count);
+/* A variable of the function that holds `inst`. Moves the builder. */
+LLVMValueRef kg_llvm_add_local(LLVMBuilderRef builder, LLVMValueRef inst, LLVMTypeRef type);
+/* Erases `inst`. `with` may be NULL where nothing uses it. */
+void kg_llvm_replace(LLVMValueRef inst, LLVMValueRef with);
 
 bool kg_llvm_is_pointer(LLVMTypeRef type);
 bool kg_llvm_holds_pointer(LLVMTypeRef type); /* at any depth */

@@ -8,12 +8,12 @@
 #include "import/clang.h"
 #include "import/debug.h"
 #include "import/diagnostics.h"
+#include "import/modules.h"
 #include "import/prelude.h"
+#include "import/ptx.h"
 #include "import/shared_objects.h"
 #include "import/slice.h"
 
-#include <llvm-c/BitReader.h>
-#include <llvm/Config/llvm-config.h>
 #include <string.h>
 
 /* What clang is given. A template is instantiated by a main file of ours that follows the user's.
@@ -45,28 +45,6 @@ static sources prepare_sources(const kg_request *request)
 }
 
 /* ---- Finding the kernel in LLVM's module ---- */
-
-static void ignore_diagnostic(LLVMDiagnosticInfoRef diagnostic, void *data)
-{
-    (void)diagnostic;
-    (void)data;
-}
-
-static void read_bitcode(kg_importer *importer, const char *path)
-{
-    LLVMMemoryBufferRef bitcode = NULL;
-    char *message = NULL;
-    LLVMContextSetDiagnosticHandler(importer->context, ignore_diagnostic, NULL);
-    bool failed = LLVMCreateMemoryBufferWithContentsOfFile(path, &bitcode, &message) ||
-                  LLVMParseBitcodeInContext2(importer->context, bitcode, &importer->source);
-    LLVMDisposeMemoryBuffer(bitcode);
-    LLVMDisposeMessage(message);
-    if (failed)
-        kg_raise(importer->arena, KG_UNAVAILABLE, KG_NOWHERE,
-                 "LLVM %d cannot read what clang wrote; set KERNGRAD_CLANG to clang-%d",
-                 LLVM_VERSION_MAJOR, LLVM_VERSION_MAJOR);
-    importer->layout = LLVMGetModuleDataLayout(importer->source);
-}
 
 /* LLVM 19 lists kernels in metadata; later versions give them a calling convention. */
 static bool is_kernel(const kg_importer *importer, LLVMValueRef function)
@@ -102,7 +80,8 @@ static kg_llvm_values find_candidates(const kg_importer *importer)
 /* Returns false if the module has no kernel that fits. */
 static bool take_kernel(kg_importer *importer, const char *bitcode)
 {
-    read_bitcode(importer, bitcode);
+    importer->source = kg_read_own_module(importer, bitcode);
+    importer->layout = LLVMGetModuleDataLayout(importer->source);
     kg_llvm_values candidates = find_candidates(importer);
     kg_strings names = {0};
     for (size_t i = 0; i < candidates.count; i++)
@@ -178,7 +157,7 @@ static void load_slice(kg_importer *importer, kg_request *request, sources input
                        kg_diagnostic whole)
 {
     const char *text = preprocess(request, input, strstr(whole.text, "file not found") != NULL);
-    kg_slice slice = kg_slice_source(request, text);
+    kg_slice slice = kg_slice_source(request, kg_escape_ptx_registers(request, text));
     kg_clang_result result = compile_slice(request, slice.text);
     if (kg_is_about_shared_object(result.log))
         result = compile_slice(request, kg_unconstruct_shared(request, slice.text));

@@ -126,9 +126,16 @@ static int report(const job *work, const kg_error *error)
     return REFUSED;
 }
 
+static void ignore_diagnostic(LLVMDiagnosticInfoRef diagnostic, void *data)
+{
+    (void)diagnostic;
+    (void)data;
+}
+
 static kg_importer start_importer(const kg_request *request)
 {
     LLVMContextRef context = LLVMContextCreate();
+    LLVMContextSetDiagnosticHandler(context, ignore_diagnostic, NULL);
     kg_table empty = {.arena = request->arena};
     return (kg_importer){.arena = request->arena,
                          .request = request,

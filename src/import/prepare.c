@@ -7,6 +7,7 @@
 #include "import/copies.h"
 #include "import/flow.h"
 #include "import/names.h"
+#include "import/stand_ins.h"
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Comdat.h>
@@ -131,6 +132,9 @@ static void simplify_branches(kg_importer *importer)
 void kg_prepare_kernel(kg_importer *importer)
 {
     isolate_kernel(importer);
+    kg_rewrite_special_accesses(importer);
+    if (kg_link_stand_ins(importer))
+        isolate_kernel(importer);
     KG_EACH_FUNCTION(function, importer->source)
     kg_mark_names(importer, function);
 

@@ -18,6 +18,17 @@ bool kg_strings_contain(const kg_strings *strings, const char *text)
     return false;
 }
 
+kg_strings kg_strings_split(kg_arena *arena, const char *text, const char *separators)
+{
+    kg_strings pieces = {0};
+    while (*(text += strspn(text, separators))) {
+        size_t length = strcspn(text, separators);
+        KG_PUSH(arena, pieces, kg_copy_string(arena, text, length));
+        text += length;
+    }
+    return pieces;
+}
+
 const char *kg_strings_join(kg_arena *arena, const kg_strings *strings)
 {
     kg_text text = {.arena = arena};

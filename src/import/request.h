@@ -35,6 +35,8 @@ size_t kg_request_choose(const kg_request *request, const kg_strings *kernels);
 
 bool kg_starts_with(const char *text, const char *prefix);
 bool kg_strings_contain(const kg_strings *strings, const char *text);
+/* The pieces between any of `separators`, apart from empty ones. */
+kg_strings kg_strings_split(kg_arena *arena, const char *text, const char *separators);
 const char *kg_strings_join(kg_arena *arena, const kg_strings *strings); /* with commas */
 
 #endif

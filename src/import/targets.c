@@ -171,6 +171,17 @@ static void inherit(analysis *a, LLVMValueRef inst, int first, int end)
         include(a, set_of(a->importer, inst), set_of(a->importer, LLVMGetOperand(inst, i)));
 }
 
+/* An address in shared memory fits in 32 bits. */
+static void inherit_shared(analysis *a, LLVMValueRef inst)
+{
+    const kg_targets *wide = set_of(a->importer, LLVMGetOperand(inst, 0));
+    for (size_t i = 0; i < wide->buffers.count; i++)
+        if (wide->buffers.items[i]->space == KG_SHARED &&
+            kg_llvm_scalar_type(LLVMTypeOf(inst)) == KG_I32)
+            a->changed |=
+                add_buffer(a->importer->arena, set_of(a->importer, inst), wide->buffers.items[i]);
+}
+
 static void visit(analysis *a, LLVMValueRef inst)
 {
     switch (LLVMGetInstructionOpcode(inst)) {
@@ -189,10 +200,13 @@ static void visit(analysis *a, LLVMValueRef inst)
     case LLVMGetElementPtr:
     case LLVMUDiv:
     case LLVMLShr: inherit(a, inst, 0, 1); break;
+    case LLVMTrunc: inherit_shared(a, inst); break;
     case LLVMSelect: inherit(a, inst, 1, 3); break;
     case LLVMPHI:
     case LLVMAddrSpaceCast:
     case LLVMFreeze:
+    case LLVMZExt:
+    case LLVMSExt:
     case LLVMPtrToInt:
     case LLVMIntToPtr:
     case LLVMAdd:
