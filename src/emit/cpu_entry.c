@@ -78,10 +78,10 @@ static void print_block_loop(kg_printer *p, const kg_function *function,
 void kg_print_cpu_entry(kg_printer *p, const kg_function *function, const kg_parameter_texts *list)
 {
     kg_text_print(&p->code,
-                  "\nint %s(const uint64_t *arguments, const uint32_t *grid, uint64_t first,\n"
+                  "\n%sint %s(const uint64_t *arguments, const uint32_t *grid, uint64_t first,\n"
                   "    uint64_t end, uint32_t worker, void *scratch)\n{\n"
                   "    (void)arguments, (void)worker, (void)scratch;\n",
-                  function->name);
+                  p->is_kept ? "static " : "", function->name);
     for (size_t i = 0; i < function->worker_sums.count; i++)
         print_sum_start(p, list, function->worker_sums.items[i]);
     print_block_loop(p, function, list);

@@ -150,6 +150,9 @@ static const kg_routine c_routines[] = {
 static const kg_routine cuda_routines[] = {
     BUILTIN("fma", KG_F32, ANY, "fmaf"),
     BUILTIN("fma", KG_F64, ANY, "fma"),
+    BUILTIN("fmul", KG_F32, ANY, "__fmul_rn"), BUILTIN("fmul", KG_F64, ANY, "__dmul_rn"),
+    BUILTIN("fadd", KG_F32, ANY, "__fadd_rn"), BUILTIN("fadd", KG_F64, ANY, "__dadd_rn"),
+    BUILTIN("fsub", KG_F32, ANY, "__fsub_rn"), BUILTIN("fsub", KG_F64, ANY, "__dsub_rn"),
     BUILTIN("popcount", KG_I32, ANY, "__popc"),
     BUILTIN("popcount", KG_I64, ANY, "(long long)__popcll"),
     BUILTIN("leading_zeros", KG_I32, ANY, "__clz"),
@@ -170,14 +173,17 @@ static const kg_routine cuda_routines[] = {
     BUILTIN("atomic_add", KG_F32, ANY, "atomicAdd"),
     BUILTIN("atomic_add", KG_F64, ANY, "atomicAdd"),
     DEFINED("add_pair", KG_F32, ANY,
-            "void $N(float *cell, float x, float y)\n{\n"
+            "void $N(float *cell, float x, float y)\n{\n#if __CUDA_ARCH__ >= 900\n"
             "    asm volatile(\"red.global.add.v2.f32 [%0], {%1, %2};\"\n"
-            "                 : : \"l\"(__cvta_generic_to_global(cell)), \"f\"(x), \"f\"(y) : \"memory\");\n}\n"),
+            "                 : : \"l\"(__cvta_generic_to_global(cell)), \"f\"(x), \"f\"(y) : \"memory\");\n"
+            "#else\n    atomicAdd(cell, x), atomicAdd(cell + 1, y);\n#endif\n}\n"),
     DEFINED("add_quad", KG_F32, ANY,
-            "void $N(float *cell, float x, float y, float z, float w)\n{\n"
+            "void $N(float *cell, float x, float y, float z, float w)\n{\n#if __CUDA_ARCH__ >= 900\n"
             "    asm volatile(\"red.global.add.v4.f32 [%0], {%1, %2, %3, %4};\"\n"
             "                 : : \"l\"(__cvta_generic_to_global(cell)), \"f\"(x), \"f\"(y), \"f\"(z), \"f\"(w)\n"
-            "                 : \"memory\");\n}\n"),
+            "                 : \"memory\");\n#else\n"
+            "    atomicAdd(cell, x), atomicAdd(cell + 1, y), atomicAdd(cell + 2, z), atomicAdd(cell + 3, w);\n"
+            "#endif\n}\n"),
     BUILTIN("atomic_exchange", KG_F32, ANY, "atomicExch"),
     UNSIGNED_DEFINED("compare_swap", KG_I8,
             "$U $N($U *cell, $U expected, $U desired)\n{\n"
@@ -225,6 +231,7 @@ static const kg_language languages[] = {
         .restricted = "restrict",
         .aligned_to_16 = "_Alignas(16)",
         .block_indices = {"block_x", "block_y", "block_z"},
+        .block_sizes = {"threads_x", "threads_y", "threads_z"},
         .grid_sizes = {"grid_x", "grid_y", "grid_z"},
         .slot = "worker",
         .division_traps = true,
@@ -241,9 +248,11 @@ static const kg_language languages[] = {
         .aligned_to_16 = "__align__(16)",
         .thread_indices = {"threadIdx.x", "threadIdx.y", "threadIdx.z"},
         .block_indices = {"blockIdx.x", "blockIdx.y", "blockIdx.z"},
+        .block_sizes = {"blockDim.x", "blockDim.y", "blockDim.z"},
         .grid_sizes = {"gridDim.x", "gridDim.y", "gridDim.z"},
         .slot = "blockIdx.x",
         .indices_are_unsigned = true,
+        .fuses_unasked = true,
         .routines = cuda_routines,
     },
 };

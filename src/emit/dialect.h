@@ -22,11 +22,12 @@ typedef struct kg_language {
     const char *function_prefix;         /* of a routine's definition */
     const char *restricted;
     const char *aligned_to_16;
-    const char *thread_indices[3], *block_indices[3], *grid_sizes[3], *slot;
+    const char *thread_indices[3], *block_indices[3], *block_sizes[3], *grid_sizes[3], *slot;
     bool indices_are_unsigned;
     bool division_traps;
     bool avoids_branches; /* & and | on conditions keep a loop fit for the vectoriser */
     bool runs_whole_blocks;
+    bool fuses_unasked; /* and has no pragma against it, but routines for fmul, fadd and fsub */
     const kg_routine *routines; /* ends with a NULL name */
 } kg_language;
 

@@ -4,6 +4,7 @@
 #include "analysis/effects.h"
 #include "analysis/range.h"
 #include "emit/printer.h"
+#include "ir/shape.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -141,7 +142,6 @@ static void print_array(kg_printer *p, const kg_buffer *buffer)
                       p->language->aligned_to_16, element, name, count_elements(p, buffer));
 }
 
-/* Declares the buffers that are not parameters, and prints the code. */
 /* A promise of alignment costs a pointer its read-only loads, so it is made only where it can help.
  */
 static bool may_join_accesses(const kg_printer *p, const kg_function *function,
@@ -157,6 +157,7 @@ static bool may_join_accesses(const kg_printer *p, const kg_function *function,
     return false;
 }
 
+/* Declares the buffers that are not parameters, and prints the code. */
 static void print_body(kg_printer *p, const kg_function *function)
 {
     p->depth = 1;
@@ -179,9 +180,11 @@ static void print_body(kg_printer *p, const kg_function *function)
 static void print_gpu_kernel(kg_printer *p, const kg_function *function,
                              const kg_parameter_texts *list)
 {
-    kg_text_print(&p->code, "\nextern \"C\" __global__ void __launch_bounds__(%u%s) %s(",
-                  kg_module_block_threads(p->module), function->runs_alone ? ", 1" : "",
-                  function->name);
+    kg_text_print(&p->code, "\n%s __global__ void __launch_bounds__(%u%s) %s(",
+                  p->is_kept ? "static" : "extern \"C\"",
+                  kg_serves_any_launch(p->module) ? KG_MOST_BLOCK_THREADS
+                                                  : kg_function_threads(function),
+                  function->runs_alone ? ", 1" : "", function->name);
     print_parameters(p, list);
     if (function->dynamic_bytes && kg_names_add(&p->defined, "kg_shared"))
         kg_text_print(&p->definitions, "\nextern __shared__ %s char kg_shared[];\n",
@@ -212,7 +215,8 @@ static void list_index(kg_printer *p, kg_parameter_texts *list, const kg_value *
     const char *argument = leaf->op == KG_OP_SLOT ? "worker"
                            : leaf->op == KG_OP_BLOCK_INDEX
                                ? axes[leaf->imm]
-                               : kg_format(p->arena, "grid[%" PRIu64 "]", leaf->imm);
+                               : kg_format(p->arena, "grid[%" PRIu64 "]",
+                                           leaf->imm + (leaf->op == KG_OP_BLOCK_SIZE ? 3 : 0));
     KG_PUSH(p->arena, *list,
             (kg_parameter_text){kg_format(p->arena, "int %s", name),
                                 kg_format(p->arena, "(int)%s", argument), NULL});
@@ -251,6 +255,8 @@ static kg_values block_leaves(kg_module *module)
     for (unsigned axis = 0; axis < 3; axis++) {
         KG_PUSH(module->scratch, leaves, kg_leaf(module, KG_OP_BLOCK_INDEX, KG_I32, axis, NULL));
         KG_PUSH(module->scratch, leaves, kg_leaf(module, KG_OP_GRID_SIZE, KG_I32, axis, NULL));
+        if (kg_serves_any_launch(module))
+            KG_PUSH(module->scratch, leaves, kg_leaf(module, KG_OP_BLOCK_SIZE, KG_I32, axis, NULL));
     }
     KG_PUSH(module->scratch, leaves, kg_leaf(module, KG_OP_SLOT, KG_I32, 0, NULL));
     return leaves;
@@ -258,10 +264,13 @@ static kg_values block_leaves(kg_module *module)
 
 static void print_function(kg_printer *p, const kg_function *original)
 {
+    p->module = original->module;
     /* Both make leaves, which must exist before the notes do. */
     kg_values inputs = kg_function_inputs(original);
     kg_values indices = block_leaves(p->module);
     const kg_function *function = kg_prepare_printing(p, original);
+    if (p->is_kept && p->language->fuses_unasked)
+        kg_pin_roundings(p, function->body);
     kg_choose_inlined(p, function->body);
     p->names = (kg_names){.arena = p->arena};
 
@@ -272,21 +281,42 @@ static void print_function(kg_printer *p, const kg_function *original)
         print_gpu_kernel(p, function, &list);
 }
 
+static kg_printer start_printer(kg_arena *arena, kg_dialect dialect)
+{
+    return (kg_printer){.arena = arena,
+                        .dialect = dialect,
+                        .language = kg_dialect_language(dialect),
+                        .definitions = {.arena = arena},
+                        .code = {.arena = arena},
+                        .defined = {.arena = arena}};
+}
+
+kg_printer *kg_printer_create(kg_arena *arena, kg_dialect dialect)
+{
+    kg_printer *p = KG_NEW(arena, kg_printer);
+    *p = start_printer(arena, dialect);
+    p->is_kept = true;
+    return p;
+}
+
+const char *kg_print_kernel(kg_printer *p, const kg_function *function)
+{
+    p->code = (kg_text){.arena = p->arena};
+    print_function(p, function);
+    return p->code.data;
+}
+
+const char *kg_printed_definitions(const kg_printer *p)
+{
+    return p->definitions.data ? p->definitions.data : "";
+}
+
 void kg_emit(kg_text *out, kg_function *const *functions, size_t count, const kg_target *target)
 {
-    const kg_language *language = kg_dialect_language(target->dialect);
-    kg_text_print(out, "%s", language->preamble);
+    kg_text_print(out, "%s", kg_dialect_language(target->dialect)->preamble);
     if (count == 0)
         return;
-    kg_module *module = functions[0]->module;
-    kg_arena *arena = module->scratch;
-    kg_printer p = {.module = module,
-                    .arena = arena,
-                    .dialect = target->dialect,
-                    .language = language,
-                    .definitions = {.arena = arena},
-                    .code = {.arena = arena},
-                    .defined = {.arena = arena}};
+    kg_printer p = start_printer(functions[0]->module->scratch, target->dialect);
     for (size_t i = 0; i < count; i++)
         print_function(&p, functions[i]);
     if (p.definitions.data)

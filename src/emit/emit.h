@@ -9,4 +9,19 @@
  * describes. The same functions always give the same text. */
 void kg_emit(kg_text *out, kg_function *const *functions, size_t count, const kg_target *target);
 
+/* The same in parts, for a file that a person keeps. Its kernels are static, may come from several
+ * modules, quote the user's source, and count on no flag of a CUDA compiler. On cpu, `grid` is
+ * followed by the block's shape. */
+typedef struct kg_printer kg_printer;
+
+kg_printer *kg_printer_create(kg_arena *arena, kg_dialect dialect);
+const char *kg_print_kernel(kg_printer *p, const kg_function *function);
+/* What must come before the kernels that have been printed. */
+const char *kg_printed_definitions(const kg_printer *p);
+
+/* `text`, changed where it would end a comment or draw a warning inside one. */
+const char *kg_comment_text(kg_arena *arena, const char *text);
+/* "FILE:LINE" without the folder. */
+const char *kg_spell_position(kg_arena *arena, kg_position position);
+
 #endif

@@ -5,6 +5,7 @@
  */
 #include "analysis/range.h"
 #include "emit/printer.h"
+#include "ir/shape.h"
 
 #include <assert.h>
 #include <string.h>
@@ -130,7 +131,10 @@ static kg_expression spell_leaf(kg_printer *p, const kg_value *leaf)
     case KG_OP_THREAD_INDEX: return atom(language->thread_indices[leaf->imm], is_unsigned);
     case KG_OP_BLOCK_INDEX: return atom(language->block_indices[leaf->imm], is_unsigned);
     case KG_OP_GRID_SIZE: return atom(language->grid_sizes[leaf->imm], is_unsigned);
-    case KG_OP_BLOCK_SIZE: return kg_spell_constant(p, KG_I32, p->module->block[leaf->imm], false);
+    case KG_OP_BLOCK_SIZE:
+        if (kg_serves_any_launch(p->module))
+            return atom(language->block_sizes[leaf->imm], is_unsigned);
+        return kg_spell_constant(p, KG_I32, p->module->block[leaf->imm], false);
     case KG_OP_LANE: return atom("kg_lane", false);
     case KG_OP_SLOT: return atom(language->slot, is_unsigned);
     case KG_OP_ADDRESS:
@@ -376,6 +380,8 @@ static kg_expression spell_warp_op(kg_printer *p, const kg_value *inst)
 
 kg_expression kg_spell_instruction(kg_printer *p, const kg_value *inst)
 {
+    if (kg_notes(p, inst)->is_pinned)
+        return call_routine(p, inst);
     switch (inst->op) {
     case KG_OP_ADD:
     case KG_OP_SUB:

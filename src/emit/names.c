@@ -23,7 +23,8 @@ static const char reserved[] =
     " using va_arg va_copy va_end va_start virtual void volatile while xor xor_eq"
     " threadIdx blockIdx blockDim gridDim warpSize min max fma fmaf atomicAdd atomicAnd atomicCAS"
     " atomicDec atomicExch atomicInc atomicMax atomicMin atomicOr atomicXor float2 float4"
-    " block_x block_y block_z grid_x grid_y grid_z worker "
+    " block_x block_y block_z threads_x threads_y threads_z grid_x grid_y grid_z worker dim3"
+    " EOF NAN "
 #define KG_MATH(id, name, operands, c_float, c_double, cuda_float, cuda_double)                    \
     c_float " " c_double " " cuda_float " " cuda_double " "
 #include "ir/math_ops.def"
@@ -64,6 +65,20 @@ bool kg_names_add(kg_names *names, const char *name)
     return true;
 }
 
+bool kg_names_holds(const kg_names *names, const char *name)
+{
+    return names->capacity > 0 && find_entry(names, name)->text;
+}
+
+kg_names kg_names_copy(const kg_names *names)
+{
+    kg_names copy = *names;
+    copy.entries = KG_NEW_ARRAY(names->arena, struct kg_name, names->capacity);
+    for (size_t i = 0; i < names->capacity; i++)
+        copy.entries[i] = names->entries[i];
+    return copy;
+}
+
 static bool is_lower(char c)
 {
     return c >= 'a' && c <= 'z';
@@ -102,10 +117,21 @@ static bool may_be_predefined(const char *name)
     return is_type || (!has_lower && length > 3) || strncmp(name, "cuda", 4) == 0;
 }
 
+static bool is_ours(const char *name)
+{
+    return strncmp(name, "kg_", 3) == 0 || strcmp(name, "kg") == 0;
+}
+
+const char *kg_name_stem(kg_arena *arena, const char *wish)
+{
+    const char *name = keep_words(arena, wish);
+    return !*name ? "kernel" : is_ours(name) ? kg_format(arena, "my_%s", name) : name;
+}
+
 static const char *make_safe(kg_arena *arena, const char *wish)
 {
     const char *name = keep_words(arena, wish);
-    if (strncmp(name, "kg_", 3) == 0 || strcmp(name, "kg") == 0)
+    if (is_ours(name))
         return kg_format(arena, "my_%s", name);
     if (*name && (may_be_predefined(name) || strstr(reserved, kg_format(arena, " %s ", name))))
         return kg_format(arena, "%s_", name);

@@ -14,6 +14,12 @@ typedef struct kg_names {
 /* Adds `name`, which must outlive the set; false if it was there. */
 bool kg_names_add(kg_names *names, const char *name);
 
+bool kg_names_holds(const kg_names *names, const char *name);
+kg_names kg_names_copy(const kg_names *names);
+
+/* Like `wish`, and an identifier of ours once a word is added to it. */
+const char *kg_name_stem(kg_arena *arena, const char *wish);
+
 /* A new identifier that is like `wish`, which may hold any bytes, or a temporary's if that is NULL.
  * It is no keyword, macro or function of any dialect, and does not start with kg_. */
 const char *kg_names_claim(kg_names *names, const char *wish);

@@ -6,7 +6,7 @@
  */
 #include "analysis/varying.h"
 #include "emit/printer.h"
-#include "ir/builder.h"
+#include "ir/shape.h"
 
 enum { DEEPEST_OFFSET = 6 };
 
@@ -81,9 +81,21 @@ static void fit_atomic(const kg_printer *p, kg_value *atomic)
 
 /* ---- Warps ---- */
 
+static kg_value *build_mask_of_any_block(kg_builder *b)
+{
+    kg_value *start = kg_build2_int(b, KG_OP_AND, kg_build_thread_rank(b), -KG_WARP_THREADS);
+    kg_value *left = kg_build_unwrapped(b, KG_OP_SUB, kg_build_block_threads(b, KG_I32), start);
+    kg_value *absent = kg_build2(b, KG_OP_SHL, kg_int(b->module, KG_I32, -1), left);
+    kg_value *mask = kg_build2_int(b, KG_OP_XOR, absent, -1);
+    mask->name = "lanes";
+    return mask;
+}
+
 /* NULL where every warp is whole. */
 static kg_value *build_member_mask(kg_builder *b)
 {
+    if (kg_serves_any_launch(b->module))
+        return build_mask_of_any_block(b);
     uint32_t threads = kg_module_block_threads(b->module);
     uint32_t rest = threads % KG_WARP_THREADS;
     if (rest == 0)
@@ -265,6 +277,9 @@ kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
     kg_function *copy = kg_clone_function(function, function->name);
     module->functions.count--; /* the copy is the printer's own */
     copy->dynamic_bytes = function->dynamic_bytes;
+    copy->runs_alone = function->runs_alone;
+    for (int axis = 0; axis < 3; axis++)
+        copy->block[axis] = function->block[axis];
     copy->worker_sums = function->worker_sums;
     fit_ops(p, copy);
     kg_values indexed = recover_indices(module, copy);

@@ -3,6 +3,7 @@
 #define KG_EMIT_PRINTER_H
 
 #include "emit/dialect.h"
+#include "emit/emit.h"
 #include "emit/math_helpers.h"
 #include "emit/names.h"
 
@@ -36,6 +37,7 @@ typedef struct kg_value_notes {
     bool is_inlined;        /* printed where it is used */
     bool takes_index;       /* an access whose first operand counts elements, not bytes */
     bool is_overwritten;    /* a loop variable, while its next values are assigned */
+    bool is_pinned;         /* float arithmetic that is spelled so that it cannot be fused */
 } kg_value_notes;
 
 typedef struct kg_buffer_notes {
@@ -45,11 +47,12 @@ typedef struct kg_buffer_notes {
     bool takes_locks; /* it is updated a vector at a time */
 } kg_buffer_notes;
 
-typedef struct kg_printer {
+struct kg_printer {
     kg_module *module;
     kg_arena *arena;
     kg_dialect dialect;
     const kg_language *language;
+    bool is_kept; /* by a person: see emit.h */
     kg_text definitions, code;
     kg_names defined;
     struct kg_vector_type {
@@ -65,7 +68,7 @@ typedef struct kg_printer {
     int depth;
     uint32_t lanes;
     bool in_one_lane; /* inside a loop over the lanes, where all new values are scalars */
-} kg_printer;
+};
 
 static inline kg_value_notes *kg_notes(const kg_printer *p, const kg_value *value)
 {
@@ -74,6 +77,8 @@ static inline kg_value_notes *kg_notes(const kg_printer *p, const kg_value *valu
 
 /* A copy of `function` with only ops that the language has; fills in `values` and `buffers`. */
 kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function);
+/* Sets `is_pinned`. */
+void kg_pin_roundings(const kg_printer *p, const kg_region *body);
 /* Sets `is_inlined`. */
 void kg_choose_inlined(kg_printer *p, const kg_region *region);
 

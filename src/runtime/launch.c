@@ -22,7 +22,7 @@ kg_status kg_launch_create(kg_kernel *kernel, kg_device *device, kg_launch **out
     launch->scalars = launch->sizes + buffers;
     launch->addresses = (void **)(launch->scalars + scalars);
     launch->variant = (kg_variant *)(launch->addresses + buffers);
-    launch->dtypes = (kg_dtype *)(launch->variant->usages + kernel->parameter_count);
+    launch->dtypes = (kg_dtype *)((char *)launch->variant + kg_variant_size(kernel));
     launch->is_set = (bool *)(launch->dtypes + kernel->parameter_count);
     launch->kernel = kg_kernel_retain(kernel);
     launch->device = kg_device_retain(device);

@@ -40,7 +40,7 @@ kg_status kg_find_entry(const kg_program *program, kg_binary *binary, kg_step *s
     if (!step->loops_over_blocks)
         return KG_OK;
     return backend->functions->count_resident(backend, step->entry,
-                                              kg_module_block_threads(program->plan->module), bytes,
+                                              kg_function_threads(step->function), bytes,
                                               &step->resident_blocks, error);
 }
 
