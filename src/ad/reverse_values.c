@@ -39,7 +39,9 @@ static void reverse_arithmetic(kg_sweep *s, kg_builder *b, kg_value *inst, kg_va
 
 static void reverse_pure(kg_sweep *s, kg_builder *b, kg_value *inst, kg_value *adjoint)
 {
-    if (inst->op == KG_OP_SELECT) {
+    if (kg_map_get(&s->surrogates, inst)) {
+        kg_add_adjoint(s, b, kg_map_get(&s->surrogates, inst), adjoint);
+    } else if (inst->op == KG_OP_SELECT) {
         kg_value *test = kg_primal(s, kg_arg(inst, 0)), *zero = kg_zero(s->module, adjoint->type);
         kg_add_adjoint(s, b, kg_arg(inst, 1), kg_build_select(b, test, adjoint, zero));
         kg_add_adjoint(s, b, kg_arg(inst, 2), kg_build_select(b, test, zero, adjoint));
