@@ -99,6 +99,17 @@ __KG_INLINE void *operator new(size_t, void *__place) noexcept
     return __place;
 }
 
+__KG_INLINE void *operator new[](size_t, void *__place) noexcept
+{
+    return __place;
+}
+
+#define __KG_NO_HEAP                                                                               \
+    __attribute__((device, unavailable("allocation in a kernel is not supported; use a local "     \
+                                       "array, or pass a buffer")))
+__KG_NO_HEAP void *operator new(size_t);
+__KG_NO_HEAP void *operator new[](size_t);
+
 #define __KG_NO_CLOCK                                                                              \
     __KG_UNAVAILABLE("a result that depends on the time cannot be computed again; remove the "     \
                      "timing code")

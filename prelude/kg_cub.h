@@ -1,12 +1,14 @@
-/* CUB's reductions and scans over a warp or a block, and its block loads and stores. The choice of
- * algorithm is ignored where it does not change the result. Operands keep their order. */
+/* CUB's reductions, scans, loads and stores over a warp or a block. The choice of algorithm is
+ * ignored where it does not change the result. Operands keep their order. */
 #pragma once
 
 #include "kg_half.h"
 #include "kg_lanes.h"
-#include "kg_std.h"
 
+#define CUB_VERSION 200400
 #define CUB_PTX_WARP_THREADS 32
+#define CUB_MAX(__x, __y) ((__y) > (__x) ? (__y) : (__x))
+#define CUB_MIN(__x, __y) ((__y) < (__x) ? (__y) : (__x))
 
 // clang-format off
 namespace cub {
@@ -32,22 +34,46 @@ template <class __K, class __V> struct KeyValuePair {
     };
 __KG_ARG(ArgMin, <) __KG_ARG(ArgMax, >)
 
-/* Room for values in shared memory, where nothing may have a constructor. */
-template <class __T, int __count> struct __kg_room {
-    alignas(__T) std::conditional_t<__is_trivial(__T), __T, char[sizeof(__T)]> __items[__count];
-    __KG_INLINE __T &operator[](int __i) { return reinterpret_cast<__T *>(__items)[__i]; }
+template <class __T> struct Uninitialized {
+    __kg_room<__T, 1> __room;
+    __KG_INLINE __T &Alias() { return __room[0]; }
 };
 
 /* ---- Warps ---- */
+
+__KG_FUNCTION unsigned LaneId() { return __kg_lane(); }
+
+template <int __width, class __T>
+__KG_FUNCTION __T ShuffleIndex(__T __x, int __lane, unsigned __mask)
+{ return __kg_from_lane<__width>(__x, __lane, __mask); }
+template <int __width, class __T>
+__KG_FUNCTION __T ShuffleUp(__T __x, int __distance, int __first, unsigned __mask)
+{
+    int __own = __kg_lane() % __width;
+    return ShuffleIndex<__width>(__x, __own - __distance < __first ? __own : __own - __distance,
+                                 __mask);
+}
+template <int __width, class __T>
+__KG_FUNCTION __T ShuffleDown(__T __x, int __distance, int __last, unsigned __mask)
+{
+    int __own = __kg_lane() % __width;
+    return ShuffleIndex<__width>(__x, __own + __distance > __last ? __own : __own + __distance,
+                                 __mask);
+}
 
 template <class __T, int __width = 32, int = 0> struct WarpReduce {
     struct TempStorage {};
     __KG_INLINE WarpReduce(TempStorage &) {}
     __KG_INLINE __T Sum(__T __x) { return __kg_reduce_all<__width>(__x, cub::Sum()); }
     __KG_INLINE __T Sum(__T __x, int __valid) { return Reduce(__x, cub::Sum(), __valid); }
+    __KG_INLINE __T Max(__T __x, int __valid = __width) { return Reduce(__x, cub::Max(), __valid); }
+    __KG_INLINE __T Min(__T __x, int __valid = __width) { return Reduce(__x, cub::Min(), __valid); }
     template <class __Op> __KG_INLINE __T Reduce(__T __x, __Op __op, int __valid = __width)
     { return __kg_reduce_first<__width>(__x, __op, __valid); }
 };
+
+/* Tells an operator from the value that a scan starts with. */
+#define __KG_IS_OPERATOR(__Op) std::enable_if_t<!__is_convertible(__Op, __T), int> = 0
 
 /* The sums, for a class that has the general scans. Further arguments receive the total. */
 #define __KG_SUMS \
@@ -77,6 +103,18 @@ template <class __T, int __width = 32, int = 0> struct WarpScan {
         __out = __start;
         if (__kg_lane() % __width > 0)
             __out = __op(__start, __x);
+    }
+    /* With no start, CUB leaves the first lane's result undefined. */
+    template <class __Op, __KG_IS_OPERATOR(__Op), class... __Total>
+    __KG_INLINE void ExclusiveScan(__T __x, __T &__out, __Op __op, __Total &...__total)
+    {
+        InclusiveScan(__x, __x, __op, __total...);
+        __out = __kg_from_below<__width>(__x, 1);
+    }
+    template <class __Op> __KG_INLINE void Scan(__T __x, __T &__with, __T &__without, __Op __op)
+    {
+        InclusiveScan(__x, __with, __op);
+        __without = __kg_from_below<__width>(__with, 1);
     }
     __KG_SUMS
 };
@@ -203,16 +241,27 @@ struct BlockScan {
             [&](int __i) { __sum = {__out[__i] = __sum.__then(__in[__i], __op), true}; });
     }
     template <int __count, class __Op, class... __Last>
-    __KG_INLINE void ExclusiveScan(const __T (&__in)[__count], __T (&__out)[__count],
-                                   std::type_identity_t<__T> __start, __Op __op, __Last &...__last)
+    __KG_INLINE void __exclusive(const __T (&__in)[__count], __T (&__out)[__count],
+                                 __prefix __start, __Op __op, __Last &...__last)
     {
-        __T __sum = __before(__kg_fold(__in, __op), {__start, true}, __op, __last...).__value;
+        __prefix __sum = __before(__kg_fold(__in, __op), __start, __op, __last...);
         __kg_each<__count>([&](int __i) {
             __T __item = __in[__i];
-            __out[__i] = __sum;
-            __sum = __op(__sum, __item);
+            __out[__i] = __sum.__value;
+            __sum = {__sum.__then(__item, __op), true};
         });
     }
+    template <int __count, class __Op, class... __Last>
+    __KG_INLINE void ExclusiveScan(const __T (&__in)[__count], __T (&__out)[__count],
+                                   std::type_identity_t<__T> __start, __Op __op, __Last &...__last)
+    { __exclusive(__in, __out, {__start, true}, __op, __last...); }
+    template <int __count, class __Op, __KG_IS_OPERATOR(__Op), class... __Last>
+    __KG_INLINE void ExclusiveScan(const __T (&__in)[__count], __T (&__out)[__count], __Op __op,
+                                   __Last &...__last)
+    { __exclusive(__in, __out, {__in[0], false}, __op, __last...); }
+    template <class __Op, __KG_IS_OPERATOR(__Op), class... __Last>
+    __KG_INLINE void ExclusiveScan(__T __x, __T &__out, __Op __op, __Last &...__last)
+    { __out = __before(__x, {__x, false}, __op, __last...).__value; }
     template <class __Op, class... __Last>
     __KG_INLINE void InclusiveScan(__T __x, __T &__out, __Op __op, __Last &...__last)
     { __out = __before(__x, {__x, false}, __op, __last...).__then(__x, __op); }
@@ -222,46 +271,66 @@ struct BlockScan {
     __KG_SUMS
 };
 
-#define __KG_MOVER(__Class, __prefix) \
-    enum __Class##Algorithm { \
-        __prefix##_DIRECT, __prefix##_STRIPED, __prefix##_VECTORIZE, __prefix##_TRANSPOSE, \
-        __prefix##_WARP_TRANSPOSE, __prefix##_WARP_TRANSPOSE_TIMESLICED \
-    }; \
-    template <class __T, int __x_size, int __count, __Class##Algorithm __way = __prefix##_DIRECT, \
-              int __y_size = 1, int __z_size = 1, int = 0> \
-    struct __Class \
-        : __kg_items<__x_size * __y_size * __z_size, __count, __way == __prefix##_STRIPED> { \
-        struct TempStorage {}; \
-        __Class() = default; \
-        __KG_INLINE __Class(TempStorage &) {} \
-    };
+/* ---- Loads and stores ---- */
 
-template <int __threads, int __count, bool __is_striped> struct __kg_items {
-    template <class __Body> __KG_FUNCTION void __each(int __valid, __Body __body)
+/* The items of the thread `__rank` of `__threads`: side by side, or one in each stripe. */
+template <int __threads, bool __is_striped> struct __kg_items {
+    template <int __count, class __Body>
+    __KG_FUNCTION void __each(int __rank, int __valid, __Body __body)
     {
         __kg_each<__count>([&](int __i) {
-            int __rank = __kg_thread_rank();
             int __place = __is_striped ? __i * __threads + __rank : __rank * __count + __i;
-            if (__valid >= __threads * __count || __place < __valid)
+            if (__valid == INT_MAX || __place < __valid)
                 __body(__i, __place);
         });
     }
-    template <class __From, class __T>
-    __KG_FUNCTION void Load(__From __from, __T (&__items)[__count], int __valid = INT_MAX)
-    { __each(__valid, [&](int __i, int __place) { __items[__i] = __from[__place]; }); }
-    template <class __From, class __T, class __Fill>
-    __KG_FUNCTION void Load(__From __from, __T (&__items)[__count], int __valid, __Fill __fill)
+    template <class __From, class __T, int __count, class... __Fill>
+    __KG_FUNCTION void __load(int __rank, __From __from, __T (&__items)[__count],
+                              int __valid = INT_MAX, __Fill... __fill)
     {
-        __kg_each<__count>([&](int __i) { __items[__i] = __fill; });
-        Load(__from, __items, __valid);
+        __kg_each<__count>([&](int __i) { ((__items[__i] = __fill), ...); });
+        __each<__count>(__rank, __valid, [&](int __i, int __at) { __items[__i] = __from[__at]; });
     }
-    template <class __To, class __T>
-    __KG_FUNCTION void Store(__To __to, __T (&__items)[__count], int __valid = INT_MAX)
-    { __each(__valid, [&](int __i, int __place) { __to[__place] = __items[__i]; }); }
+    template <class __To, class __T, int __count>
+    __KG_FUNCTION void __store(int __rank, __To __to, __T (&__items)[__count],
+                               int __valid = INT_MAX)
+    { __each<__count>(__rank, __valid, [&](int __i, int __at) { __to[__at] = __items[__i]; }); }
 };
 
-__KG_MOVER(BlockLoad, BLOCK_LOAD)
-__KG_MOVER(BlockStore, BLOCK_STORE)
+#define __KG_MOVER(__Class, __Verb, __move, __rank, ...) \
+    struct __Class { \
+        struct TempStorage {}; \
+        __Class() = default; \
+        __KG_INLINE __Class(TempStorage &) {} \
+        template <class... __A> __KG_FUNCTION void __Verb(__A &&...__arguments) \
+        { __kg_items<__VA_ARGS__>::__move(__rank, __arguments...); } \
+    };
+
+#define __KG_MOVERS(__Verb, __VERB, __move) \
+    enum Block##__Verb##Algorithm { \
+        BLOCK_##__VERB##_DIRECT, BLOCK_##__VERB##_STRIPED, BLOCK_##__VERB##_VECTORIZE, \
+        BLOCK_##__VERB##_TRANSPOSE, BLOCK_##__VERB##_WARP_TRANSPOSE, \
+        BLOCK_##__VERB##_WARP_TRANSPOSE_TIMESLICED \
+    }; \
+    enum Warp##__Verb##Algorithm { \
+        WARP_##__VERB##_DIRECT, WARP_##__VERB##_STRIPED, WARP_##__VERB##_VECTORIZE, \
+        WARP_##__VERB##_TRANSPOSE \
+    }; \
+    template <class, int __x_size, int, Block##__Verb##Algorithm __way = BLOCK_##__VERB##_DIRECT, \
+              int __y_size = 1, int __z_size = 1, int = 0> \
+    __KG_MOVER(Block##__Verb, __Verb, __move, __kg_thread_rank(), __x_size * __y_size * __z_size, \
+               __way == BLOCK_##__VERB##_STRIPED) \
+    template <class, int, Warp##__Verb##Algorithm __way = WARP_##__VERB##_DIRECT, \
+              int __width = 32, int = 0> \
+    __KG_MOVER(Warp##__Verb, __Verb, __move, __kg_lane() % __width, __width, \
+               __way == WARP_##__VERB##_STRIPED) \
+    template <class... __A> __KG_FUNCTION void __Verb##DirectBlocked(__A &&...__arguments) \
+    { __kg_items<0, false>::__move(__arguments...); } \
+    template <int __threads, class... __A> \
+    __KG_FUNCTION void __Verb##DirectStriped(__A &&...__arguments) \
+    { __kg_items<__threads, true>::__move(__arguments...); }
+__KG_MOVERS(Load, LOAD, __load)
+__KG_MOVERS(Store, STORE, __store)
 
 } // namespace cub
 // clang-format on

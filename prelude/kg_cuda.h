@@ -31,6 +31,7 @@
 #define __KG_PRIMITIVE extern "C" __attribute__((nothrow)) __host__ __device__
 #define __KG_UNAVAILABLE(__why) __attribute__((unavailable(__why))) __host__ __device__
 
+#include "kg_absent.h"
 #include "kg_c.h"
 #include "kg_vectors.h"
 

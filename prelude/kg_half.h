@@ -2,6 +2,8 @@
  * value stays a float throughout. Arithmetic is done in float and rounded once. */
 #pragma once
 
+#include "kg_std.h"
+
 // clang-format off
 
 /* ---- Single values ---- */
@@ -15,6 +17,12 @@
 #define __KG_SHORT_STEP(__H, __step, __update) \
     __KG_FUNCTION __H &operator __step(__H &__x) { return __x __update 1; } \
     __KG_FUNCTION __H operator __step(__H &__x, int) { __H __old = __x; __step __x; return __old; }
+#define __KG_SHORT_OPERATORS(__H) \
+    __KG_SHORT_ARITHMETIC(__H, +) __KG_SHORT_ARITHMETIC(__H, -) \
+    __KG_SHORT_ARITHMETIC(__H, *) __KG_SHORT_ARITHMETIC(__H, /) \
+    __KG_SHORT_STEP(__H, ++, +=) __KG_SHORT_STEP(__H, --, -=) \
+    template <class __T, __kg_only<__T, __H> = 0> \
+    __KG_FUNCTION __H operator-(__T __x) { return -(float)__x; }
 
 template <class, class> struct __kg_if_same {};
 template <class __T> struct __kg_if_same<__T, __T> { typedef int __type; };
@@ -37,11 +45,7 @@ template <class __T, class __U> using __kg_only = typename __kg_if_same<__T, __U
         template <class = void> __KG_INLINE void operator=(__H __x) volatile \
         { __value = __x.__value; } \
     }; \
-    __KG_SHORT_ARITHMETIC(__H, +) __KG_SHORT_ARITHMETIC(__H, -) \
-    __KG_SHORT_ARITHMETIC(__H, *) __KG_SHORT_ARITHMETIC(__H, /) \
-    __KG_SHORT_STEP(__H, ++, +=) __KG_SHORT_STEP(__H, --, -=) \
-    template <class __T, __kg_only<__T, __H> = 0> \
-    __KG_FUNCTION __H operator-(__T __x) { return -(float)__x; }
+    __KG_SHORT_OPERATORS(__H)
 
 typedef struct __nv_bfloat16 __half_other, nv_bfloat16;
 typedef struct __half __nv_bfloat16_other, half;
@@ -57,12 +61,21 @@ __KG_INLINE __nv_bfloat16::__nv_bfloat16(const __half &__x) : __value((float)__x
     { return {__a.x __sign __b.x, __a.y __sign __b.y}; } \
     __KG_FUNCTION __P &operator __sign##=(__P &__a, __P __b) { return __a = __a __sign __b; }
 
+#define __KG_PAIR_COMPARISON(__P, __sign) \
+    __KG_FUNCTION bool operator __sign(__P __a, __P __b) \
+    { return __a.x __sign __b.x && __a.y __sign __b.y; }
+
 #define __KG_PAIR_TYPE(__H, __P) \
+    struct __align__(4) __P##_raw { unsigned short x, y; }; \
     struct __align__(4) __P { \
         __H x, y; \
         __P() = default; \
         __KG_INLINE constexpr __P(__H __x, __H __y) : x(__x), y(__y) {} \
+        template <class __T, __kg_only<__T, __P##_raw> = 0> \
+        __KG_INLINE __P(__T __a) : x(__H##_raw{__a.x}), y(__H##_raw{__a.y}) {} \
     }; \
+    __KG_PAIR_COMPARISON(__P, ==) __KG_PAIR_COMPARISON(__P, !=) __KG_PAIR_COMPARISON(__P, <) \
+    __KG_PAIR_COMPARISON(__P, <=) __KG_PAIR_COMPARISON(__P, >) __KG_PAIR_COMPARISON(__P, >=) \
     __KG_PAIR_ARITHMETIC(__P, +) __KG_PAIR_ARITHMETIC(__P, -) \
     __KG_PAIR_ARITHMETIC(__P, *) __KG_PAIR_ARITHMETIC(__P, /) \
     __KG_FUNCTION __P operator-(__P __a) { return {-__a.x, -__a.y}; }
@@ -87,7 +100,9 @@ typedef __nv_bfloat162 nv_bfloat162;
     __KG_CONVERT(__H, __double2##__word, double, ) \
     __KG_SHORT_INTEGER(__H, __word, int, int) __KG_SHORT_INTEGER(__H, __word, uint, unsigned) \
     __KG_SHORT_INTEGER(__H, __word, short, short) \
+    __KG_SHORT_INTEGER(__H, __word, ushort, unsigned short) \
     __KG_SHORT_INTEGER(__H, __word, ll, long long) \
+    __KG_SHORT_INTEGER(__H, __word, ull, unsigned long long) \
     __KG_BIT_CAST(short, __##__word##_as_short, __H) \
     __KG_BIT_CAST(unsigned short, __##__word##_as_ushort, __H) \
     __KG_BIT_CAST(__H, __short_as_##__word, short) \
@@ -153,6 +168,11 @@ __KG_FUNCTION float __kg_relu(float __x) { return __x < 0 ? 0 : __x; }
     __KG_SHORT_OPERATOR(__H, __P, mul, *) __KG_SHORT2(__H, __P, __H, __hdiv, __h2div, __x / __y) \
     __KG_SHORT2(__H, __P, __H, __hmax, __hmax2, fmax(__x, __y)) \
     __KG_SHORT2(__H, __P, __H, __hmin, __hmin2, fmin(__x, __y)) \
+    __KG_SHORT2(__H, __P, __H, __hmax_nan, __hmax2_nan, \
+                isunordered(__x, __y) ? NAN : fmax(__x, __y)) \
+    __KG_SHORT2(__H, __P, __H, __hmin_nan, __hmin2_nan, \
+                isunordered(__x, __y) ? NAN : fmin(__x, __y)) \
+    __KG_SHORT1(__H, __P, htanh_approx, h2tanh_approx, __tanhf(__x)) \
     __KG_SHORT3(__H, __P, __hfma, __hfma2, ) \
     __KG_SHORT3(__H, __P, __hfma_sat, __hfma2_sat, __saturatef) \
     __KG_SHORT3(__H, __P, __hfma_relu, __hfma2_relu, __kg_relu) \
@@ -161,6 +181,7 @@ __KG_FUNCTION float __kg_relu(float __x) { return __x < 0 ? 0 : __x; }
     __KG_SHORT_COMPARISON(__H, __P, gt, >) __KG_SHORT_COMPARISON(__H, __P, ge, >=) \
     __KG_SHORT2(__H, __P, bool, __hne, __hne2, islessgreater(__x, __y)) \
     __KG_FUNCTION bool __hisnan(__H __x) { return isnan((float)__x); } \
+    __KG_FUNCTION __P __hisnan2(__P __a) { return {__hisnan(__a.x), __hisnan(__a.y)}; } \
     __KG_FUNCTION int __hisinf(__H __x) { return isinf((float)__x) ? __x < 0.0f ? -1 : 1 : 0; } \
     __KG_SHORT_SHUFFLE(__H, __P, __shfl_sync, int) \
     __KG_SHORT_SHUFFLE(__H, __P, __shfl_xor_sync, int) \
@@ -177,9 +198,39 @@ __KG_SHORT_CONVERSIONS(__nv_bfloat16, __nv_bfloat162, bfloat16)
 __KG_SHORT_FUNCTIONS(__half, __half2, _Float16, f16)
 __KG_SHORT_FUNCTIONS(__nv_bfloat16, __nv_bfloat162, __bf16, bf16)
 
+namespace std {
+#define __KG_SHORT_LIMITS(__H, __min, __max, __epsilon) \
+    template <> struct __kg_float_limits<__H> { \
+        static __KG_CONSTEXPR __H min() { return __min; } \
+        static __KG_CONSTEXPR __H max() { return __max; } \
+        static __KG_CONSTEXPR __H lowest() { return -__max; } \
+        static __KG_CONSTEXPR __H epsilon() { return __epsilon; } \
+        static __KG_CONSTEXPR __H infinity() { return INFINITY; } \
+        static __KG_CONSTEXPR __H quiet_NaN() { return NAN; } \
+    };
+__KG_SHORT_LIMITS(__half, 0x1p-14f, 0x1.ffcp15f, 0x1p-10f)
+__KG_SHORT_LIMITS(__nv_bfloat16, 0x1p-126f, 0x1.fep127f, 0x1p-7f)
+} // namespace std
+
+/* ---- 8-bit floats, which can be named and moved but not converted ---- */
+
+#define __KG_NO_FP8 __KG_UNAVAILABLE("8-bit floats are not supported; use half or bfloat16")
+#define __KG_FP8(__name, __Bits) \
+    struct __name { \
+        __Bits __x; \
+        __name() = default; \
+        __KG_NO_FP8 explicit __name(float); \
+        __KG_NO_FP8 explicit operator float() const; \
+    };
+__KG_FP8(__nv_fp8_e4m3, uint8_t) __KG_FP8(__nv_fp8x2_e4m3, uint16_t)
+__KG_FP8(__nv_fp8_e5m2, uint8_t) __KG_FP8(__nv_fp8x2_e5m2, uint16_t)
+__KG_FP8(__nv_fp8x4_e4m3, uint32_t) __KG_FP8(__nv_fp8x4_e5m2, uint32_t)
+
 #define CUDART_ZERO_FP16 __half(0.0f)
 #define CUDART_ONE_FP16 __half(1.0f)
 #define CUDART_INF_FP16 __half(INFINITY)
+#define CUDART_MAX_NORMAL_FP16 std::numeric_limits<__half>::max()
+#define CUDART_MAX_NORMAL_BF16 std::numeric_limits<__nv_bfloat16>::max()
 #define CUDART_ZERO_BF16 __nv_bfloat16(0.0f)
 #define CUDART_ONE_BF16 __nv_bfloat16(1.0f)
 #define CUDART_INF_BF16 __nv_bfloat16(INFINITY)

@@ -2,6 +2,8 @@
  * Cooperative groups and CUB are built on these. */
 #pragma once
 
+#include "kg_std.h"
+
 // clang-format off
 template <int __width> __KG_FUNCTION unsigned __kg_group_mask()
 {
@@ -12,15 +14,17 @@ template <int __width> __KG_FUNCTION unsigned __kg_group_mask()
 
 /* A struct goes word by word. */
 #define __KG_MOVE(__name, __shuffle) \
-    template <int __width, class __T> __KG_FUNCTION __T __name(__T __x, int __lane) \
+    template <int __width, class __T> \
+    __KG_FUNCTION __T __name(__T __x, int __lane, unsigned __mask = __kg_group_mask<__width>()) \
     { \
         if constexpr (__is_arithmetic(__T)) { \
-            return __shuffle(__kg_group_mask<__width>(), __x, __lane, __width); \
+            return __shuffle(__mask, __x, __lane, __width); \
         } else { \
             int __words[(sizeof __x + 3) / 4] = {}; \
             memcpy(__words, &__x, sizeof __x); \
-            __kg_each<sizeof __words / 4>( \
-                [&](int __i) { __words[__i] = __name<__width>(__words[__i], __lane); }); \
+            __kg_each<sizeof __words / 4>([&](int __i) { \
+                __words[__i] = __name<__width>(__words[__i], __lane, __mask); \
+            }); \
             memcpy(&__x, __words, sizeof __x); \
             return __x; \
         } \
@@ -37,6 +41,12 @@ template <int __count, class __Body> __KG_FUNCTION void __kg_each(__Body __body)
 
 __KG_MOVE(__kg_from_lane, __shfl_sync) __KG_MOVE(__kg_from_partner, __shfl_xor_sync)
 __KG_MOVE(__kg_from_below, __shfl_up_sync) __KG_MOVE(__kg_from_above, __shfl_down_sync)
+
+/* Room for values in shared memory, where nothing may have a constructor. */
+template <class __T, int __count> struct __kg_room {
+    alignas(__T) std::conditional_t<__is_trivial(__T), __T, char[sizeof(__T)]> __items[__count];
+    __KG_INLINE __T &operator[](int __i) { return reinterpret_cast<__T *>(__items)[__i]; }
+};
 
 /* Every lane gets the result; the operator must commute. */
 template <int __width, class __T, class __Op> __KG_FUNCTION __T __kg_reduce_all(__T __x, __Op __op)

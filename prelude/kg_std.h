@@ -35,7 +35,19 @@ __KG_TEST(is_void) __KG_TEST(is_integral) __KG_TEST(is_floating_point) __KG_TEST
 __KG_TEST(is_signed) __KG_TEST(is_unsigned) __KG_TEST(is_pointer) __KG_TEST(is_reference)
 __KG_TEST(is_const) __KG_TEST(is_enum) __KG_TEST(is_class) __KG_TEST(is_array) __KG_TEST(is_empty)
 __KG_TEST(is_scalar) __KG_TEST(is_fundamental) __KG_TEST(is_trivial) __KG_TEST(is_pod)
-__KG_TEST(is_trivially_copyable) __KG_TEST(is_standard_layout)
+__KG_TEST(is_trivially_copyable) __KG_TEST(is_standard_layout) __KG_TEST(is_volatile)
+__KG_TEST(is_lvalue_reference) __KG_TEST(is_rvalue_reference) __KG_TEST(is_function)
+
+#define __KG_VALUE(__name, __Type, ...) \
+    template <class __T> constexpr __Type __name##_v = __VA_ARGS__; \
+    template <class __T> struct __name : integral_constant<__Type, __name##_v<__T>> {};
+__KG_VALUE(negation, bool, !__T::value) __KG_VALUE(alignment_of, size_t, alignof(__T))
+__KG_VALUE(extent, size_t, __array_extent(__T, 0))
+
+#define __KG_JUNCTION(__name, __sign) \
+    template <class... __T> constexpr bool __name##_v = (bool(__T::value) __sign ...); \
+    template <class... __T> struct __name : bool_constant<__name##_v<__T...>> {};
+__KG_JUNCTION(conjunction, &&) __KG_JUNCTION(disjunction, ||)
 
 #define __KG_RELATION(__name) \
     template <class __T, class __U> struct __name : bool_constant<__##__name(__T, __U)> {}; \
@@ -50,13 +62,17 @@ __KG_TRANSFORM(remove_reference, __remove_reference_t(__T)) __KG_TRANSFORM(decay
 __KG_TRANSFORM(remove_pointer, __remove_pointer(__T)) __KG_TRANSFORM(add_const, const __T)
 __KG_TRANSFORM(remove_cvref, __remove_cvref(__T)) __KG_TRANSFORM(type_identity, __T)
 __KG_TRANSFORM(make_signed, __make_signed(__T)) __KG_TRANSFORM(make_unsigned, __make_unsigned(__T))
-__KG_TRANSFORM(underlying_type, __underlying_type(__T))
+__KG_TRANSFORM(underlying_type, __underlying_type(__T)) __KG_TRANSFORM(add_pointer, __T *)
+__KG_TRANSFORM(remove_extent, __remove_extent(__T))
+__KG_TRANSFORM(remove_volatile, __remove_volatile(__T))
 
 template <class __T> __host__ __device__ __T &&declval();
 template <class __T, class __U> struct common_type {
     typedef decay_t<decltype(true ? declval<__T>() : declval<__U>())> type;
 };
 template <class __T, class __U> using common_type_t = typename common_type<__T, __U>::type;
+template <class __F, class... __T>
+using invoke_result_t = decltype(declval<__F>()(declval<__T>()...));
 
 /* ---- <limits> ---- */
 
@@ -101,8 +117,19 @@ template <class __T> __KG_CONSTEXPR __T &&forward(remove_reference_t<__T> &__x) 
 { return static_cast<__T &&>(__x); }
 template <class __T> __KG_CONSTEXPR void swap(__T &__x, __T &__y)
 { __T __old = move(__x); __x = move(__y); __y = move(__old); }
+template <class __T, class __U> __KG_CONSTEXPR __T exchange(__T &__place, __U &&__x)
+{ __T __old = move(__place); __place = static_cast<__U &&>(__x); return __old; }
+template <class __To, class __From> __KG_CONSTEXPR __To bit_cast(const __From &__x)
+{ return __builtin_bit_cast(__To, __x); }
 
-template <class __T, class __U> struct pair { __T first; __U second; };
+template <class __T, class __U> struct pair {
+    __T first;
+    __U second;
+    pair() = default;
+    __KG_CONSTEXPR pair(const __T &__x, const __U &__y) : first(__x), second(__y) {}
+    template <class __X, class __Y>
+    __KG_CONSTEXPR pair(const pair<__X, __Y> &__both) : pair(__both.first, __both.second) {}
+};
 template <class __T, class __U> __KG_CONSTEXPR pair<__T, __U> make_pair(__T __x, __U __y)
 { return {__x, __y}; }
 
@@ -113,6 +140,7 @@ template <size_t... __i> using index_sequence = integer_sequence<size_t, __i...>
 template <class __T, __T __n>
 using make_integer_sequence = __make_integer_seq<integer_sequence, __T, __n>;
 template <size_t __n> using make_index_sequence = make_integer_sequence<size_t, __n>;
+template <class... __T> using index_sequence_for = make_index_sequence<sizeof...(__T)>;
 
 /* ---- <initializer_list> and <array> ---- */
 
@@ -127,6 +155,7 @@ public:
 
 #define __KG_ARRAY_ACCESS(__const) \
     __KG_CONSTEXPR __const __T &operator[](size_t __i) __const { return __items[__i]; } \
+    __KG_CONSTEXPR __const __T &at(size_t __i) __const { return __items[__i]; } \
     __KG_CONSTEXPR __const __T &front() __const { return __items[0]; } \
     __KG_CONSTEXPR __const __T &back() __const { return __items[__n - 1]; } \
     __KG_CONSTEXPR __const __T *data() __const { return __items; } \
@@ -140,7 +169,11 @@ template <class __T, size_t __n> struct array {
     __KG_CONSTEXPR void fill(const __T &__x) { for (__T &__item : __items) __item = __x; }
 };
 
-/* ---- <algorithm> and <functional> ---- */
+template <class __T, size_t __n> __KG_CONSTEXPR __T *begin(__T (&__all)[__n]) { return __all; }
+template <class __T, size_t __n> __KG_CONSTEXPR __T *end(__T (&__all)[__n]) { return __all + __n; }
+template <class __T, size_t __n> __KG_CONSTEXPR size_t size(const __T (&)[__n]) { return __n; }
+
+/* ---- <algorithm>, <numeric> and <functional> ---- */
 
 #define __KG_CHOICE(__name, __takes_second) \
     template <class __T> __KG_CONSTEXPR const __T &__name(const __T &__x, const __T &__y) \
@@ -171,12 +204,28 @@ __KG_CONSTEXPR const __T &clamp(const __T &__x, const __T &__low, const __T &__h
 __KG_OPERATOR(plus, __x + __y) __KG_OPERATOR(minus, __x - __y) __KG_OPERATOR(multiplies, __x * __y)
 __KG_OPERATOR(divides, __x / __y) __KG_OPERATOR(modulus, __x % __y)
 __KG_OPERATOR(less, __x < __y) __KG_OPERATOR(greater, __x > __y) __KG_OPERATOR(equal_to, __x == __y)
+__KG_OPERATOR(less_equal, __x <= __y) __KG_OPERATOR(greater_equal, __x >= __y)
+__KG_OPERATOR(not_equal_to, __x != __y)
+__KG_OPERATOR(logical_and, __x && __y) __KG_OPERATOR(logical_or, __x || __y)
 __KG_OPERATOR(bit_and, __x & __y) __KG_OPERATOR(bit_or, __x | __y) __KG_OPERATOR(bit_xor, __x ^ __y)
+
+template <class __I, class __T> __KG_CONSTEXPR void fill(__I __at, __I __end, const __T &__x)
+{ for (; __at != __end; ++__at) *__at = __x; }
+template <class __I, class __To> __KG_CONSTEXPR __To copy(__I __at, __I __end, __To __to)
+{ for (; __at != __end; ++__at, ++__to) *__to = *__at; return __to; }
+template <class __I, class __T, class __Op = plus<>>
+__KG_CONSTEXPR __T accumulate(__I __at, __I __end, __T __all, __Op __op = {})
+{ for (; __at != __end; ++__at) __all = __op(__all, *__at); return __all; }
 
 } // namespace std
 
 namespace cuda {
 namespace std { using namespace ::std; }
 __KG_OPERATOR(minimum, __y < __x ? __y : __x) __KG_OPERATOR(maximum, __x < __y ? __y : __x)
+template <class __T, class __U> __KG_CONSTEXPR auto ceil_div(__T __x, __U __y)
+{ return __x / __y + (__x % __y != 0); }
+enum thread_scope {
+    thread_scope_system, thread_scope_device, thread_scope_block, thread_scope_thread
+};
 } // namespace cuda
 // clang-format on

@@ -2,9 +2,18 @@
  * tensors and dispatch macros are left out. */
 #pragma once
 
+#include "kg_complex.h"
 #include "kg_half.h"
-#include "kg_std.h"
+#include "kg_tuple.h"
 
+#define TORCH_VERSION_MAJOR 2
+#define TORCH_VERSION_MINOR 4
+#define TORCH_VERSION_PATCH 0
+
+#define C10_ALWAYS_INLINE __forceinline__
+#define C10_UNUSED __attribute__((unused))
+#define C10_LIKELY(...) (__VA_ARGS__)
+#define C10_UNLIKELY(...) (__VA_ARGS__)
 #define C10_HOST __host__
 #define C10_DEVICE __device__
 #define C10_HOST_DEVICE __host__ __device__
@@ -21,32 +30,64 @@
 
 // clang-format off
 namespace c10 {
-typedef __half Half;
-typedef __nv_bfloat16 BFloat16;
+
+/* Unlike CUDA's types, these make a 16-bit float of an integer operand. */
+#define __KG_WITH_INTEGER(__H, __sign) \
+    template <class __T, class __U, \
+              std::enable_if_t<(__is_same(__T, __H) && __is_integral(__U)) || \
+                               (__is_integral(__T) && __is_same(__U, __H)), int> = 0> \
+    __KG_FUNCTION __H operator __sign(__T __x, __U __y) { return __H(__x) __sign __H(__y); }
+
+/* A type of its own, since files specialise templates for both it and CUDA's. */
+#define __KG_TORCH_SHORT(__H, __Base) \
+    struct __H : __Base { \
+        struct from_bits_t {}; \
+        static __KG_CONSTEXPR from_bits_t from_bits() { return {}; } \
+        __H() = default; \
+        __KG_CONSTEXPR __H(float __x) : __Base(__x) {} \
+        template <class __T, __kg_only<__T, __Base> = 0> \
+        __KG_CONSTEXPR __H(const __T &__x) : __Base(__x) {} \
+        __KG_INLINE __H(unsigned short __bits, from_bits_t) : __Base(__Base##_raw{__bits}) {} \
+        __KG_INLINE unsigned short __get() const \
+        { return __builtin_bit_cast(unsigned short, __value); } \
+        __KG_INLINE void __put(unsigned short __bits) { *this = __H(__bits, from_bits()); } \
+        __declspec(property(get = __get, put = __put)) unsigned short x; \
+    }; \
+    __KG_SHORT_OPERATORS(__H) \
+    __KG_WITH_INTEGER(__H, +) __KG_WITH_INTEGER(__H, -) \
+    __KG_WITH_INTEGER(__H, *) __KG_WITH_INTEGER(__H, /)
+__KG_TORCH_SHORT(Half, __half)
+__KG_TORCH_SHORT(BFloat16, __nv_bfloat16)
+
+using std::complex;
+template <class __T> constexpr __T pi = M_PI;
+
+namespace cuda::compat {
+using ::abs, ::ceil, ::copysign, ::exp, ::floor, ::log, ::log1p, ::max, ::min, ::normcdf, ::pow;
+using ::rsqrt, ::sincos, ::sqrt, ::tan, ::tanh;
+} // namespace cuda::compat
+
 } // namespace c10
 
 namespace std {
-#define __KG_SHORT_LIMITS(__H, __min, __max, __epsilon) \
-    template <> struct __kg_float_limits<__H> { \
-        static __KG_CONSTEXPR __H min() { return __min; } \
-        static __KG_CONSTEXPR __H max() { return __max; } \
-        static __KG_CONSTEXPR __H lowest() { return -__max; } \
-        static __KG_CONSTEXPR __H epsilon() { return __epsilon; } \
-        static __KG_CONSTEXPR __H infinity() { return INFINITY; } \
-        static __KG_CONSTEXPR __H quiet_NaN() { return NAN; } \
-    };
-__KG_SHORT_LIMITS(__half, 0x1p-14f, 0x1.ffcp15f, 0x1p-10f)
-__KG_SHORT_LIMITS(__nv_bfloat16, 0x1p-126f, 0x1.fep127f, 0x1p-7f)
+template <> struct __kg_float_limits<c10::Half> : __kg_float_limits<__half> {};
+template <> struct __kg_float_limits<c10::BFloat16> : __kg_float_limits<__nv_bfloat16> {};
 } // namespace std
 
 namespace at {
 using namespace c10;
 
-template <class __T> using opmath_type = std::conditional_t<__is_class(__T), float, __T>;
+template <class __T>
+using opmath_type =
+    std::conditional_t<__is_base_of(__half, __T) || __is_base_of(__nv_bfloat16, __T), float, __T>;
 template <class __T, bool __is_cuda>
 using acc_type = std::conditional_t<__is_integral(__T), int64_t,
                                     std::conditional_t<!__is_cuda && __is_same(__T, float), double,
                                                        opmath_type<__T>>>;
+
+template <class __T> __KG_CONSTEXPR __T ceil_div(__T __x, __T __y) { return (__x + __y - 1) / __y; }
+template <class __T> __KG_CONSTEXPR __T round_up(__T __x, __T __y)
+{ return ceil_div(__x, __y) * __y; }
 
 template <class __T> struct DefaultPtrTraits { typedef __T *PtrType; };
 template <class __T> struct RestrictPtrTraits { typedef __T *__restrict__ PtrType; };
@@ -55,28 +96,29 @@ template <class __T> struct RestrictPtrTraits { typedef __T *__restrict__ PtrTyp
 #define __KG_ACCESSOR \
     __KG_INLINE __Index size(int __axis) const { return sizes[__axis]; } \
     __KG_INLINE __Index stride(int __axis) const { return strides[__axis]; } \
-    __KG_INLINE __T *data() const { return pointer; } \
+    __KG_INLINE __T *data() const { return __self; } \
     __KG_INLINE decltype(auto) operator[](__Index __i) const \
     { \
         if constexpr (__axes == 1) \
-            return pointer[strides[0] * __i]; \
+            return __self[strides[0] * __i]; \
         else \
-            return TensorAccessor<__T, __axes - 1, __Traits, __Index>{pointer + strides[0] * __i, \
+            return TensorAccessor<__T, __axes - 1, __Traits, __Index>{__self + strides[0] * __i, \
                                                                       sizes + 1, strides + 1}; \
     }
 
 template <class __T, size_t __axes, template <class> class __Traits = DefaultPtrTraits,
           class __Index = int64_t>
 struct TensorAccessor {
-    __T *pointer;
+    __T *__self;
     const __Index *sizes, *strides;
     __KG_ACCESSOR
 };
 
+/* As an argument, the field `__self` goes by the name of the whole. */
 template <class __T, size_t __axes, template <class> class __Traits = DefaultPtrTraits,
           class __Index = int64_t>
 struct GenericPackedTensorAccessor {
-    __T *pointer;
+    __T *__self;
     __Index sizes[__axes], strides[__axes];
     __KG_ACCESSOR
 };
@@ -88,6 +130,15 @@ struct GenericPackedTensorAccessor {
 __KG_PACKED(PackedTensorAccessor, int64_t)
 __KG_PACKED(PackedTensorAccessor32, int32_t) __KG_PACKED(PackedTensorAccessor64, int64_t)
 
+namespace native {
+template <class __T, class __Index>
+__KG_FUNCTION void fastAtomicAdd(__T *__all, __Index __i, __Index, __T __x, bool)
+{ atomicAdd(__all + __i, __x); }
+namespace memory {
+template <class __T, int __n> struct alignas(sizeof(__T) * __n) aligned_vector { __T val[__n]; };
+} // namespace memory
+} // namespace native
+
 } // namespace at
 
 namespace torch { using namespace at; }
@@ -97,4 +148,12 @@ template <class __T> __KG_FUNCTION __T gpuAtomicAdd(__T *__place, std::type_iden
 template <class __T>
 __KG_FUNCTION void gpuAtomicAddNoReturn(__T *__place, std::type_identity_t<__T> __x)
 { atomicAdd(__place, __x); }
+
+#define __KG_TORCH_SHUFFLE(__name, __shuffle) \
+    template <class __T> \
+    __KG_FUNCTION __T __name(__T __x, int __lane, int __width = 32, unsigned __mask = ~0u) \
+    { return __shuffle(__mask, __x, __lane, __width); }
+__KG_TORCH_SHUFFLE(WARP_SHFL, __shfl_sync) __KG_TORCH_SHUFFLE(WARP_SHFL_XOR, __shfl_xor_sync)
+__KG_TORCH_SHUFFLE(WARP_SHFL_UP, __shfl_up_sync)
+__KG_TORCH_SHUFFLE(WARP_SHFL_DOWN, __shfl_down_sync)
 // clang-format on

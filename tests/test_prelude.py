@@ -213,5 +213,5 @@ def test_pytorch_accessors_and_the_standard_library(launch):
     }"""
     a = uneven((40, 3))
     shape = {"a.sizes[0]": 40, "a.sizes[1]": 3, "a.strides[0]": 3, "a.strides[1]": 1}
-    case = launch(source, 1, 32, **{"a.pointer": a}, **shape, y=zeros(40), kernel_name="k<float>")
+    case = launch(source, 1, 32, a=a, **shape, y=zeros(40), kernel_name="k<float>")
     assert_equal(case.run()["y"], np.maximum(a[:, 2], 2 * a[:, 0]))

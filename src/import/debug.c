@@ -295,12 +295,12 @@ static LLVMMetadataRef innermost_element(const kg_importer *importer, LLVMMetada
     return type;
 }
 
-/* The hidden field of a wrapper such as __half goes by the wrapper's name. */
+/* The hidden field of a wrapper such as __half, or an accessor's pointer, goes by the outer name. */
 static const char *member_name(const kg_importer *importer, const char *outer, node_list members,
                                size_t index)
 {
     const char *own = text_operand(importer, members.items[index], SCOPE_NAME);
-    if (!*own || (members.count == 1 && kg_starts_with(own, "__")))
+    if (!*own || strcmp(own, "__self") == 0 || (members.count == 1 && kg_starts_with(own, "__")))
         return outer;
     return *outer ? kg_format(importer->arena, "%s.%s", outer, own) : own;
 }
