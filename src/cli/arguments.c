@@ -3,6 +3,7 @@
  */
 #include "arguments.h"
 
+#include "accessors.h"
 #include "npy.h"
 #include "structs.h"
 
@@ -39,7 +40,8 @@ static void check_none_missing(const cli_session *session)
     size_t count = 0;
     for (size_t i = 0; i < kg_kernel_parameter_count(session->kernel); i++) {
         const kg_parameter *parameter = kg_kernel_parameter(session->kernel, i);
-        if (!parameter->is_optional && !find_given(session, parameter)) {
+        if (!parameter->is_optional && !find_given(session, parameter) &&
+ !cli_is_shape_of_buffer(session->kernel, parameter)) {
             missing = cli_format("%s %s", missing, how_to_give(parameter));
             count++;
         }
@@ -205,6 +207,9 @@ void cli_arguments_bind(cli_session *session)
     for (size_t i = 0; i < session->argument_count; i++)
         if (is_alias(&session->arguments[i]))
             bind_alias(session, &session->arguments[i]);
+    for (size_t i = 0; i < session->argument_count; i++)
+        if (session->arguments[i].parameter->is_buffer)
+            cli_bind_shape(session, &session->arguments[i]);
 }
 
 const cli_argument *cli_arguments_find(cli_session *session, const char *name, const char *flag)
