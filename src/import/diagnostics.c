@@ -6,22 +6,24 @@
 
 enum { MOST_NAMED_INCLUDES = 6 };
 
+static const char no_launch[] =
+    "a launch from a kernel is not supported; launch each kernel from the host";
+
 /* Features that the prelude does not declare, by the start of a name that clang then quotes. */
 static const struct absent_feature {
     const char *prefixes[8];
     const char *message;
 } absent_features[] = {
-    {{"texture", "tex1D", "tex2D", "tex3D", "texCubemap", "cudaTextureObject"},
+    {{"texture", "tex1D", "tex2D", "tex3D", "texCubemap", "cudaTexture"},
      "textures are not supported; pass the data as a pointer, and interpolate in the kernel"},
-    {{"surface", "surf1D", "surf2D", "surf3D", "cudaSurfaceObject"},
+    {{"surface", "surf1D", "surf2D", "surf3D", "cudaSurface"},
      "surfaces are not supported; pass the data as a pointer"},
     {{"nvcuda", "wmma"},
      "tensor-core operations are not supported; write the product as plain loops"},
     {{"curand"}, "cuRAND is not supported; draw the numbers first, and pass them as a buffer"},
-    {{"malloc", "operator new"},
+    {{"malloc", "operator new", "cudaMalloc", "cudaFree"},
      "allocation in a kernel is not supported; use a local array, or pass a buffer"},
-    {{"cudaConfigureCall", "__cudaPushCallConfiguration"},
-     "a launch from a kernel is not supported; launch each kernel from the host"},
+    {{"cudaConfigureCall", "__cudaPushCallConfiguration", "cudaStream", "cudaGraph"}, no_launch},
 };
 
 /* The position that `line` starts with, which ends at `label`. */
@@ -61,14 +63,25 @@ kg_diagnostic kg_first_diagnostic(const kg_request *request, const char *log)
 
 static const char *absent_feature_message(const char *text)
 {
-    bool is_unknown = strstr(text, "undeclared") || strstr(text, "unknown type") ||
-                      strstr(text, "no template named") || strstr(text, "no matching function");
+    if (kg_starts_with(text, "kernel launch from"))
+        return no_launch;
+    bool is_unknown = strstr(text, "incomplete type") || strstr(text, "undeclared") ||
+                      strstr(text, "unknown type") || strstr(text, "no template named") ||
+                      strstr(text, "no matching function");
     const char *name = is_unknown ? strchr(text, '\'') : NULL;
     for (size_t i = 0; name && i < KG_LENGTH(absent_features); i++)
         for (const char *const *prefix = absent_features[i].prefixes; *prefix; prefix++)
             if (kg_starts_with(name + 1, *prefix))
                 return absent_features[i].message;
     return NULL;
+}
+
+const char *kg_missing_includes(const kg_request *request)
+{
+    kg_strings named = request->missing;
+    named.count = named.count < MOST_NAMED_INCLUDES ? named.count : MOST_NAMED_INCLUDES;
+    return kg_format(request->arena, "%s%s", kg_strings_join(request->arena, &named),
+                     named.count < request->missing.count ? " and more" : "");
 }
 
 static const char *remedy(const kg_request *request, kg_diagnostic diagnostic)
@@ -79,13 +92,24 @@ static const char *remedy(const kg_request *request, kg_diagnostic diagnostic)
         return "correct the path, or give its folder with -I";
     if (request->missing.count == 0)
         return "correct the source";
-    kg_strings named = request->missing;
-    named.count = named.count < MOST_NAMED_INCLUDES ? named.count : MOST_NAMED_INCLUDES;
     return kg_format(request->arena,
                      "correct the source, or give -I if it needs an include that was not found "
-                     "(%s%s)",
-                     kg_strings_join(request->arena, &named),
-                     named.count < request->missing.count ? " and more" : "");
+                     "(%s)",
+                     kg_missing_includes(request));
+}
+
+/* Whether the error is that a library's namespace lacks a name. */
+static bool is_about_stand_in(const char *text)
+{
+    static const char *const libraries[] = {
+        "at", "c10", "cooperative_groups", "cub", "cuda", "std", "thrust", "torch"};
+    static const char lead[] = "in namespace '";
+    const char *name = strstr(text, lead);
+    for (size_t i = 0; name && i < KG_LENGTH(libraries); i++)
+        if (kg_starts_with(name + strlen(lead), libraries[i]) &&
+            strchr("':", name[strlen(lead) + strlen(libraries[i])]))
+            return true;
+    return false;
 }
 
 _Noreturn void kg_raise_diagnostic(const kg_request *request, kg_diagnostic diagnostic)
@@ -94,6 +118,11 @@ _Noreturn void kg_raise_diagnostic(const kg_request *request, kg_diagnostic diag
     const char *feature = absent_feature_message(diagnostic.text);
     if (feature)
         kg_raise(arena, KG_UNSUPPORTED, diagnostic.position, "%s: %s", diagnostic.text, feature);
+    if (is_about_stand_in(diagnostic.text))
+        kg_raise(arena, KG_UNSUPPORTED, diagnostic.position,
+                 "%s; kerngrad has only the common parts of that library, so check the name, or "
+                 "write this part in plain CUDA",
+                 diagnostic.text);
     if (strstr(diagnostic.text, "is unavailable: ")) /* the prelude gives the remedy */
         kg_raise(arena, KG_UNSUPPORTED, diagnostic.position, "%s", diagnostic.text);
     kg_raise(arena, KG_BAD_SOURCE, diagnostic.position, "%s; %s", diagnostic.text,

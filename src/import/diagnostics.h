@@ -11,6 +11,9 @@ typedef struct kg_diagnostic {
 
 kg_diagnostic kg_first_diagnostic(const kg_request *request, const char *log);
 
+/* The first few of the request's missing includes, for a message. */
+const char *kg_missing_includes(const kg_request *request);
+
 /* Adds a remedy, and names a feature of CUDA that the prelude leaves out on purpose. */
 _Noreturn void kg_raise_diagnostic(const kg_request *request, kg_diagnostic diagnostic);
 

@@ -4,22 +4,40 @@
 
 #include <string.h>
 
-/* Each line is "stand-in: header header...", or a comment. */
-static void map_headers(kg_text *map, const char *list)
+typedef struct header {
+    const char *name, *stand_in;
+} header;
+
+typedef KG_VECTOR(header) headers;
+
+/* Each line of headers.txt is "stand-in: header header...", or a comment. */
+static headers list_headers(kg_arena *arena)
 {
-    for (const char *line = list; *line; line += strspn(line, "\n")) {
+    const kg_embedded_file *file = kg_prelude_files;
+    while (strcmp(file->name, "headers.txt") != 0)
+        file++;
+    headers all = {0};
+    for (const char *line = file->text; *line; line += strspn(line, "\n")) {
         const char *end = line + strcspn(line, "\n");
-        int target = (int)strcspn(line, ":\n");
-        for (const char *at = line + target + 1; *line != '#' && at < end;) {
+        const char *stand_in = kg_copy_string(arena, line, strcspn(line, ":\n"));
+        for (const char *at = line + strlen(stand_in) + 1; *line != '#' && at < end;) {
             at += strspn(at, " ");
-            int length = (int)strcspn(at, " \n");
-            kg_text_print(
-                map, "{type: file, name: 'prelude/%.*s', external-contents: 'prelude/%.*s'},\n",
-                length, at, target, line);
+            size_t length = strcspn(at, " \n");
+            KG_PUSH(arena, all, (header){kg_copy_string(arena, at, length), stand_in});
             at += length;
         }
         line = end;
     }
+    return all;
+}
+
+const char *kg_library_stand_in(kg_arena *arena, const char *name)
+{
+    headers all = list_headers(arena);
+    for (const header *at = all.items; at < all.items + all.count; at++)
+        if (strchr(at->name, '*') && strncmp(name, at->name, strlen(at->name) - 1) == 0)
+            return at->stand_in;
+    return strchr(name, '.') ? NULL : "kg_cuda.h"; /* the C++ library's have no extension */
 }
 
 void kg_unpack_prelude(const kg_request *request)
@@ -27,13 +45,16 @@ void kg_unpack_prelude(const kg_request *request)
     kg_text map = {.arena = request->arena};
     kg_text_print(&map,
                   "{version: 0, overlay-relative: true, root-relative: overlay-dir, roots: [\n");
-    for (const kg_embedded_file *file = kg_prelude_files; file->name; file++) {
-        if (strcmp(file->name, "headers.txt") == 0)
-            map_headers(&map, file->text);
-        else
+    for (const kg_embedded_file *file = kg_prelude_files; file->name; file++)
+        if (strcmp(file->name, "headers.txt") != 0)
             kg_request_write(request, kg_format(request->arena, "prelude/%s", file->name),
                              file->text);
-    }
+    headers all = list_headers(request->arena);
+    for (const header *at = all.items; at < all.items + all.count; at++)
+        if (!strchr(at->name, '*'))
+            kg_text_print(&map,
+                          "{type: file, name: 'prelude/%s', external-contents: 'prelude/%s'},\n",
+                          at->name, at->stand_in);
     kg_text_print(&map, "]}\n");
     kg_request_write(request, "prelude.yaml", map.data);
 }

@@ -14,4 +14,7 @@ extern const kg_embedded_file kg_prelude_files[]; /* ends with a NULL name */
  * also finds them under the names in headers.txt. */
 void kg_unpack_prelude(const kg_request *request);
 
+/* The prelude's file for a header that was not found; NULL unless it is a known library's. */
+const char *kg_library_stand_in(kg_arena *arena, const char *name);
+
 #endif

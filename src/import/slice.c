@@ -3,6 +3,7 @@
  * What device code cannot use goes even where its name is reached: host functions, also those that
  * are members, and host variables. */
 #include "import/slice.h"
+#include "import/diagnostics.h"
 #include "import/table.h"
 #include "import/tokens.h"
 
@@ -86,30 +87,22 @@ static void add_item(slicer *s, kg_declaration found, const char *scope)
     }
 }
 
-/* The brace of `namespace a::b {` or of `extern "C" {`, or NULL. Extends `*scope`. */
-static const kg_token *open_scope(slicer *s, const kg_token *at, const char **scope)
+/* `scope` with the namespaces that are named from `first` up to `brace`. */
+static const char *open_scope(slicer *s, const kg_token *first, const kg_token *brace,
+                              const char *scope)
 {
-    if (kg_token_is(at, "extern"))
-        return *at[1].text == '"' && kg_token_is(at + 2, "{") ? at + 2 : NULL;
-    bool is_inline = kg_token_is(at, "inline");
-    at += is_inline;
-    if (!kg_token_is(at++, "namespace"))
-        return NULL;
-    const char *inner = *scope;
-    for (; at->is_word || kg_token_is(at, "::"); at++) {
+    for (const kg_token *at = first; at < brace; at++) {
+        if (!at->is_word || kg_token_is(at, "extern inline namespace"))
+            continue;
         note_existing(s, at);
-        if (at->is_word)
-            inner = kg_format(s->arena, "%s%.*s::", inner, (int)at->length, at->text);
+        scope = kg_format(s->arena, "%s%.*s::", scope, (int)at->length, at->text);
     }
-    if (!kg_token_is(at, "{"))
-        return NULL;
-    *scope = inner;
-    return at;
+    return scope;
 }
 
 static const kg_token *skip_prelude(slicer *s, const kg_token *at)
 {
-    for (; at->is_ours; at++) {
+    for (; at->length > 0 && !at->file; at++) {
         if (kg_token_is(at, KG_ENTRY_NAME))
             s->entry = at;
         if (at->is_word && !s->entry)
@@ -123,10 +116,10 @@ static void list_declarations(slicer *s, const kg_token *at)
     kg_strings scopes = {0};
     const char *scope = "";
     while ((at = skip_prelude(s, at))->length > 0) {
-        const char *outer = scope;
-        const kg_token *brace = open_scope(s, at, &scope);
+        const kg_token *brace = kg_scope_brace(at);
         if (brace) {
-            KG_PUSH(s->arena, scopes, outer);
+            KG_PUSH(s->arena, scopes, scope);
+            scope = open_scope(s, at, brace, scope);
             at = brace + 1;
         } else if (kg_token_is(at, "}") && scopes.count > 0) {
             scope = scopes.items[--scopes.count];
@@ -150,16 +143,9 @@ static bool has_matching_braces(const kg_token *at)
 
 /* ---- Keeping what is reached ---- */
 
-/* Line markers stay, but a pragma goes with the code that it is in. */
-static void blank(slicer *s, const kg_token *first, const kg_token *end)
+static void blank(slicer *s, const kg_declaration *found)
 {
-    char *stop = s->text + (end[-1].text + end[-1].length - s->source);
-    for (char *at = s->text + (first->text - s->source); at < stop; at++) {
-        if (at[0] == '#' && at[-1] == '\n' && at[1] == ' ')
-            at += strcspn(at, "\n");
-        else if (*at != '\n')
-            *at = ' ';
-    }
+    kg_blank_tokens(s->text, s->source, found->first, found->end);
 }
 
 static void keep(slicer *s, item *reached)
@@ -228,7 +214,7 @@ static void reach_from(slicer *s, const kg_declaration *found, int depth)
         }
         kg_declaration member = kg_read_declaration(s->arena, at);
         if (is_host_member(&member))
-            blank(s, member.first, member.end);
+            blank(s, &member);
         else
             reach_from(s, &member, depth + 1);
         at = member.end;
@@ -254,7 +240,7 @@ static void drop_unreached(slicer *s)
         reach_from(s, &s->work.items[--s->work.count]->declaration, 0);
     for (size_t i = 0; i < s->all.count; i++)
         if (!s->all.items[i]->is_kept)
-            blank(s, s->all.items[i]->declaration.first, s->all.items[i]->declaration.end);
+            blank(s, &s->all.items[i]->declaration);
 }
 
 /* nvcc lets the hint stand before any statement, and nothing here reads it. */
@@ -268,8 +254,9 @@ static void drop_unroll_hints(char *text)
 
 /* ---- The kernel ---- */
 
-/* Keeps the kernel that the request names, and returns its whole name. */
-static const char *keep_kernel(slicer *s)
+/* Keeps the kernel with the whole name `known`, or else the one that the request names, and
+ * returns that name. NULL if `known` is not there. */
+static const char *keep_kernel(slicer *s, const char *known)
 {
     kg_strings names = {0};
     items kernels = {0};
@@ -281,12 +268,19 @@ static const char *keep_kernel(slicer *s)
         const kg_token *own = found->names.items[0];
         const char *name =
             kg_format(s->arena, "%s%.*s", candidate->scope, (int)own->length, own->text);
-        if (kg_strings_contain(&names, name))
+        if (kg_strings_contain(&names, name) || (known && strcmp(name, known) != 0))
             continue;
         KG_PUSH(s->arena, names, name);
         KG_PUSH(s->arena, kernels, candidate);
     }
-    size_t chosen = kg_request_choose(s->request, &names);
+    if (known && names.count == 0)
+        return NULL;
+    if (names.count == 0 && s->request->missing.count > 0)
+        kg_raise(s->arena, KG_BAD_SOURCE, KG_NOWHERE,
+                 "%s defines no kernel; if an include that was not found has it (%s), give its "
+                 "folder with -I",
+                 s->request->file, kg_missing_includes(s->request));
+    size_t chosen = known ? 0 : kg_request_choose(s->request, &names);
     assert(chosen < kernels.count);
     const kg_token *own = kernels.items[chosen]->declaration.names.items[0];
     reach_words(s, own, own + 1);
@@ -303,7 +297,7 @@ static const char *qualify_entry(slicer *s, const char *kernel)
                      arguments->text);
 }
 
-kg_slice kg_slice_source(const kg_request *request, const char *text)
+static kg_slice cut(const kg_request *request, const char *text, const char *known)
 {
     kg_arena *arena = request->arena;
     slicer s = {.request = request,
@@ -316,10 +310,22 @@ kg_slice kg_slice_source(const kg_request *request, const char *text)
     if (!has_matching_braces(tokens)) /* clang will say where */
         return (kg_slice){text, request->kernel ? request->kernel : ""};
     list_declarations(&s, tokens);
-    const char *kernel = keep_kernel(&s);
+    const char *kernel = keep_kernel(&s, known);
+    if (!kernel)
+        return (kg_slice){0};
     if (s.entry)
         reach_words(&s, s.entry, s.end);
     drop_unreached(&s);
     drop_unroll_hints(s.text);
     return (kg_slice){s.entry ? qualify_entry(&s, kernel) : s.text, kernel};
+}
+
+kg_slice kg_slice_source(const kg_request *request, const char *text)
+{
+    return cut(request, text, NULL);
+}
+
+const char *kg_slice_again(const kg_request *request, const char *text, const char *kernel)
+{
+    return cut(request, text, kernel).text;
 }

@@ -16,5 +16,7 @@ typedef struct kg_slice {
 
 /* Raises an error unless the request names one kernel of `text`. */
 kg_slice kg_slice_source(const kg_request *request, const char *text);
+/* The text of the slice for an earlier slice's `kernel`; NULL if `text` lacks that. */
+const char *kg_slice_again(const kg_request *request, const char *text, const char *kernel);
 
 #endif

@@ -2,6 +2,7 @@
 #include "import/tokens.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool is_word_character(char character)
@@ -53,30 +54,40 @@ static const char *unquote(kg_arena *arena, const char *quote)
 }
 
 /* A line marker is `# LINE "FILE" FLAGS`. Any other directive changes nothing. */
-static void follow_marker(const kg_request *request, const char *line, bool *is_ours)
+static void follow_marker(const kg_request *request, const char *line, kg_token *next)
 {
     const char *quote = line + 1 + strspn(line + 1, " 0123456789");
-    if (*quote == '"')
-        *is_ours = !kg_request_user_file(request, unquote(request->arena, quote));
+    if (*quote != '"')
+        return;
+    next->file = kg_request_user_file(request, unquote(request->arena, quote));
+    next->line = (unsigned)strtoul(line + 1, NULL, 10) - 1;
+}
+
+/* Moves the place of `next` on to `end`. */
+static void advance(kg_token *next, const char *end)
+{
+    for (; next->text < end; next->text++) {
+        next->line += *next->text == '\n';
+        next->column = *next->text == '\n' ? 1 : next->column + 1;
+    }
 }
 
 const kg_token *kg_tokenise(const kg_request *request, const char *text)
 {
     KG_VECTOR(kg_token) tokens = {0};
-    bool starts_line = true, is_ours = true;
-    for (const char *at = text; *at;) {
+    kg_token next = {.text = text, .starts_line = true};
+    for (const char *at = text; *at; advance(&next, at)) {
         if (isspace((unsigned char)*at)) {
-            starts_line |= *at++ == '\n';
-        } else if (*at == '#' && starts_line) {
-            follow_marker(request, at, &is_ours);
+            next.starts_line |= *at++ == '\n';
+        } else if (*at == '#' && next.starts_line) {
+            follow_marker(request, at, &next);
             at += strcspn(at, "\n");
         } else {
-            const char *end = skip_token(request->arena, at);
-            bool is_word = is_word_character(*at) && !isdigit((unsigned char)*at);
-            KG_PUSH(request->arena, tokens,
-                    (kg_token){at, (size_t)(end - at), is_word, starts_line, is_ours});
-            starts_line = false;
-            at = end;
+            next.is_word = is_word_character(*at) && !isdigit((unsigned char)*at);
+            at = skip_token(request->arena, at);
+            next.length = at - next.text;
+            KG_PUSH(request->arena, tokens, next);
+            next.starts_line = false;
         }
     }
     for (int spare = 0; spare < 3; spare++) /* so that a reader may look ahead */
@@ -108,4 +119,28 @@ const kg_token *kg_skip_brackets(const kg_token *open)
             return at + 1;
     }
     return at;
+}
+
+const kg_token *kg_scope_brace(const kg_token *first)
+{
+    if (kg_token_is(first, "extern"))
+        return *first[1].text == '"' && kg_token_is(first + 2, "{") ? first + 2 : NULL;
+    const kg_token *at = first + kg_token_is(first, "inline");
+    if (!kg_token_is(at, "namespace"))
+        return NULL;
+    while (at->is_word || kg_token_is(at, "::"))
+        at++;
+    return kg_token_is(at, "{") ? at : NULL;
+}
+
+/* Line markers stay, but a pragma goes with the code that it is in. */
+void kg_blank_tokens(char *copy, const char *source, const kg_token *first, const kg_token *end)
+{
+    char *stop = copy + (end[-1].text + end[-1].length - source);
+    for (char *at = copy + (first->text - source); at < stop; at++) {
+        if (at[0] == '#' && at[-1] == '\n' && at[1] == ' ')
+            at += strcspn(at, "\n");
+        else if (*at != '\n')
+            *at = ' ';
+    }
 }

@@ -10,7 +10,8 @@ typedef struct kg_token {
     const char *text;
     size_t length; /* 0 for the one that ends the list */
     bool is_word, starts_line;
-    bool is_ours; /* from the prelude, or from another file that is not the user's */
+    const char *file; /* as the user spells it; NULL in the prelude, and in others of ours */
+    unsigned line, column;
 } kg_token;
 
 const kg_token *kg_tokenise(const kg_request *request, const char *text);
@@ -19,6 +20,11 @@ const kg_token *kg_tokenise(const kg_request *request, const char *text);
 bool kg_token_is(const kg_token *token, const char *words);
 /* The token after the bracket that closes `open`, or the end of the list. */
 const kg_token *kg_skip_brackets(const kg_token *open);
+/* The brace of `namespace a::b {` or of `extern "C" {` that starts at `first`, or NULL. */
+const kg_token *kg_scope_brace(const kg_token *first);
+
+/* Blanks the tokens of `source` from `first` up to `end` in `copy`. All else keeps its place. */
+void kg_blank_tokens(char *copy, const char *source, const kg_token *first, const kg_token *end);
 
 typedef struct kg_declaration {
     const kg_token *first, *end;
