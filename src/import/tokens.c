@@ -86,6 +86,7 @@ const kg_token *kg_tokenise(const kg_request *request, const char *text)
             next.is_word = is_word_character(*at) && !isdigit((unsigned char)*at);
             at = skip_token(request->arena, at);
             next.length = at - next.text;
+            next.is_ours = !next.file;
             KG_PUSH(request->arena, tokens, next);
             next.starts_line = false;
         }

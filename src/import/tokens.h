@@ -12,6 +12,7 @@ typedef struct kg_token {
     bool is_word, starts_line;
     const char *file; /* as the user spells it; NULL in the prelude, and in others of ours */
     unsigned line, column;
+    bool is_ours;
 } kg_token;
 
 const kg_token *kg_tokenise(const kg_request *request, const char *text);
