@@ -7,20 +7,11 @@
 #include "base/file.h"
 #include "import/clang.h"
 #include "import/debug.h"
-#include "import/diagnostics.h"
 #include "import/modules.h"
 #include "import/prelude.h"
-#include "import/ptx.h"
-#include "import/shared_objects.h"
-#include "import/slice.h"
+#include "import/whole_file.h"
 
 #include <string.h>
-
-/* What clang is given. A template is instantiated by a main file of ours that follows the user's.
- */
-typedef struct sources {
-    const char *first, *main;
-} sources;
 
 static void check_language(const kg_request *request)
 {
@@ -34,12 +25,12 @@ static void check_language(const kg_request *request)
                  request->file);
 }
 
-static sources prepare_sources(const kg_request *request)
+static kg_sources prepare_sources(const kg_request *request)
 {
     kg_unpack_prelude(request);
     if (!request->kernel || !strchr(request->kernel, '<'))
-        return (sources){NULL, request->file};
-    return (sources){
+        return (kg_sources){NULL, request->file};
+    return (kg_sources){
         request->file,
         kg_request_write(request, "entry.cu", kg_entry_text(request->arena, request->kernel))};
 }
@@ -92,89 +83,22 @@ static bool take_kernel(kg_importer *importer, const char *bitcode)
     return candidates.count > 0;
 }
 
-/* ---- Slicing ---- */
-
-static bool stays_in_folder(const char *name)
-{
-    int climbs = 0;
-    for (const char *at = name; (at = strstr(at, "..")); at += 2)
-        climbs++;
-    return *name != '/' && climbs <= KG_STAND_IN_DEPTH;
-}
-
-/* clang lists an include that it does not find as it is spelled, so a file of that name may well
- * exist in the working folder. An empty stand-in does no harm, since it is searched last. */
-static void stand_in_for_missing(kg_request *request, const kg_strings *includes)
-{
-    for (size_t i = 0; i < includes->count; i++) {
-        const char *name = includes->items[i];
-        if (stays_in_folder(name))
-            kg_request_write(request, kg_format(request->arena, KG_STAND_IN_FOLDER "%s", name), "");
-    }
-}
-
-static void note_missing(kg_request *request)
-{
-    const char *folder = kg_request_path(request, KG_STAND_IN_FOLDER);
-    for (size_t i = 0; i < request->read.count; i++)
-        if (kg_starts_with(request->read.items[i], folder))
-            KG_PUSH(request->arena, request->missing, request->read.items[i] + strlen(folder));
-}
-
-static const char *preprocess(kg_request *request, sources input, bool lacks_include)
-{
-    if (lacks_include) {
-        kg_clang_result found =
-            kg_run_clang(request, KG_CLANG_FIND_INCLUDES, input.first, input.main);
-        stand_in_for_missing(request, &found.includes);
-    }
-    kg_clang_result result = kg_run_clang(request, KG_CLANG_PREPROCESS, input.first, input.main);
-    if (!result.succeeded && !lacks_include)
-        return preprocess(request, input, true);
-    request->read = result.includes;
-    note_missing(request);
-    const char *text = result.succeeded ? kg_read_text(request->arena, result.output) : NULL;
-    if (!text)
-        kg_raise_diagnostic(request, kg_first_diagnostic(request, result.log));
-    return text;
-}
-
-/* Of two reports of one error, the whole file's has the exact column. */
-static kg_diagnostic better_diagnostic(kg_diagnostic whole, kg_diagnostic sliced)
-{
-    return whole.position.line == sliced.position.line && strcmp(whole.text, sliced.text) == 0
-               ? whole
-               : sliced;
-}
-
-static kg_clang_result compile_slice(const kg_request *request, const char *text)
-{
-    return kg_run_clang(request, KG_CLANG_COMPILE_EXPANDED, NULL,
-                        kg_request_write(request, "slice.cu", text));
-}
-
-static void load_slice(kg_importer *importer, kg_request *request, sources input,
+static void load_slice(kg_importer *importer, kg_request *request, kg_sources input,
                        kg_diagnostic whole)
 {
-    const char *text = preprocess(request, input, strstr(whole.text, "file not found") != NULL);
-    kg_slice slice = kg_slice_source(request, kg_escape_ptx_registers(request, text));
-    kg_clang_result result = compile_slice(request, slice.text);
-    if (kg_is_about_shared_object(result.log))
-        result = compile_slice(request, kg_unconstruct_shared(request, slice.text));
-    if (!result.succeeded)
-        kg_raise_diagnostic(request,
-                            better_diagnostic(whole, kg_first_diagnostic(request, result.log)));
-    if (!take_kernel(importer, result.output))
+    kg_compiled_slice slice = kg_compile_slice(request, input, whole);
+    if (!take_kernel(importer, slice.bitcode))
         kg_raise(request->arena, KG_BAD_SOURCE, KG_NOWHERE,
                  "the kernel '%s' in %s is a template; name it with its arguments, as in "
                  "--kernel '%s<...>'",
                  slice.kernel, request->file, slice.kernel);
+    kg_refuse_unusable(importer, &slice.unusable);
 }
 
 void kg_load_kernel(kg_importer *importer, kg_request *request)
 {
     check_language(request);
-    sources input = prepare_sources(request);
+    kg_sources input = prepare_sources(request);
     kg_clang_result whole = kg_run_clang(request, KG_CLANG_COMPILE, input.first, input.main);
     request->read = whole.includes;
     if (!whole.succeeded || !take_kernel(importer, whole.output))

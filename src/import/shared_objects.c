@@ -88,7 +88,7 @@ const char *kg_unconstruct_shared(const kg_request *request, const char *text)
     for (; at->length > 0; at++) {
         if (kg_token_is(at, "; { }"))
             statement = at + 1;
-        if (at->is_ours || !is_attribute(at, "shared") || statement->text < r.copied)
+        if (!at->file || !is_attribute(at, "shared") || statement->text < r.copied)
             continue;
         kg_declaration found = kg_read_declaration(request->arena, statement);
         if (is_plain(&found))
