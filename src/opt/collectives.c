@@ -4,8 +4,6 @@
 #include "analysis/effects.h"
 #include "analysis/span.h"
 
-enum { MOST_COPIED_FOR_LEAVERS = 20000 };
-
 static bool is_barrier(const kg_value *inst)
 {
     return inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT;
@@ -49,55 +47,6 @@ bool kg_unsign_warp_numbers(kg_function *function)
     return changed;
 }
 
-typedef struct leavers {
-    kg_module *module;
-    const uint8_t *buffer_uses;
-    size_t copied;
-} leavers;
-
-static bool stores_for_others(const leavers *l, const kg_region *region)
-{
-    KG_WALK (inst, region)
-        if (kg_writes_memory(inst) && inst->buffer->space != KG_PRIVATE &&
-            l->buffer_uses[inst->buffer->id] & KG_LOADED)
-            return true;
-    return false;
-}
-
-/* `region` runs to the end of the kernel, and yields nothing that matters. */
-static void sink_tail(leavers *l, kg_region *region)
-{
-    kg_value *branch = region->last;
-    while (branch && !kg_holds(branch, is_barrier))
-        branch = branch->previous;
-    if (!branch || branch->op != KG_OP_IF)
-        return;
-
-    kg_region tail = {0};
-    while (branch->next) {
-        kg_value *moved = branch->next;
-        kg_remove(moved);
-        kg_insert(&tail, NULL, moved);
-    }
-    if (!stores_for_others(l, &tail) ||
-        (l->copied += kg_region_size(&tail)) > MOST_COPIED_FOR_LEAVERS) {
-        kg_splice(region, NULL, &tail);
-    } else {
-        KG_FOR_EACH_REGION (arm, branch) {
-            kg_map map = {.module = l->module};
-            for (size_t i = 0; i < branch->results.count; i++)
-                kg_map_set(&map, branch->results.items[i], arm->yields.items[i]);
-            kg_builder b = kg_builder_at_end(l->module, arm);
-            kg_clone_region(&b, &tail, &map);
-        }
-        for (size_t i = 0; i < region->yields.count; i++)
-            region->yields.items[i] = kg_undef(l->module, region->yields.items[i]->type);
-    }
-    KG_FOR_EACH_REGION (arm, branch)
-        if (!branch->next)
-            sink_tail(l, arm);
-}
-
 static bool can_miss_barrier(const kg_function *function)
 {
     const kg_uniformity *uniformity = kg_analyse_uniformity(function);
@@ -105,18 +54,6 @@ static bool can_miss_barrier(const kg_function *function)
         if (is_barrier(inst) && kg_region_group(uniformity, inst->parent) > KG_BLOCK)
             return true;
     return false;
-}
-
-bool kg_let_leavers_finish(kg_function *function)
-{
-    kg_module *module = function->module;
-    leavers l = {module, kg_buffer_uses(module, function->body), 0};
-    if (!can_miss_barrier(function))
-        return false;
-    sink_tail(&l, function->body);
-    if (l.copied > 0)
-        kg_clean_up(function);
-    return l.copied > 0;
 }
 
 static void watch_shuffles_in(kg_module *module, kg_region *arm, kg_value *other_lanes)

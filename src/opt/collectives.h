@@ -13,7 +13,7 @@ bool kg_order_volatile_accesses(kg_function *function);
 bool kg_unsign_warp_numbers(kg_function *function);
 
 /* A barrier opens only when the threads that skip it have returned, so others may read what those
- * stored on their way out. This copies such code into the arms that skip the barrier. */
+ * stored on their way out. This copies such code to where they leave a branch or a loop. */
 bool kg_let_leavers_finish(kg_function *function);
 
 /* Faults where a shuffle reads a lane that is at a shuffle in the other arm. A GPU pairs the two,
