@@ -103,19 +103,20 @@ static bool only_clears(const kg_values *stores)
 static bool read_seed_in_place(owner *o, kg_shadow *shadow, const accesses *found)
 {
     if (found->adds.count || found->loads.count || !shadow->given || shadow->wanted ||
-        shadow->stretch != 1 || !only_clears(&found->stores))
+        !only_clears(&found->stores))
         return false;
     kg_sites sites = sites_of(o, &found->stores);
     if (!kg_sites_touch_once(o->indices, &sites))
         return false;
+    if (shadow->stretch == 1)
+        shadow->buffer = shadow->given;
     for (size_t i = 0; i < found->stores.count; i++) {
         kg_value *take = found->stores.items[i];
         kg_builder b = kg_builder_before(o->module, take);
         if (take->op == KG_OP_ATOMIC)
-            kg_replace(take, kg_build_load(&b, take->type, shadow->given, kg_arg(take, 0)));
+            kg_replace(take, kg_build_load(&b, take->type, shadow->buffer, kg_arg(take, 0)));
         kg_remove(take);
     }
-    shadow->buffer = shadow->given;
     return o->changed = true;
 }
 

@@ -18,6 +18,7 @@ typedef struct kg_shadow {
     bool is_read_only;   /* `buffer` is `given` */
     bool is_contested;   /* forward mode: it takes exchanges under a lock */
     bool needs_no_start; /* every element is stored before it is read */
+    bool has_late_adds;  /* a later launch adds to it */
 } kg_shadow;
 
 typedef struct kg_shadows {
@@ -38,6 +39,10 @@ kg_shadows *kg_find_shadows(kg_plan *plan, const kg_activity *activity, const bo
                             const bool *wanted);
 /* Gives every active buffer its shadow, once `is_read_only` has been chosen. */
 void kg_place_shadows(kg_shadows *shadows);
+
+/* Lets `function`, the only one that uses the shadows, work on the caller's 16-bit buffers where it
+ * only loads from a stretched shadow, or only stores to it. */
+bool kg_narrow_shadows(kg_function *function, kg_shadows *shadows);
 
 const kg_quantity *kg_shadow_bytes(const kg_plan *plan, const kg_shadow *shadow);
 

@@ -112,6 +112,8 @@ static bool assume(kg_indices *x, kg_site *site, kg_value *condition, bool holds
     condition = kg_resolve(condition);
     if (kg_is_const(condition))
         return condition->imm == holds;
+    if (condition->op == KG_OP_SAVES_FIT) /* a launch in which they do not fit is made again */
+        return holds;
     if (depth-- == 0)
         return false;
     if (condition->op == KG_OP_XOR && kg_is_int(kg_arg(condition, 1), 1))

@@ -56,14 +56,31 @@ static bool close_over(kg_slice *slice, const kg_region *region, const uint8_t *
     return true;
 }
 
-const kg_slice *kg_find_slice(const kg_function *function, const kg_values *values)
+static const kg_slice *find_in(const kg_function *function, const kg_region *body,
+                               const kg_values *values)
 {
     kg_module *module = function->module;
     kg_slice *slice = KG_NEW(module->scratch, kg_slice);
-    *slice = (kg_slice){function->body, {.module = module}, 0};
+    *slice = (kg_slice){body, {.module = module}, 0};
     for (size_t i = 0; i < values->count; i++)
         need(slice, values->items[i]);
-    return close_over(slice, function->body, kg_buffer_uses(module, function->body)) ? slice : NULL;
+    return close_over(slice, body, kg_buffer_uses(module, function->body)) ? slice : NULL;
+}
+
+const kg_slice *kg_find_slice(const kg_function *function, const kg_values *values)
+{
+    return find_in(function, function->body, values);
+}
+
+const kg_slice *kg_find_trip_slice(const kg_function *function, const kg_value *loop,
+                                   const kg_values *values)
+{
+    const kg_region *body = loop->regions[0];
+    const kg_slice *slice = find_in(function, body, values);
+    for (size_t i = 1; slice && i < body->params.count; i++)
+        if (is_needed(slice, body->params.items[i]))
+            return NULL;
+    return slice;
 }
 
 static void clone_part(kg_builder *b, const kg_slice *slice, const kg_region *region, kg_map *map);

@@ -1,0 +1,44 @@
+/* Buffers with a cell for each thread, in the order of the threads so that accesses coalesce. */
+#include "ad/handover.h"
+
+#include "ir/shape.h"
+
+static kg_type stored_type(kg_type type)
+{
+    return type == KG_BOOL ? KG_I8 : type;
+}
+
+const kg_quantity *kg_launch_threads(const kg_module *module)
+{
+    kg_quantities *q = module->quantities;
+    return kg_scaled(q, kg_grid_block_count(q), kg_most_block_threads(module));
+}
+
+kg_buffer *kg_add_thread_cells(kg_plan *plan, const char *name, kg_type type, kg_provider provider)
+{
+    const kg_quantity *bytes =
+        kg_scaled(plan->module->quantities, kg_launch_threads(plan->module), kg_type_size(type));
+    return kg_plan_add_buffer(plan, name, KG_ROLE_INTERNAL, kg_type_dtype(stored_type(type)),
+                              provider, bytes);
+}
+
+static kg_value *build_cell_offset(kg_builder *b, kg_type type)
+{
+    kg_value *block = kg_build_block_rank(b);
+    kg_value *first = kg_build2(b, KG_OP_MUL, block, kg_build_block_threads(b, KG_I64));
+    kg_value *rank = kg_build_resize(b, KG_I64, kg_build_thread_rank(b), false);
+    return kg_build_offset(b, kg_build2(b, KG_OP_ADD, first, rank), kg_type_size(type));
+}
+
+void kg_build_own_store(kg_builder *b, kg_buffer *cells, kg_value *value)
+{
+    kg_value *offset = build_cell_offset(b, value->type);
+    kg_build_store(b, cells, offset,
+                   kg_build_convert(b, KG_OP_ZEXT, stored_type(value->type), value));
+}
+
+kg_value *kg_build_own_load(kg_builder *b, kg_buffer *cells, kg_type type)
+{
+    kg_value *stored = kg_build_load(b, stored_type(type), cells, build_cell_offset(b, type));
+    return kg_build_convert(b, KG_OP_TRUNC, type, stored);
+}

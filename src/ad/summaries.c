@@ -1,0 +1,161 @@
+/* Spares the backward kernel a long loop of which it needs only the results, such as a row's sum or
+ * a tiled product in front of an activation. The forward kernel stores them, a cell for each
+ * thread.
+ */
+#include "ad/extrema.h"
+#include "ad/handover.h"
+#include "analysis/effects.h"
+#include "analysis/span.h"
+#include "opt/opt.h"
+
+/* In loads of a word from global memory. A stored word is written and read, and may well miss the
+ * cache where the loop's second reading would not. */
+enum { COST_OF_WORD = 16, INSTRUCTIONS_PER_LOAD = 32, SUPPOSED_TRIPS = 64 };
+
+typedef struct summariser {
+    kg_sweep *sweep;
+    kg_module *module;
+    kg_map originals; /* a loop of the forward sweep, or a result of one -> the user's */
+    kg_map spans;
+} summariser;
+
+static bool is_touched_outside(const kg_function *function, const kg_buffer *buffer,
+                               const kg_value *loop)
+{
+    KG_WALK (inst, function->body)
+        if (inst->buffer == buffer && kg_reads_memory(inst) && !kg_is_inside(inst, loop))
+            return true;
+    return false;
+}
+
+static bool leaves_only_results(const kg_function *function, const kg_value *loop)
+{
+    KG_WALK (inst, loop->regions[0])
+        if (kg_class(inst) == KG_CLASS_EFFECT)
+            return false;
+    const uint8_t *uses = kg_buffer_uses(function->module, loop->regions[0]);
+    for (size_t i = 0; i < function->module->buffers.count; i++) {
+        const kg_buffer *buffer = function->module->buffers.items[i];
+        if (uses[i] & KG_WRITTEN &&
+            (buffer->space == KG_GLOBAL || is_touched_outside(function, buffer, loop)))
+            return false;
+    }
+    return true;
+}
+
+/* In instructions. */
+static const kg_quantity *cost_of(summariser *m, const kg_value *inst)
+{
+    kg_quantities *q = m->module->quantities;
+    bool is_load = inst->op == KG_OP_LOAD && inst->buffer->space == KG_GLOBAL;
+    const kg_quantity *cost = kg_number(q, 0);
+    int64_t plain = is_load ? INSTRUCTIONS_PER_LOAD : 1;
+    KG_FOR_EACH_REGION (region, inst)
+        KG_FOR_EACH (inner, region) {
+            const kg_quantity *part = cost_of(m, inner);
+            if (part->kind == KG_NUMBER && part->imm < INT32_MAX)
+                plain += part->imm;
+            else
+                cost = kg_calculate(q, KG_SUM, cost, part);
+        }
+    cost = kg_shifted(q, cost, plain);
+    if (inst->op != KG_OP_LOOP)
+        return cost;
+    const kg_quantity *trips = kg_most_trips(&m->spans, inst);
+    return kg_calculate(q, KG_PRODUCT, cost, trips ? trips : kg_number(q, SUPPOSED_TRIPS));
+}
+
+static kg_value *users_variable(const summariser *m, const kg_value *result)
+{
+    const kg_value *extremum = kg_settled_extremum(m->sweep, result);
+    return kg_map_get(&m->originals, extremum ? extremum : result);
+}
+
+static bool pays(summariser *m, const kg_value *loop, const uint32_t *uses)
+{
+    int64_t words = 0;
+    for (size_t i = 0; i < loop->results.count; i++) {
+        const kg_value *result = loop->results.items[i];
+        if (uses[result->id] && !users_variable(m, result))
+            return false;
+        words += uses[result->id] ? 1 + (kg_type_size(result->type) > 4) : 0;
+    }
+    kg_quantities *q = m->module->quantities;
+    return kg_likely_at_most(q, kg_number(q, words * COST_OF_WORD * INSTRUCTIONS_PER_LOAD),
+                             cost_of(m, loop));
+}
+
+static void hand_over(const summariser *m, kg_value *result, kg_group group)
+{
+    kg_value *source = users_variable(m, result);
+    if (kg_settled_extremum(m->sweep, result))
+        source = kg_track_settling(m->module, source);
+    kg_buffer *cells = kg_add_thread_cells(
+        m->sweep->plan,
+        kg_format(m->module->arena, "%s_kept", result->name ? result->name : "result"),
+        result->type, KG_KEPT);
+    kg_builder b = kg_builder_after(m->module, source->owner);
+    kg_build_own_store(&b, cells, source);
+    b = kg_builder_before(m->module, result->owner);
+    kg_value *kept = kg_build_own_load(&b, cells, result->type);
+    kept->name = result->name;
+    kept->flags |= kg_group_flags(group);
+    kg_replace(result, kept);
+}
+
+static void summarise(const summariser *m, kg_value *loop, const uint32_t *uses)
+{
+    const kg_uniformity *uniformity = kg_analyse_uniformity(m->sweep->function);
+    for (size_t i = 0; i < loop->results.count; i++)
+        if (uses[loop->results.items[i]->id])
+            hand_over(m, loop->results.items[i],
+                      kg_value_group(uniformity, loop->results.items[i]));
+    /* The loop's barriers may also have ordered what lies around it. */
+    bool has_barrier = false, has_warp_barrier = false;
+    KG_WALK (inst, loop->regions[0]) {
+        has_barrier |= inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT;
+        has_warp_barrier |= inst->op == KG_OP_WARP_BARRIER;
+    }
+    kg_builder b = kg_builder_before(m->module, loop);
+    if (has_barrier || has_warp_barrier)
+        has_barrier ? kg_build_barrier(&b) : kg_build_warp_barrier(&b);
+    kg_remove(loop);
+    kg_resolve_region(m->sweep->function->body);
+    kg_clean_up(m->sweep->function);
+}
+
+static void note_originals(summariser *m, kg_value *loop)
+{
+    const kg_map *copies = &m->sweep->copies;
+    kg_map_set(&m->originals, kg_map_get(copies, loop), loop);
+    for (size_t i = 0; i < loop->results.count; i++)
+        kg_map_set(&m->originals, kg_map_get(copies, loop->results.items[i]),
+                   loop->results.items[i]);
+}
+
+/* The last of the user's outermost loops that has not been considered, or NULL. */
+static kg_value *next_loop(summariser *m)
+{
+    kg_value *last = NULL;
+    KG_WALK (inst, m->sweep->function->body)
+        if (inst->op == KG_OP_LOOP && kg_map_get(&m->originals, inst) &&
+            !kg_enclosing_loop(inst->parent))
+            last = inst;
+    if (last)
+        kg_map_set(&m->originals, last, NULL);
+    return last;
+}
+
+/* Later loops go first, since earlier ones may then be of no use at all. */
+void kg_keep_summaries(kg_sweep *s)
+{
+    summariser m = {s, s->module, {.module = s->module}, {.module = s->module}};
+    KG_WALK (inst, s->user->body)
+        if (inst->op == KG_OP_LOOP)
+            note_originals(&m, inst);
+    for (kg_value *loop; (loop = next_loop(&m));) {
+        const uint32_t *uses = kg_count_uses(s->function);
+        if (leaves_only_results(s->function, loop) && pays(&m, loop, uses))
+            summarise(&m, loop, uses);
+    }
+}
