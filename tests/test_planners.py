@@ -173,6 +173,7 @@ def test_the_first_sweep_over_a_long_row_stores_and_the_next_adds(launch, backwa
     case = launch(
         kernel(BUFFERS, body), 1, 8, x=uneven((40, 8)), w=zeros(1), y=zeros((40, 8)), n=320
     )
+    case.launch_options = {"disable": "defer-adds"}
     case.check(lambda x, **_: {"y": x * x.sum(0)}, ["x"])
     text = backward(case)
     assert atomics(text, "x") == 0 and len(re.findall(r"load f32 \$d_x", text)) == 1
@@ -267,7 +268,7 @@ def test_only_trips_that_commute_are_spread_over_more_blocks(launch, backward, u
     case.check(
         lambda x, w, **_: {"y": (x * decay[0] + np.sin(x[:, None] * w) @ decay[1:]) * x}, ["x", "w"]
     )
-    assert ("block_index:z" in backward(case, wrt=("x", "w"))) == is_split
+    assert ("grid_size:z" in backward(case, wrt=("x", "w"))) == is_split
 
 
 @pytest.mark.parametrize("block", [64, 48])

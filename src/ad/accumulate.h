@@ -6,6 +6,7 @@
 
 #include "ad/shadows.h"
 #include "analysis/ownership.h"
+#include "opt/opt.h"
 
 bool kg_is_shadow_add(const kg_value *inst);
 
@@ -25,8 +26,8 @@ typedef KG_VECTOR(kg_add) kg_adds;
 /* Emits `if (on) add`. */
 kg_value *kg_build_add(kg_builder *b, const kg_add *add);
 
-/* Moves a pure computation in front of `control`, if all that it needs is outside. */
-bool kg_make_available(kg_value *value, kg_value *control);
+/* In loops, moves the work on an adjoint into the arm of the branch in which it is not zero. */
+bool kg_skip_zeros(kg_function *function);
 
 /* Sums in a register all that one thread adds to one address, across branches and trips. */
 bool kg_merge_adds(kg_function *function);
@@ -47,6 +48,17 @@ void kg_merge_lanes(const kg_indices *indices, kg_builder *b, kg_adds *adds);
 
 /* Keeps a warp's lanes in the same trip of the loops in which they add to the same addresses. */
 bool kg_align_loops(kg_function *function);
+/* Makes all threads of a warp or block run each of `loops` together, trip by trip. */
+void kg_run_in_step(kg_function *function, const kg_indices *indices, const kg_values *loops,
+                    kg_group group);
+bool kg_moves_with(const kg_linear *form, const kg_value *loop);
+bool kg_is_listed(const kg_values *values, const kg_value *value);
+
+/* Puts the shared shadows whose adds one loop sums over the warp in one buffer. For GPUs. */
+bool kg_join_shadows(kg_function *function);
+
+/* Where the forward sweep still fills a tile, lets it use the memory of the refilled one. */
+bool kg_share_tiles_between_sweeps(kg_function *function);
 
 /* Lets each thread gather the adds to one cell of a shared tile. For GPUs. */
 bool kg_turn_tiles(kg_function *function);

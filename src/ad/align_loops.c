@@ -6,9 +6,10 @@
  * too.
  */
 #include "ad/accumulate.h"
+#include "analysis/range.h"
 #include "opt/opt.h"
 
-static bool moves_with(const kg_linear *form, const kg_value *loop)
+bool kg_moves_with(const kg_linear *form, const kg_value *loop)
 {
     for (size_t i = 0; i < form->count; i++)
         if (kg_is_inside(form->terms[i].variable->value, loop))
@@ -25,18 +26,33 @@ static bool is_countdown(const kg_value *inst, const kg_value *loop)
            kg_is_int(kg_arg(last, 1), -1);
 }
 
-static void count_down_together(kg_module *module, kg_value *loop)
+static kg_values find_countdowns(kg_module *module, const kg_value *loop)
+{
+    kg_values countdowns = {0};
+    KG_WALK (inst, loop->regions[0])
+        if (is_countdown(inst, loop))
+            KG_PUSH(module->scratch, countdowns, inst);
+    return countdowns;
+}
+
+static kg_value *build_longest(kg_builder *b, kg_value *own, kg_group group)
+{
+    kg_op op = group == KG_WARP ? KG_OP_WARP_REDUCE : KG_OP_BLOCK_REDUCE;
+    kg_value *longest = kg_build_reduce(b, op, KG_COMBINE_UMAX, own);
+    /* It changes nothing, but shows that the trips stay within a tile. */
+    kg_range range = kg_value_range(b->module, own);
+    return range.low < 0 ? longest : kg_build2_int(b, KG_OP_UMIN, longest, range.high);
+}
+
+static void count_down_together(kg_module *module, kg_value *loop, kg_group group)
 {
     kg_region *body = loop->regions[0];
     kg_value *own = kg_loop_limit(loop);
     kg_builder b = kg_builder_before(module, loop);
-    kg_value *longest = kg_build_reduce(&b, KG_OP_WARP_REDUCE, KG_COMBINE_UMAX, own);
+    kg_value *longest = build_longest(&b, own, group);
     kg_value *last = kg_build2_int(&b, KG_OP_SUB, longest, 1),
              *late = kg_build2(&b, KG_OP_SUB, longest, own);
-    kg_values countdowns = {0};
-    KG_WALK (inst, body)
-        if (is_countdown(inst, loop))
-            KG_PUSH(module->scratch, countdowns, inst);
+    kg_values countdowns = find_countdowns(module, loop);
 
     kg_value *old_trip = kg_loop_renew_trip(module, loop, longest), *trip = kg_loop_trip(loop);
     b = kg_builder_at_start(module, body);
@@ -57,6 +73,35 @@ static void count_down_together(kg_module *module, kg_value *loop)
             kg_if_add_result(module, guard, body->yields.items[i], body->params.items[i]);
 }
 
+void kg_run_in_step(kg_function *function, const kg_indices *indices, const kg_values *loops,
+                    kg_group group)
+{
+    kg_module *module = function->module;
+    const uint32_t *uses = kg_count_uses(function);
+    kg_values reversed = {0}, markers = {0};
+    for (size_t i = 0; i < loops->count; i++) {
+        kg_value *loop = loops->items[i];
+        if (kg_loop_is_counted(loop) && !kg_is_const(kg_loop_limit(loop)) &&
+            !uses[loop->results.items[0]->id] &&
+            kg_region_group(indices->uniformity, loop->regions[0]) > group &&
+            (group == KG_WARP || find_countdowns(module, loop).count))
+            KG_PUSH(module->scratch, reversed, loop);
+    }
+    for (size_t i = 0; i < reversed.count; i++)
+        count_down_together(module, reversed.items[i], group);
+
+    /* A collective in each body makes convergence bring every thread there. */
+    for (size_t i = 0; i < loops->count; i++) {
+        kg_builder b = kg_builder_at_start(module, loops->items[i]->regions[0]);
+        KG_PUSH(module->scratch, markers,
+                group == KG_WARP ? kg_build_warp_barrier(&b) : kg_build_barrier(&b));
+    }
+    kg_resolve_region(function->body);
+    kg_converge_again(function, group);
+    for (size_t i = 0; i < markers.count; i++)
+        kg_remove(markers.items[i]);
+}
+
 static bool has_neighbour(kg_indices *indices, const kg_value *add, const kg_linear *form)
 {
     const kg_value *loop = kg_enclosing_loop(add->parent);
@@ -69,7 +114,7 @@ static bool has_neighbour(kg_indices *indices, const kg_value *add, const kg_lin
     return false;
 }
 
-static bool is_listed(const kg_values *values, const kg_value *value)
+bool kg_is_listed(const kg_values *values, const kg_value *value)
 {
     for (size_t i = 0; i < values->count; i++)
         if (values->items[i] == value)
@@ -90,27 +135,14 @@ bool kg_align_loops(kg_function *function)
             continue;
         for (kg_value *loop = kg_enclosing_loop(add->parent); loop;
              loop = kg_enclosing_loop(loop->parent))
-            if (moves_with(form, loop) &&
+            if (kg_moves_with(form, loop) &&
                 kg_region_group(indices->uniformity, loop->regions[0]) > KG_WARP &&
                 kg_loop_is_counted(loop) && !uses[loop->results.items[0]->id] &&
-                !is_listed(&loops, loop))
+                !kg_is_listed(&loops, loop))
                 KG_PUSH(module->scratch, loops, loop);
-    }
-
-    /* A collective in each body makes convergence bring every lane there. */
-    kg_values markers = {0};
-    for (size_t i = 0; i < loops.count; i++) {
-        kg_value *loop = loops.items[i];
-        if (!kg_is_const(kg_loop_limit(loop)))
-            count_down_together(module, loop);
-        kg_builder b = kg_builder_at_start(module, loop->regions[0]);
-        KG_PUSH(module->scratch, markers, kg_build_warp_barrier(&b));
     }
     if (loops.count == 0)
         return false;
-    kg_resolve_region(function->body);
-    kg_converge_warps(function);
-    for (size_t i = 0; i < markers.count; i++)
-        kg_remove(markers.items[i]);
+    kg_run_in_step(function, indices, &loops, KG_WARP);
     return true;
 }

@@ -83,7 +83,7 @@ static void read_from_log(kg_sweep *s, kg_value *access, kg_value *source)
     kg_replace(access, logged);
 }
 
-static void redirect(kg_sweep *s, kg_value *access, kg_value *source, kg_buffer *nowhere)
+static void redirect(kg_sweep *s, kg_value *access, kg_value *source)
 {
     const kg_view *view = &s->views[access->buffer->id];
     kg_map_set(&s->sources, access, source);
@@ -93,7 +93,7 @@ static void redirect(kg_sweep *s, kg_value *access, kg_value *source, kg_buffer 
     if (view->scratch)
         access->buffer = view->scratch;
     else if (view->is_logged || (access->op == KG_OP_STORE && access->buffer->space == KG_GLOBAL))
-        access->buffer = nowhere;
+        access->buffer = s->nowhere;
     else if (view->saved)
         access->buffer = view->saved;
 }
@@ -116,9 +116,9 @@ void kg_build_forward_sweep(kg_sweep *s, const kg_function *user, const bool *wr
     kg_builder b = kg_builder_at_end(module, s->function->body);
     kg_clone_region(&b, user->body, &s->copies);
 
-    kg_buffer *nowhere =
+    s->nowhere =
         kg_module_add_buffer(module, "nowhere", KG_GLOBAL, KG_ROLE_INTERNAL, KG_DTYPE_UNKNOWN, 0);
-    nowhere->is_temporary = true;
+    s->nowhere->is_temporary = true;
     KG_WALK (source, user->body) {
         kg_value *copy = kg_map_get(&s->copies, source);
         kg_share_activity(s->activity, copy, source);
@@ -126,7 +126,7 @@ void kg_build_forward_sweep(kg_sweep *s, const kg_function *user, const bool *wr
         if (source->op == KG_OP_LOOP)
             share_activity(s, &source->regions[0]->params, &s->copies);
         if (kg_class(source) == KG_CLASS_MEMORY)
-            redirect(s, copy, source, nowhere);
+            redirect(s, copy, source);
         else if (source->op == KG_OP_FAULT)
             kg_remove(copy);
     }

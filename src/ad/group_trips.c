@@ -45,6 +45,10 @@ static int choose_group(kg_indices *indices, const kg_value *loop)
         shared_adds += kg_is_shadow_add(inst) &&
                        kg_free_lane_bits(indices, kg_linear_of(indices, kg_arg(inst, 0)), false);
     }
+    /* Loads from a tile are quick, and cannot pass a branch anyway. */
+    KG_FOR_EACH (inst, body)
+        if (inst->op == KG_OP_IF)
+            tile_loads = 0;
     const kg_value *limit = kg_loop_limit(loop);
     size_t size = kg_region_size(body);
     while (trips > 1 && (trips * loads > LOADS_IN_FLIGHT || trips * shared_adds > KG_WARP_THREADS ||

@@ -14,19 +14,21 @@
 #include <math.h>
 
 /* Roundings add up as a random walk: 256 trips there and back stay within about 1e-6. */
-enum { MOST_STEPS = 256, SAFE_F32_EXPONENT = 120, SAFE_F64_EXPONENT = 1000 };
+enum { MOST_STEPS = 256 };
+/* Between two safe floats lies a factor whose reciprocal is a normal number. */
+enum { LEAST_F32_EXPONENT = -96, MOST_F32_EXPONENT = 28, SAFE_F64_EXPONENT = 1000 };
 
 /* What one trip does to a product. */
 typedef struct step {
-    kg_value *factor, *must_save;
+    kg_value *multiplies, *factor, *must_save; /* the factor is undefined unless it multiplies */
 } step;
 
 typedef struct inversion {
     kg_value *param;
     step step;
-    kg_value *mark; /* a variable: one more than the last trip that saved, or 0 */
-    /* In the reverse loop; `later` is NULL if the value comes from elsewhere. */
-    kg_value *later, *is_saved, *saved;
+    kg_value *mark;    /* a variable: one more than the last trip that saved, or 0 */
+    kg_region *saving; /* runs where the trip must save */
+    kg_value *later;   /* in the reverse loop; NULL if the value comes from elsewhere */
 } inversion;
 
 typedef struct inverted_loop {
@@ -37,11 +39,12 @@ typedef struct inverted_loop {
 
 static kg_value *build_is_safe(kg_builder *b, kg_value *value)
 {
-    int exponent = value->type == KG_F64 ? SAFE_F64_EXPONENT : SAFE_F32_EXPONENT;
+    int low = value->type == KG_F64 ? -SAFE_F64_EXPONENT : LEAST_F32_EXPONENT;
+    int high = value->type == KG_F64 ? SAFE_F64_EXPONENT : MOST_F32_EXPONENT;
     kg_value *size = kg_build1(b, KG_OP_FABS, value);
-    kg_value *least = kg_float(b->module, value->type, ldexp(1, -exponent));
+    kg_value *least = kg_float(b->module, value->type, ldexp(1, low));
     return kg_build2(b, KG_OP_AND, kg_build2(b, KG_OP_FLE, least, size),
-                     kg_build2_float(b, KG_OP_FLE, size, ldexp(1, exponent)));
+                     kg_build2_float(b, KG_OP_FLE, size, ldexp(1, high)));
 }
 
 static kg_value *build_like_choice(kg_module *module, kg_value *choice, kg_value *x, kg_value *y)
@@ -56,24 +59,27 @@ static kg_value *build_like_choice(kg_module *module, kg_value *choice, kg_value
 static step build_step(kg_module *module, kg_value *next, kg_value *param)
 {
     if (next == param)
-        return (step){kg_float(module, param->type, 1), kg_int(module, KG_BOOL, 0)};
+        return (step){kg_int(module, KG_BOOL, 0), kg_undef(module, param->type),
+                      kg_int(module, KG_BOOL, 0)};
     if (next->op == KG_OP_FMUL) {
         kg_builder b = kg_builder_after(module, next);
         kg_value *was_safe = build_is_safe(&b, param), *is_safe = build_is_safe(&b, next);
-        return (step){kg_arg(next, kg_arg(next, 0) == param),
+        return (step){kg_int(module, KG_BOOL, 1), kg_arg(next, kg_arg(next, 0) == param),
                       kg_build_not(&b, kg_build2(&b, KG_OP_AND, was_safe, is_safe))};
     }
     step x = build_step(module, kg_choice_arm(next, 0), param);
     step y = build_step(module, kg_choice_arm(next, 1), param);
+    kg_value *multiplies = build_like_choice(module, next, x.multiplies, y.multiplies);
     kg_value *factor = build_like_choice(module, next, x.factor, y.factor);
-    return (step){factor, build_like_choice(module, next, x.must_save, y.must_save)};
+    return (step){multiplies, factor, build_like_choice(module, next, x.must_save, y.must_save)};
 }
 
 static void limit_roundings(kg_builder *b, kg_value *loop, step *made)
 {
     kg_value *none = kg_zero(b->module, KG_I32);
     kg_value *steps = kg_loop_add_variable(b->module, loop, none);
-    kg_value *rounds = kg_build2_float(b, KG_OP_FNE, made->factor, 1);
+    kg_value *rounds =
+        kg_build2(b, KG_OP_AND, made->multiplies, kg_build2_float(b, KG_OP_FNE, made->factor, 1));
     kg_value *more = kg_build2(b, KG_OP_ADD, steps, kg_build_resize(b, KG_I32, rounds, false));
     made->must_save =
         kg_build2(b, KG_OP_OR, made->must_save, kg_build2_int(b, KG_OP_EQ, more, MOST_STEPS + 1));
@@ -90,10 +96,10 @@ static inversion guard_product(kg_module *module, kg_value *param)
     if (trips.low < 0 || trips.high > MOST_STEPS)
         limit_roundings(&b, loop, &made);
     kg_value *mark = kg_loop_add_variable(module, loop, kg_zero(module, trip->type));
-    kg_loop_set_next(
-        mark, kg_build_select(&b, made.must_save, kg_build2_int(&b, KG_OP_ADD, trip, 1), mark));
+    kg_builder saving = kg_build_when(&b, made.must_save);
+    kg_loop_set_next(mark, kg_export(module, kg_build2_int(&saving, KG_OP_ADD, trip, 1), mark));
     mark->name = "last_saved";
-    return (inversion){param, made, .mark = mark};
+    return (inversion){param, made, mark, saving.region, NULL};
 }
 
 static kg_value *remember_test(kg_module *module, kg_value *loop, kg_exit_test exit)
@@ -139,20 +145,6 @@ static kg_value *carry_final_value(const kg_sweep *s, kg_value *reversed, const 
     return carried;
 }
 
-static void save_where_marked(kg_sweep *s, inversion *v, kg_value *reversed)
-{
-    kg_value *mark = carry_final_value(s, reversed, v->mark);
-    kg_builder end = kg_builder_at_end(s->module, v->param->owner->regions[0]);
-    kg_builder start = kg_builder_at_start(s->module, reversed->regions[0]);
-    kg_value *left = kg_build2(&start, KG_OP_SUB, kg_loop_limit(reversed), kg_loop_trip(reversed));
-    v->is_saved = kg_build2(&start, KG_OP_EQ, left, mark);
-    kg_region *saving = kg_build_when(&end, v->step.must_save).region;
-    kg_region *restoring = kg_build_when(&start, v->is_saved).region;
-    v->saved = kg_export(s->module, kg_add_edge(s, v->param, saving, restoring),
-                         kg_undef(s->module, v->param->type));
-    kg_loop_set_next(mark, kg_export(s->module, kg_add_edge(s, v->mark, saving, restoring), mark));
-}
-
 bool kg_start_inversions(kg_sweep *s, const kg_value *loop)
 {
     const inverted_loop *l = kg_map_get(&s->inverted_loops, loop);
@@ -169,23 +161,56 @@ bool kg_start_inversions(kg_sweep *s, const kg_value *loop)
         if (kg_primal(s, v->param)->op != KG_OP_RESTORE)
             continue;
         v->later = carry_final_value(s, reversed, v->param);
-        save_where_marked(s, v, reversed);
     }
     return true;
 }
 
+/* One step of Newton's makes the GPU's quick reciprocal as good as a division, without its tests.
+ */
+static kg_value *build_quotient(const kg_sweep *s, kg_builder *b, kg_value *x, kg_value *y)
+{
+    if (x->type != KG_F32 || !s->request->is_for_gpu)
+        return kg_build2(b, KG_OP_FDIV, x, y);
+    kg_value *reciprocal = kg_build2(b, KG_OP_FAST_DIVIDE, kg_float(b->module, KG_F32, 1), y);
+    kg_value *guess = kg_build2(b, KG_OP_FMUL, x, reciprocal);
+    kg_value *rest = kg_build3(b, KG_OP_FMA, kg_build1(b, KG_OP_FNEG, guess), y, x);
+    return kg_build3(b, KG_OP_FMA, rest, reciprocal, guess);
+}
+
+static kg_value *add_rare_edge(kg_sweep *s, kg_value *value, kg_region *from, kg_region *to)
+{
+    kg_value *restore = kg_add_edge(s, value, from, to);
+    restore->flags = from->last->flags = KG_RARE;
+    return restore;
+}
+
+/* The product before the trip being reversed. Only a trip that multiplied can have saved it. */
+static kg_value *build_earlier(kg_sweep *s, kg_builder *b, const inversion *v, kg_value *reversed)
+{
+    kg_module *module = s->module;
+    kg_value *mark = carry_final_value(s, reversed, v->mark);
+    kg_builder changed = kg_build_when(b, kg_primal(s, v->step.multiplies));
+    kg_value *trip = kg_primal(s, kg_loop_trip(v->param->owner));
+    kg_value *is_saved =
+        kg_build2(&changed, KG_OP_EQ, kg_build2_int(&changed, KG_OP_ADD, trip, 1), mark);
+    kg_value *quotient = build_quotient(s, &changed, v->later, kg_primal(s, v->step.factor));
+    kg_region *restoring = kg_build_when(&changed, is_saved).region;
+    kg_value *earlier =
+        kg_export(module, add_rare_edge(s, v->param, v->saving, restoring), quotient);
+    kg_value *next_mark = kg_export(module, add_rare_edge(s, v->mark, v->saving, restoring), mark);
+    kg_loop_set_next(mark, kg_export(module, next_mark, mark));
+    return kg_export(module, earlier, v->later);
+}
+
+/* The products restore in the opposite order to that in which they save. */
 void kg_finish_inversions(kg_sweep *s, kg_builder *b, const kg_value *loop)
 {
     const inverted_loop *l = kg_map_get(&s->inverted_loops, loop);
-    for (size_t i = 0; i < l->found.params.count; i++) {
+    for (size_t i = l->found.params.count; i-- > 0;) {
         const inversion *v = &l->inversions[i];
         if (!v->later)
             continue;
-        kg_value *factor = kg_primal(s, v->step.factor);
-        kg_builder changed = kg_build_when(b, kg_build2_float(b, KG_OP_FNE, factor, 1));
-        kg_value *quotient = kg_build2(&changed, KG_OP_FDIV, v->later, factor);
-        kg_value *value =
-            kg_build_select(b, v->is_saved, v->saved, kg_export(s->module, quotient, v->later));
+        kg_value *value = build_earlier(s, b, v, kg_map_get(&s->reversed_loops, loop));
         value->name = v->param->name;
         kg_loop_set_next(v->later, value);
         kg_map_set(&s->replayed, v->param, value);

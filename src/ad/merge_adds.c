@@ -7,8 +7,9 @@
  */
 #include "ad/accumulate.h"
 #include "analysis/effects.h"
+#include "opt/opt.h"
 
-enum { MOST_WAITING = 96, LARGEST_MOVE = 200 };
+enum { MOST_WAITING = 96 };
 
 typedef struct merger {
     kg_module *module;
@@ -21,37 +22,6 @@ bool kg_is_shadow_add(const kg_value *inst)
 {
     return inst->op == KG_OP_ATOMIC && inst->imm == KG_COMBINE_ADD &&
            inst->buffer->role == KG_ROLE_SHADOW;
-}
-
-static bool can_move(const kg_value *value, const kg_value *control, int *budget)
-{
-    if (!kg_is_inside(value, control))
-        return true;
-    if (!kg_can_speculate(value) || (*budget)-- <= 0)
-        return false;
-    for (size_t i = 0; i < value->args.count; i++)
-        if (!can_move(kg_arg(value, i), control, budget))
-            return false;
-    return true;
-}
-
-static void move_out(kg_value *value, kg_value *control)
-{
-    if (!kg_is_inside(value, control))
-        return;
-    for (size_t i = 0; i < value->args.count; i++)
-        move_out(kg_arg(value, i), control);
-    kg_remove(value);
-    kg_insert(control->parent, control, value);
-}
-
-bool kg_make_available(kg_value *value, kg_value *control)
-{
-    int budget = LARGEST_MOVE;
-    if (!can_move(value, control, &budget))
-        return false;
-    move_out(value, control);
-    return true;
 }
 
 kg_value *kg_build_add(kg_builder *b, const kg_add *add)

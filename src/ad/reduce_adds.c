@@ -9,6 +9,7 @@
 #include "opt/opt.h"
 
 enum { LANE_BITS = 5, FEWEST_FREE_BITS = 2 };
+enum { MOST_TESTED = 4 }; /* amounts; the test of more would cost as much as it saves */
 
 static bool is_power_of_two(uint64_t number)
 {
@@ -102,6 +103,33 @@ static kg_value *build_place(const batch *s)
     return place;
 }
 
+static bool is_small_number(const kg_quantity *x)
+{
+    return x->kind == KG_NUMBER && x->imm >= 0 && x->imm <= INT32_MAX;
+}
+
+/* Where the adds go to cells of tiles that one trip picks, each lane has a start and a stride of
+ * its own, which no trip changes. Otherwise NULL. */
+static kg_value *build_tile_offset(const batch *s, size_t first, uint32_t members)
+{
+    kg_value *starts[KG_WARP_THREADS] = {0}, *strides[KG_WARP_THREADS] = {0};
+    const kg_variable *trip = s->adds[first].form->terms[0].variable;
+    for (size_t i = first; i < s->count; i++) {
+        const kg_linear *form = s->adds[i].form;
+        if (!(members >> i & 1))
+            continue;
+        if (form->count != 1 || form->terms[0].variable != trip || trip->kind != KG_TRIP ||
+            !is_small_number(form->constant) || !is_small_number(form->terms[0].factor))
+            return NULL;
+        starts[i] = kg_int(s->b->module, KG_I32, form->constant->imm);
+        strides[i] = kg_int(s->b->module, KG_I32, form->terms[0].factor->imm);
+    }
+    kg_value *cell = kg_build_resize(s->b, KG_I32, (kg_value *)trip->value, true);
+    kg_value *step = kg_build2(s->b, KG_OP_MUL, pick_by_lane(s, strides), cell);
+    return kg_build_resize(s->b, KG_I64, kg_build2(s->b, KG_OP_ADD, pick_by_lane(s, starts), step),
+                           false);
+}
+
 /* The offset of each lane's add: where possible, the first one's plus a distance that is fixed. */
 static kg_value *build_lane_offset(const kg_indices *indices, const batch *s, size_t first,
                                    uint32_t members)
@@ -119,8 +147,11 @@ static kg_value *build_lane_offset(const kg_indices *indices, const batch *s, si
         offsets[i] = s->adds[i].offset;
         distances[i] = kg_int(s->b->module, KG_I32, distance);
     }
-    if (!has_distances)
-        return pick_by_lane(s, offsets);
+    if (!has_distances) {
+        bool is_shared = s->adds[first].buffer->space == KG_SHARED;
+        kg_value *offset = is_shared ? build_tile_offset(s, first, members) : NULL;
+        return offset ? offset : pick_by_lane(s, offsets);
+    }
     return kg_build2(s->b, KG_OP_ADD, s->adds[first].offset,
                      kg_build_resize(s->b, KG_I64, pick_by_lane(s, distances), true));
 }
@@ -131,7 +162,10 @@ static void emit_batch(const kg_indices *indices, batch *s)
     kg_builder *outer = s->b, b = *outer;
     kg_value *any = kg_zero(module, KG_BOOL);
     for (size_t i = 0; i < s->count; i++)
-        any = kg_build2(&b, KG_OP_OR, any, kg_build2_float(&b, KG_OP_FNE, s->adds[i].amount, 0));
+        any = kg_build2(&b, KG_OP_OR, any,
+                        s->count > MOST_TESTED
+                            ? s->adds[i].on
+                            : kg_build2_float(&b, KG_OP_FNE, s->adds[i].amount, 0));
     bool is_sure = true, is_observed = false;
     for (size_t i = 0; i < s->count; i++) {
         is_sure &= kg_is_int(s->adds[i].on, 1);

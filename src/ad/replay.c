@@ -10,7 +10,10 @@
 #include "ad/sweep.h"
 #include "analysis/effects.h"
 #include "analysis/ownership.h"
+#include "analysis/range.h"
 #include "opt/opt.h"
+
+enum { LONGEST_BOUNDED_LOOP = 1 << 16 };
 
 kg_value *kg_primal(const kg_sweep *s, kg_value *value)
 {
@@ -94,6 +97,18 @@ static kg_buffer *refilled(const kg_sweep *s, const kg_value *inst)
                : NULL;
 }
 
+static void recall_results(kg_sweep *s, kg_builder *b, const kg_value *loop)
+{
+    for (size_t i = 0; i < loop->results.count; i++)
+        kg_map_set(&s->replayed, loop->results.items[i], keep(s, loop->results.items[i]));
+    /* Later passes could not tell how large a restored number of trips may be. */
+    kg_value *trips = loop->results.items[0];
+    kg_range limit = kg_value_range(s->module, kg_loop_limit(loop));
+    if (limit.low >= 0 && limit.high <= LONGEST_BOUNDED_LOOP)
+        kg_map_set(&s->replayed, trips,
+                   kg_build2_int(b, KG_OP_UMIN, kg_primal(s, trips), limit.high));
+}
+
 /* With `refills`, the stores to refilled tiles are repeated too, and so the barriers. */
 static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *region, bool refills);
 
@@ -126,8 +141,7 @@ static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *reg
         } else if (inst->op == KG_OP_IF) {
             replay_branch(s, b, inst, refills);
         } else if (inst->op == KG_OP_LOOP) {
-            for (size_t i = 0; i < inst->results.count; i++)
-                kg_map_set(&s->replayed, inst->results.items[i], keep(s, inst->results.items[i]));
+            recall_results(s, b, inst);
         } else if (inst->type == KG_VOID || inst->replacement) {
             continue;
         } else if (kg_map_get(&s->exit_tests, inst)) {

@@ -1,84 +1,9 @@
-/* Two ways to get a loop's values back from memory that holds them anyway, instead of from the
- * tape.
- *
- * A tile that every trip fills afresh, at the same addresses, is filled again by the replay of that
- * trip. A variable whose next value each trip stores in an output, never to be overwritten, is read
- * from where the trip before stored it.
- */
+/* A loop's variable whose next value each trip stores in an output, never to be overwritten, is
+ * read from where the trip before stored it, instead of from the tape. */
 #include "ad/sweep.h"
-#include "analysis/effects.h"
 #include "analysis/ownership.h"
 
 enum { LARGEST_ADDRESS = 64 };
-
-static kg_value *outermost_loop(const kg_value *inst)
-{
-    kg_value *outermost = NULL;
-    for (kg_value *loop = kg_enclosing_loop(inst->parent); loop;
-         loop = kg_enclosing_loop(loop->parent))
-        outermost = loop;
-    return outermost;
-}
-
-/* Whether every trip of every loop around the store makes it, or none does, at one address. */
-static bool is_steady(const kg_value *store)
-{
-    const kg_value *outermost = outermost_loop(store);
-    for (const kg_value *control = store->parent->owner; control->op == KG_OP_IF;
-         control = control->parent->owner)
-        if (kg_is_inside(kg_arg(control, 0), outermost))
-            return false;
-    return !kg_is_inside(kg_arg(store, 0), outermost);
-}
-
-/* The replay repeats no inner loop, and so none of its barriers. */
-static bool has_inner_barrier(const kg_value *loop)
-{
-    KG_WALK (inst, loop->regions[0])
-        if (kg_orders_memory(inst) && kg_enclosing_loop(inst->parent) != loop)
-            return true;
-    return false;
-}
-
-static bool is_refilled(const kg_function *function, const kg_buffer *buffer)
-{
-    const kg_value *loop = NULL;
-    bool loaded = false;
-    KG_WALK (inst, function->body) {
-
-        if (inst->buffer != buffer)
-            continue;
-        if (inst->op == KG_OP_LOAD) {
-            loaded = true;
-            if (!loop || !kg_is_inside(inst, loop))
-                return false;
-            continue;
-        }
-        const kg_value *own = kg_enclosing_loop(inst->parent);
-        if (loaded || !own || (!loop && has_inner_barrier(own)) || (loop && own != loop) ||
-            !is_steady(inst))
-            return false;
-        loop = own;
-    }
-    return loaded;
-}
-
-void kg_choose_refills(kg_sweep *s)
-{
-    kg_module *module = s->module;
-    for (size_t i = 0;
-         i < s->shadows->count && kg_is_on(s->request->switches, KG_SWITCH_REFILL_TILES); i++) {
-        kg_buffer *tile = module->buffers.items[i];
-        if (tile->space != KG_SHARED || !is_refilled(s->function, tile))
-            continue;
-        /* A buffer of its own, so that the forward sweep's filling can die. */
-        kg_buffer *again = kg_module_add_buffer(module, tile->name, KG_SHARED, KG_ROLE_INTERNAL,
-                                                tile->dtype, tile->size);
-        again->origin = tile;
-        again->is_temporary = true;
-        s->views[i].refilled = again;
-    }
-}
 
 static bool follows_from_trip(const kg_value *value, const kg_value *loop, int *budget)
 {

@@ -1,7 +1,9 @@
 /* Reverse mode: builds each function's backward kernel, then plans the copies, logs and fills that
  * those kernels turn out to need. */
 #include "ad/accumulate.h"
-#include "ad/sweep.h"
+#include "ad/defer_adds.h"
+#include "ad/handover.h"
+#include "ad/kept_tape.h"
 #include "analysis/effects.h"
 #include "opt/opt.h"
 
@@ -90,6 +92,27 @@ static void sum_scalar_gradients(const reverse *r, const kg_sweep *s, kg_builder
     }
 }
 
+/* Leaves what the reverse sweep turns out to need. */
+static void trim_backward(kg_sweep *s, kg_value *fits)
+{
+    kg_switches switches = s->request->switches;
+    bool may_split = kg_is_on(switches, KG_SWITCH_KEEP_TAPE) && kg_open_sweep_split(s);
+    kg_drop_needless_undoing(s);
+    kg_clean_up(s->function);
+    if (kg_is_on(switches, KG_SWITCH_PACK_SAVES))
+        kg_pack_saves(s);
+    if (may_split) {
+        s->split = kg_copy_forward_sweep(s);
+        kg_clean_up(s->function);
+    }
+    if (!kg_region_holds(s->function->body, kg_is_save)) {
+        kg_replace(fits, kg_int(s->module, KG_BOOL, 1));
+        kg_remove(fits);
+        kg_resolve_region(s->function->body);
+        kg_clean_up(s->function);
+    }
+}
+
 static void build_backward(const reverse *r, kg_sweep *s, const kg_function *user,
                            const bool *written_later)
 {
@@ -130,14 +153,17 @@ static void build_backward(const reverse *r, kg_sweep *s, const kg_function *use
     kg_value *fits = kg_build(&b, KG_OP_SAVES_FIT, KG_BOOL, 0, NULL);
     fits->flags = KG_BLOCK_UNIFORM;
     kg_splice(kg_build_when(&b, fits).region, NULL, &reversed);
-    kg_drop_needless_undoing(s);
-    kg_clean_up(s->function);
-    if (!kg_region_holds(s->function->body, kg_is_save)) {
-        kg_replace(fits, kg_int(module, KG_BOOL, 1));
-        kg_remove(fits);
-        kg_resolve_region(s->function->body);
-        kg_clean_up(s->function);
-    }
+    trim_backward(s, fits);
+}
+
+/* The copy of the forward sweep would not store them, so it cannot become the forward kernel. */
+static void keep_summaries(kg_sweep *s)
+{
+    size_t allocations = s->plan->allocations.count;
+    if (kg_is_on(s->request->switches, KG_SWITCH_SUMMARIES))
+        kg_keep_summaries(s);
+    if (s->plan->allocations.count != allocations)
+        s->split = NULL;
 }
 
 /* The user's function becomes the forward kernel: it logs what the backward kernel reads. */
@@ -152,6 +178,23 @@ static void add_log_writes(kg_sweep *s)
         s->edges.items[inst->imm] = NULL;
         inst->flags |= KG_LOGGED;
     }
+}
+
+/* Each of these needs the seeds read in place, and leaves more adds that can become stores. */
+static void move_global_adds(const reverse *r, kg_sweep *s)
+{
+    kg_switches on = r->request->switches;
+    if (kg_is_on(on, KG_SWITCH_OWNERSHIP))
+        kg_use_ownership(s->function, r->shadows, true);
+    if (r->request->is_for_gpu && kg_is_on(on, KG_SWITCH_DEFER_ADDS) &&
+        kg_is_on(on, KG_SWITCH_MERGE_ADDS) && kg_defer_adds(s->function)) {
+        kg_clean_up(s->function);
+        kg_merge_adds(s->function);
+    }
+    if (kg_is_on(on, KG_SWITCH_GATHER))
+        kg_gather_adds(s->function, r->shadows);
+    if (kg_is_on(on, KG_SWITCH_OWNERSHIP) && kg_is_on(on, KG_SWITCH_LATE_ADDS))
+        s->late = kg_postpone_adds(s->function, r->shadows);
 }
 
 static void plan_accumulation(const reverse *r, kg_sweep *s)
@@ -169,15 +212,14 @@ static void plan_accumulation(const reverse *r, kg_sweep *s)
         return;
     const kg_split *split =
         kg_is_on(on_gpu, KG_SWITCH_SPLIT_LOOP) ? kg_find_split(s->function, request->target) : NULL;
-    if (!split && kg_is_on(request->switches, KG_SWITCH_GATHER)) {
-        if (kg_is_on(request->switches, KG_SWITCH_OWNERSHIP))
-            kg_use_ownership(s->function, r->shadows, true);
-        kg_gather_adds(s->function, r->shadows);
-    }
+    if (!split)
+        move_global_adds(r, s);
     if (kg_is_on(request->switches, KG_SWITCH_OWNERSHIP))
         kg_use_ownership(s->function, r->shadows, split != NULL);
     if (split && kg_apply_split(s->function, split))
         s->parts = split->parts;
+    if (kg_is_on(request->switches, KG_SWITCH_NARROW_STORES))
+        kg_narrow_shadows(s->function, r->shadows);
 }
 
 static void plan_copy_of(kg_plan *plan, kg_phase phase, kg_buffer *copy, kg_buffer *from)
@@ -199,6 +241,7 @@ static void plan_forward(kg_sweep *s, kg_function *user)
         if (is_used(uses, s->views[i].saved) || is_used(uses, s->views[i].scratch))
             plan_copy_of(s->plan, KG_FORWARD, s->views[i].saved, s->module->buffers.items[i]);
     s->forward_step = kg_plan_launch(s->plan, KG_FORWARD, user);
+    s->forward_step->kept_tape = s->split ? s->split->tape : NULL;
     for (size_t i = 0; i < s->shadows->count; i++)
         if (s->views[i].final && is_used(uses, s->views[i].claims))
             plan_copy_of(s->plan, KG_FORWARD, s->views[i].final, s->module->buffers.items[i]);
@@ -214,11 +257,19 @@ static void plan_backward(const kg_sweep *s)
         if (view->final && is_used(uses, view->claims))
             plan_copy_of(s->plan, KG_BACKWARD, view->claims, view->final);
     }
+    if (s->split) {
+        kg_step *quick = kg_plan_launch(s->plan, KG_BACKWARD, s->split->quick);
+        quick->replays = s->forward_step;
+        quick->kept_tape = s->split->tape;
+    }
     kg_step *step = kg_plan_launch(s->plan, KG_BACKWARD, s->function);
+    step->is_fallback = s->split != NULL;
     step->replays = s->forward_step;
     for (unsigned axis = 0; s->parts && axis < 3; axis++)
         step->grid[axis] =
             axis == 2 ? s->parts : kg_launch_fact(s->module->quantities, KG_GRID_BLOCKS, axis);
+    if (s->late)
+        kg_plan_launch(s->plan, KG_BACKWARD, s->late);
 }
 
 static void plan_backups(kg_plan *plan, const bool *written, size_t count)
@@ -254,8 +305,11 @@ void kg_reverse_mode(kg_plan *plan, const kg_request *request)
             if (kg_writes_memory(inst))
                 written_later[inst->buffer->id] = true;
         build_backward(&r, &sweeps[i], user, written_later);
+        keep_summaries(&sweeps[i]);
         add_log_writes(&sweeps[i]);
         plan_accumulation(&r, &sweeps[i]);
+        if (sweeps[i].split && !kg_finish_sweep_split(&sweeps[i], user))
+            sweeps[i].split = NULL;
     }
 
     plan_backups(plan, written_later, r.shadows->count);

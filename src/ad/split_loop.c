@@ -8,7 +8,7 @@
 #include "ad/accumulate.h"
 #include "analysis/effects.h"
 
-enum { FEWEST_TRIPS = 8, SMALLEST_WORK = 2000, WAVES = 3, LONGEST_SUM = 64, USUAL_THREADS = 2048 };
+enum { FEWEST_TRIPS = 8, SMALLEST_WORK = 2000, WAVES = 8, LONGEST_SUM = 64, USUAL_THREADS = 2048 };
 
 /* Whether `value` is `param` plus things, with no other use of the steps between. */
 static bool is_sum_of(const kg_value *value, const kg_value *param, const uint32_t *uses, int depth)
@@ -89,15 +89,15 @@ static const kg_quantity *count_parts(kg_map *spans, const kg_value *loop, const
                        kg_module_block_threads(spans->module);
     const kg_quantity *trips = kg_most_trips(spans, loop), *blocks = kg_grid_block_count(q);
     if (!trips || !kg_same(q, kg_launch_fact(q, KG_GRID_BLOCKS, 2), kg_number(q, 1)) ||
-        !kg_at_most(q, blocks, kg_number(q, resident / 2)) ||
-        !kg_at_most(q, kg_number(q, FEWEST_TRIPS), trips))
+        !kg_likely_at_most(q, blocks, kg_number(q, resident / 2)) ||
+        !kg_likely_at_most(q, kg_number(q, FEWEST_TRIPS), trips))
         return NULL;
     const kg_quantity *work = kg_calculate(q, KG_PRODUCT, trips, work_of(spans, loop->regions[0]));
     const kg_quantity *parts = kg_calculate(q, KG_QUOTIENT, kg_number(q, WAVES * resident), blocks);
     parts = kg_calculate(q, KG_SMALLER, kg_calculate(q, KG_SMALLER, parts, trips),
                          kg_calculate(q, KG_QUOTIENT, work, kg_number(q, SMALLEST_WORK)));
     parts = kg_calculate(q, KG_SMALLER, parts, kg_number(q, target->max_grid[2]));
-    return kg_at_most(q, kg_number(q, 2), parts) ? parts : NULL;
+    return kg_shown_at_most(q, kg_number(q, 2), parts) ? parts : NULL;
 }
 
 static bool depends(const kg_map *from_loop, const kg_values *values)

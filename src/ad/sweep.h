@@ -29,16 +29,18 @@ typedef struct kg_sweep {
     const kg_function *user;
     bool is_only_function;
     kg_function *function;
-    kg_function *late; /* runs after it, or NULL */
+    kg_function *late;            /* runs after it, or NULL */
+    struct kg_sweep_split *split; /* see kept_tape.h; or NULL */
     kg_step *forward_step;
     const kg_quantity *parts; /* of the grid along z, where a loop is split; else NULL */
     kg_view *views;           /* by buffer id */
 
     /* The forward sweep. */
     const kg_map *witnesses;
-    kg_map copies;   /* the user's value -> the same in the forward sweep */
-    kg_map sources;  /* an access or LOG_READ -> the user's instruction */
-    kg_values edges; /* by edge: the user's instruction if it is logged, else NULL */
+    kg_buffer *nowhere; /* takes the accesses that are to go */
+    kg_map copies;      /* the user's value -> the same in the forward sweep */
+    kg_map sources;     /* an access or LOG_READ -> the user's instruction */
+    kg_values edges;    /* by edge: the user's instruction if it is logged, else NULL */
     const kg_uniformity *uniformity;
 
     /* Bringing its values back. */
@@ -81,6 +83,9 @@ kg_value *kg_primal(const kg_sweep *s, kg_value *value);
 kg_value *kg_add_edge(kg_sweep *s, kg_value *value, kg_region *from, kg_region *to);
 void kg_undo_store(kg_sweep *s, kg_builder *b, kg_value *store);
 void kg_drop_needless_undoing(kg_sweep *s);
+
+/* pack_saves.c */
+void kg_pack_saves(kg_sweep *s);
 
 /* refills.c */
 void kg_choose_refills(kg_sweep *s);

@@ -26,9 +26,13 @@
     X(SPLIT_LOOP, "split-loop")                                                                    \
     X(ROTATE_LOOPS, "rotate-loops")                                                                \
     X(INVERT_PRODUCTS, "invert-products")                                                          \
+    X(PACK_SAVES, "pack-saves")                                                                    \
+    X(KEEP_TAPE, "keep-tape")                                                                      \
     X(CHECKPOINTS, "checkpoints")                                                                  \
     X(EXTREMA, "extrema")                                                                          \
     X(RESCALED_SUMS, "rescaled-sums")                                                              \
+    X(STABILISERS, "stabilisers")                                                                  \
+    X(EARLY_LOADS, "early-loads")                                                                  \
     X(SUMMARIES, "summaries")                                                                      \
     X(LATE_ADDS, "late-adds")                                                                      \
     X(DEFER_ADDS, "defer-adds")                                                                    \

@@ -186,6 +186,9 @@ static void note_global_load(kg_findings *f, const kg_value *load)
                     f->is_written[buffer->id] ? KG_FINDING_READ_OUTPUT : KG_FINDING_READ_AGAIN);
     else if (buffer->role == KG_ROLE_INTERNAL && buffer->origin)
         note_access(f, load, KG_FINDING_READ_COPY);
+    else if (buffer->role == KG_ROLE_INTERNAL)
+        note(f, load->position, KG_FINDING_SUMMARY,
+             has_users_name(f, load) ? quoted(f->plan->module->arena, load->name) : "a result");
     else if (is_seed(f->plan, buffer))
         note_access(f, load, KG_FINDING_SEED_IN_PLACE);
 }

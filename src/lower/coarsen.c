@@ -73,8 +73,8 @@ static unsigned choose_copies(const kg_function *function, const kg_target *targ
     unsigned copies = loads ? MOST_COPIES : 1;
     while (copies > 1 && (copies * loads > MOST_LOADS || copies * size > MOST_INSTRUCTIONS))
         copies /= 2;
-    while (copies > 1 &&
-           !kg_at_most(q, kg_number(q, resident * LEAST_WAVES * copies), kg_grid_block_count(q)))
+    while (copies > 1 && !kg_likely_at_most(q, kg_number(q, resident * LEAST_WAVES * copies),
+                                            kg_grid_block_count(q)))
         copies /= 2;
     return copies;
 }
@@ -97,8 +97,8 @@ static bool has_scattered_loads(const kg_region *body)
 static unsigned choose_axis(kg_quantities *q, unsigned copies)
 {
     unsigned axis = 2;
-    while (axis > 0 && !kg_at_most(q, kg_number(q, (int64_t)LEAST_GROUPS * copies),
-                                   kg_launch_fact(q, KG_GRID_BLOCKS, axis)))
+    while (axis > 0 && !kg_likely_at_most(q, kg_number(q, (int64_t)LEAST_GROUPS * copies),
+                                          kg_launch_fact(q, KG_GRID_BLOCKS, axis)))
         axis--;
     return axis;
 }

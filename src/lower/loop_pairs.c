@@ -46,9 +46,16 @@ static void propose(pairing *p, kg_value *control, kg_value *partner)
     kg_map_set(&p->partners, control, partner);
 }
 
+/* The branches within a trip have no say in which trips belong together. */
+static kg_value *first_to_mirror(const kg_value *end)
+{
+    kg_value *loop = kg_enclosing_loop(end->parent);
+    return loop ? loop : end->parent->owner;
+}
+
 static void follow_edge(pairing *p, const edge *e)
 {
-    kg_value *forward = e->save->parent->owner, *reverse = e->restore->parent->owner;
+    kg_value *forward = first_to_mirror(e->save), *reverse = first_to_mirror(e->restore);
     while (forward && reverse && forward->op == reverse->op) {
         if (forward->op == KG_OP_LOOP) {
             propose(p, forward, reverse);

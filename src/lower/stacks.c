@@ -7,18 +7,19 @@
  */
 #include "analysis/effects.h"
 #include "analysis/span.h"
-#include "ir/builder.h"
+#include "ir/shape.h"
 #include "lower/workspace.h"
 
 enum { WORD = 4 };
 
 typedef struct cursor {
     kg_module *module;
-    const kg_stack *stack;
-    kg_buffer *top;  /* private: the words written, or read from a log */
-    kg_value *first; /* the index of the thread's first word */
-    kg_value *room;  /* the capacity, and any reserve */
-    int64_t stride;
+    kg_buffer *words;
+    const kg_stack *stack;             /* NULL for a kept tape */
+    kg_buffer *top;                    /* private: the words written, or read from a log */
+    kg_value *room;                    /* the capacity, and any reserve */
+    kg_value *thread;                  /* its place among all that have words */
+    kg_value *first, *stride, *column; /* word i is at first + i * stride + column */
 } cursor;
 
 int64_t kg_stack_words(kg_type type)
@@ -82,41 +83,54 @@ static kg_stack *create_stack(kg_plan *plan, const kg_function *function, kg_op 
     return stack;
 }
 
-static cursor open_stack(kg_function *function, const kg_stack *stack, bool by_slot,
+/* Each thread has `room` + 1 of the words. The top has the type of `room`. */
+static cursor open_words(kg_builder b, kg_buffer *words, kg_value *room, bool by_slot,
                          const kg_target *target)
 {
-    kg_module *module = function->module;
-    kg_builder b = kg_builder_at_start(module, function->body);
-    int64_t threads = kg_module_block_threads(module);
+    kg_module *module = b.module;
+    kg_type type = room->type;
     kg_value *block =
         by_slot ? kg_build_resize(&b, KG_I64, kg_leaf(module, KG_OP_SLOT, KG_I32, 0, NULL), false)
                 : kg_build_block_rank(&b);
-    kg_value *row = kg_build2_int(&b, KG_OP_MUL, block, threads);
-    kg_value *rank = kg_build_resize(&b, KG_I64, kg_build_thread_rank(&b), false);
+    kg_value *row = kg_build2(&b, KG_OP_MUL, block, kg_build_block_threads(&b, KG_I64));
+    kg_value *rank = kg_build_thread_rank(&b);
+    cursor c = {module, words, .room = room,
+                .thread = kg_build2(&b, KG_OP_ADD, row, kg_build_resize(&b, KG_I64, rank, false))};
+    c.top =
+        kg_module_add_buffer(module, kg_format(module->arena, "%s_top", words->name), KG_PRIVATE,
+                             KG_ROLE_INTERNAL, kg_type_dtype(type), kg_type_size(type));
+    kg_build_store(&b, c.top, kg_zero(module, KG_I64), kg_zero(module, type));
+
+    bool interleaves = target->dialect != KG_DIALECT_C;
+    kg_value *each = kg_build2_int(&b, KG_OP_ADD, kg_build_resize(&b, KG_I64, room, false), 1);
+    c.first = kg_build2(&b, KG_OP_MUL, interleaves ? row : c.thread, each);
+    c.column = interleaves ? kg_build_resize(&b, type, rank, false) : kg_zero(module, type);
+    c.stride = interleaves ? kg_build_block_threads(&b, type) : kg_int(module, type, 1);
+    return c;
+}
+
+static cursor open_stack(kg_function *function, const kg_stack *stack, bool by_slot,
+                         const kg_target *target)
+{
+    kg_builder b = kg_builder_at_start(function->module, function->body);
     kg_value *room = stack->reserve ? kg_build2(&b, KG_OP_ADD, stack->capacity, stack->reserve)
                                     : stack->capacity;
-    kg_value *words = kg_build2_int(&b, KG_OP_ADD, room, 1);
-
-    cursor c = {module, stack,
-                kg_module_add_buffer(module, kg_format(module->arena, "%s_top", stack->words->name),
-                                     KG_PRIVATE, KG_ROLE_INTERNAL, KG_DTYPE_INT64, 8),
-                .room = room, .stride = target->dialect == KG_DIALECT_C ? 1 : threads};
-    c.first = target->dialect == KG_DIALECT_C
-                  ? kg_build2(&b, KG_OP_MUL, kg_build2(&b, KG_OP_ADD, row, rank), words)
-                  : kg_build2(&b, KG_OP_ADD, kg_build2(&b, KG_OP_MUL, row, words), rank);
-    kg_build_store(&b, c.top, kg_zero(module, KG_I64), kg_zero(module, KG_I64));
+    cursor c = open_words(b, stack->words, room, by_slot, target);
+    c.stack = stack;
     return c;
 }
 
 static kg_value *load_top(const cursor *c, kg_builder *b)
 {
-    return kg_build_load(b, KG_I64, c->top, kg_zero(c->module, KG_I64));
+    return kg_build_load(b, c->room->type, c->top, kg_zero(c->module, KG_I64));
 }
 
 /* Moves the top by `words`, and returns the lower of its two places. */
 static kg_value *move_top(const cursor *c, kg_builder *b, int64_t words)
 {
     kg_value *old = load_top(c, b), *moved = kg_build2_int(b, KG_OP_ADD, old, words);
+    if (words > 0 && moved->type == KG_I32) /* it must not wrap around to a place that fits */
+        moved = kg_build2_int(b, KG_OP_UMIN, moved, INT32_MAX);
     moved->name = c->top->name;
     kg_build_store(b, c->top, kg_zero(c->module, KG_I64), moved);
     return words > 0 ? old : moved;
@@ -128,8 +142,9 @@ static kg_value *word_offset(const cursor *c, kg_builder *b, kg_value *place, in
     place = kg_build2_int(b, KG_OP_ADD, place, word);
     if (may_overflow)
         place = kg_build2(b, KG_OP_UMIN, place, c->room);
+    kg_value *index = kg_build2(b, KG_OP_ADD, kg_build2(b, KG_OP_MUL, place, c->stride), c->column);
     return kg_build_offset(
-        b, kg_build2(b, KG_OP_ADD, c->first, kg_build2_int(b, KG_OP_MUL, place, c->stride)), WORD);
+        b, kg_build2(b, KG_OP_ADD, c->first, kg_build_resize(b, KG_I64, index, false)), WORD);
 }
 
 static kg_type bits_type(kg_type type)
@@ -145,8 +160,9 @@ static void lower_write(const cursor *c, kg_value *write)
     kg_value *place = move_top(c, &b, kg_stack_words(type));
     for (int64_t word = 0; word < kg_stack_words(type); word++) {
         kg_value *part = word ? kg_build2_int(&b, KG_OP_LSHR, bits, 32) : bits;
-        kg_build_store(&b, c->stack->words, word_offset(c, &b, place, word, true),
-                       kg_build_resize(&b, KG_I32, part, false));
+        kg_build_store(&b, c->words, word_offset(c, &b, place, word, true),
+                       kg_build_resize(&b, KG_I32, part, false))
+            ->flags = write->flags & KG_RARE;
     }
     kg_remove(write);
 }
@@ -159,7 +175,7 @@ static void lower_read(const cursor *c, kg_value *read)
     kg_value *place = move_top(c, &b, is_log ? words : -words), *bits = NULL;
     for (int64_t word = 0; word < words; word++) {
         kg_value *part =
-            kg_build_load(&b, KG_I32, c->stack->words, word_offset(c, &b, place, word, is_log));
+            kg_build_load(&b, KG_I32, c->words, word_offset(c, &b, place, word, is_log));
         part->flags = read->flags & ~(unsigned)KG_LOGGED;
         part = kg_build_resize(&b, bits_type(read->type), part, false);
         bits = word ? kg_build2(&b, KG_OP_OR, bits, kg_build2_int(&b, KG_OP_SHL, part, 32)) : part;
@@ -216,9 +232,33 @@ static kg_value *find_op(const kg_function *function, kg_op op)
     return NULL;
 }
 
+/* A thread that overflows keeps writing its last word, and the whole of its tape is ignored. */
+static void lower_kept_tape(const kg_step *step, const kg_target *target)
+{
+    kg_function *function = step->function;
+    kg_module *module = function->module;
+    const kg_kept_tape *tape = step->kept_tape;
+    kg_builder b = kg_builder_at_start(module, function->body);
+    cursor c =
+        open_words(b, tape->words, kg_build2_int(&b, KG_OP_SUB, tape->capacity, 1), false, target);
+    kg_value *cell = kg_build_offset(&b, c.thread, WORD);
+    if (step->replays) {
+        kg_build_store(&b, c.top, kg_zero(module, KG_I64),
+                       kg_build_load(&b, KG_I32, tape->tops, cell));
+    } else {
+        b = kg_builder_at_end(module, function->body);
+        kg_build_store(&b, tape->tops, cell, load_top(&c, &b));
+    }
+    lower_edges(function, &c, KG_OP_SAVE, KG_OP_RESTORE);
+}
+
 bool kg_lower_stacks(kg_plan *plan, kg_step *step, const kg_target *target)
 {
     kg_function *function = step->function;
+    if (step->kept_tape) {
+        lower_kept_tape(step, target);
+        return true;
+    }
     if (find_op(function, KG_OP_LOG_WRITE)) {
         step->log = create_stack(plan, function, KG_OP_LOG_WRITE, "log");
         cursor c = open_stack(function, step->log, false, target);

@@ -20,6 +20,7 @@ typedef struct converger {
     bool (*is_collective)(const kg_value *);
     kg_group group;
     kg_uniformity *uniformity;
+    bool is_for_speed; /* the code was converged already, and is not differentiated again */
     kg_buffer *missed; /* see kg_watch_barriers; NULL where that is not needed */
 } converger;
 
@@ -52,7 +53,17 @@ static void guard_region(kg_module *module, kg_region *region, kg_value *on,
     }
 }
 
-static void converge_loop(const converger *c, kg_value *loop)
+/* Threads that are off keep their variables. */
+static void guard_trip(kg_module *module, kg_region *body, kg_value *on)
+{
+    kg_value **kept = KG_NEW_ARRAY(module->scratch, kg_value *, body->params.count);
+    for (size_t i = 0; i < body->params.count; i++)
+        kept[i] = i ? body->params.items[i] : kg_zero(module, KG_BOOL);
+    guard_region(module, body, on, kept);
+}
+
+/* Makes a loop go on while a flag holds in any thread. Returns the thread's own count of trips. */
+static kg_value *converge_by_flag(const converger *c, kg_value *loop)
 {
     kg_module *module = c->module;
     kg_region *body = loop->regions[0];
@@ -71,12 +82,43 @@ static void converge_loop(const converger *c, kg_value *loop)
     kg_loop_set_next(trips, made);
     kg_loop_set_go(loop, again);
 
-    kg_value **kept = KG_NEW_ARRAY(module->scratch, kg_value *, body->params.count);
-    for (size_t i = 0; i < body->params.count; i++)
-        kept[i] = i ? body->params.items[i] : on;
-    guard_region(module, body, on, kept);
+    guard_trip(module, body, on);
     kg_loop_set_go(loop, build_any(c, &end, body->yields.items[on->imm]));
     loop->args.items[0] = build_any(c, &before, enters);
+    return trips;
+}
+
+/* The same with one variable in place of two: the trip at which the thread ends. */
+static kg_value *converge_by_end(const converger *c, kg_value *loop)
+{
+    kg_module *module = c->module;
+    kg_region *body = loop->regions[0];
+    kg_value *limit = kg_loop_limit(loop), *trip = kg_loop_trip(loop);
+    kg_builder before = kg_builder_before(module, loop), b = kg_builder_at_end(module, body);
+    kg_value *first =
+        kg_build_select(&before, kg_arg(loop, 0), limit, kg_zero(module, limit->type));
+    kg_value *end = kg_loop_add_variable(module, loop, first);
+    end->name = "end";
+    kg_loop_set_next(end, kg_build_select(&b, body->yields.items[0], end,
+                                          kg_build2_int(&b, KG_OP_ADD, trip, 1)));
+
+    kg_value *on = kg_build2(&before, KG_OP_ULT, trip, end);
+    kg_remove(on);
+    guard_trip(module, body, on);
+    kg_insert(body, body->first, on);
+    kg_value *goes_on = kg_build2(&b, KG_OP_ULT, kg_build2_int(&b, KG_OP_ADD, trip, 1),
+                                  body->yields.items[end->imm]);
+    kg_loop_set_go(loop, build_any(c, &b, goes_on));
+    loop->args.items[0] = build_any(c, &before, kg_build2_int(&before, KG_OP_NE, first, 0));
+    return end;
+}
+
+static void converge_loop(const converger *c, kg_value *loop)
+{
+    kg_module *module = c->module;
+    kg_value *limit = kg_loop_limit(loop), *trip = kg_loop_trip(loop);
+    bool has_end = c->is_for_speed && limit->type == KG_I32 && !kg_is_int(limit, -1);
+    kg_value *trips = has_end ? converge_by_end(c, loop) : converge_by_flag(c, loop);
     /* A limit that the group agrees on still tells how large a tape can grow. */
     if (kg_value_group(c->uniformity, limit) > c->group)
         loop->args.items[loop->args.count - 1] = kg_int(module, limit->type, -1);
@@ -261,8 +303,9 @@ bool kg_converge(kg_function *function, kg_group warp_group)
     return kg_widen_masks(function) || changed;
 }
 
-bool kg_converge_warps(kg_function *function)
+bool kg_converge_again(kg_function *function, kg_group group)
 {
-    converger c = {.function = function, .module = function->module};
-    return converge_over(&c, KG_WARP, kg_is_collective);
+    converger c = {.function = function, .module = function->module, .is_for_speed = true};
+    bool changed = group == KG_BLOCK && converge_over(&c, KG_BLOCK, is_block_collective);
+    return converge_over(&c, KG_WARP, kg_is_collective) || changed;
 }

@@ -139,6 +139,23 @@ static kg_value *fold_by_range(kg_module *module, kg_value *inst, kg_value *x, k
     return only_value(module, inst);
 }
 
+/* `x < c || x != x`, or the same with `c < x`, where c is a number: one comparison can tell. */
+static bool is_beyond_or_nan(const kg_value *order, const kg_value *nan)
+{
+    if (order->op != KG_OP_FLT || nan->op != KG_OP_FNE || kg_arg(nan, 0) != kg_arg(nan, 1))
+        return false;
+    size_t side = kg_arg(order, 1) == kg_arg(nan, 0);
+    const kg_value *bound = kg_arg(order, !side);
+    return kg_arg(order, side) == kg_arg(nan, 0) && kg_is_const(bound) &&
+           !isnan(kg_const_float(bound));
+}
+
+static kg_value *build_opposite_order(kg_module *module, kg_value *before, const kg_value *order)
+{
+    kg_builder b = kg_builder_before(module, before);
+    return kg_build2(&b, KG_OP_FLE, kg_arg(order, 1), kg_arg(order, 0));
+}
+
 static kg_value *fold_integer(kg_module *module, kg_value *inst)
 {
     if (inst->args.count != 2)
@@ -151,6 +168,8 @@ static kg_value *fold_integer(kg_module *module, kg_value *inst)
         return x;
     if ((op == KG_OP_AND || op == KG_OP_OR) && (kg_negated(x) == y || kg_negated(y) == x))
         return kg_int(module, KG_BOOL, op == KG_OP_OR);
+    if (op == KG_OP_OR && is_beyond_or_nan(x, y))
+        return rewrite_int(module, inst, KG_OP_XOR, build_opposite_order(module, inst, x), 1);
     if (op == KG_OP_SUB && x->op == KG_OP_ADD && (kg_arg(x, 0) == y || kg_arg(x, 1) == y))
         return kg_arg(x, kg_arg(x, 0) == y);
     kg_value *folded = kg_is_const(y) ? fold_with_constant(module, inst, x, y) : NULL;
@@ -211,6 +230,26 @@ static kg_value *fold_to_extremum(kg_value *inst, const kg_value *test, kg_value
     return NULL;
 }
 
+/* A select between the result of an `if` on the same test and an earlier value is another result.
+ */
+static kg_value *fold_into_branch(kg_module *module, const kg_value *select, int arm)
+{
+    const kg_value *result = kg_arg(select, 1 + (size_t)arm);
+    kg_value *branch = result->op == KG_OP_RESULT ? result->owner : NULL;
+    kg_value *other = kg_arg(select, 2 - (size_t)arm);
+    if (!branch || branch->op != KG_OP_IF || kg_arg(branch, 0) != kg_arg(select, 0) ||
+        branch->regions[!arm]->yields.items[result->imm]->op != KG_OP_UNDEF ||
+        !(kg_class(other) == KG_CLASS_LEAF ||
+          (other->op == KG_OP_PARAM && kg_is_inside(branch, other->owner))))
+        return NULL;
+    kg_value *own = branch->regions[arm]->yields.items[result->imm];
+    if (kg_defining_region(kg_resolve(own)) != branch->regions[arm])
+        return NULL;
+    kg_value *joined = kg_if_add_result(module, branch, arm ? other : own, arm ? own : other);
+    joined->name = result->name;
+    return joined;
+}
+
 static kg_value *fold_select(kg_module *module, kg_value *inst)
 {
     kg_value *test = kg_arg(inst, 0), *x = kg_arg(inst, 1), *y = kg_arg(inst, 2);
@@ -230,6 +269,11 @@ static kg_value *fold_select(kg_module *module, kg_value *inst)
             return inst;
         }
     }
+    kg_value *result = fold_into_branch(module, inst, 0);
+    if (result || (result = fold_into_branch(module, inst, 1)))
+        return result;
+    if (x == test || y == test)
+        return rewrite(inst, y == test ? KG_OP_AND : KG_OP_OR, x, y);
     if (inst->type != KG_BOOL)
         return fold_to_extremum(inst, test, x, y);
     if (kg_is_int(y, 0))
@@ -265,6 +309,21 @@ static kg_value *fold_conversion(kg_value *inst)
     return NULL;
 }
 
+/* The derivative of a square adds one product twice. Doubling its first factor is cheaper, since a
+ * sum of squares shares that. */
+static kg_value *fold_sum(kg_module *module, kg_value *inst, kg_value *x, kg_value *y)
+{
+    if (kg_is_float(y, 0))
+        return x;
+    bool has_rest = x->op == KG_OP_FADD && x->flags & KG_ANY_ORDER && kg_arg(x, 1) == y;
+    if (y->op != KG_OP_MULZ || y->flags & KG_EXACT || (x != y && !has_rest))
+        return NULL;
+    kg_builder b = kg_builder_before(module, inst);
+    kg_value *twice =
+        kg_build2(&b, KG_OP_MULZ, kg_build2_float(&b, KG_OP_FMUL, kg_arg(y, 0), 2), kg_arg(y, 1));
+    return x == y ? twice : rewrite(inst, KG_OP_FADD, kg_arg(x, 0), twice);
+}
+
 static kg_value *fold_float(kg_module *module, kg_value *inst)
 {
     kg_value *x = kg_arg(inst, 0), *y = kg_arg(inst, inst->args.count > 1);
@@ -284,7 +343,7 @@ static kg_value *fold_float(kg_module *module, kg_value *inst)
         if (kg_is_float(y, 1))
             return rewrite(inst, KG_OP_FADD, x, kg_arg(inst, 2));
         return kg_is_float(y, -1) ? rewrite(inst, KG_OP_FSUB, kg_arg(inst, 2), x) : NULL;
-    case KG_OP_FADD: return inst->flags & KG_ANY_ORDER && kg_is_float(y, 0) ? x : NULL;
+    case KG_OP_FADD: return inst->flags & KG_ANY_ORDER ? fold_sum(module, inst, x, y) : NULL;
     default: return NULL;
     }
 }

@@ -24,10 +24,34 @@ static bool fuse(kg_module *module, kg_value *sum, const uint32_t *uses)
     return true;
 }
 
+static bool is_loose_sum(const kg_value *value)
+{
+    return value->op == KG_OP_FADD && value->flags & KG_ANY_ORDER && !(value->flags & KG_EXACT);
+}
+
+/* Makes a + (p + q) into (a + p) + q, so that both products can be fused. */
+static void chain_products(kg_value *sum, const uint32_t *uses)
+{
+    kg_value *first = kg_arg(sum, 0), *inner = kg_arg(sum, 1);
+    if (!is_loose_sum(inner) || uses[inner->id] != 1 || inner->parent != sum->parent ||
+        can_fuse(first, uses) || !can_fuse(kg_arg(inner, 1), uses))
+        return;
+    sum->args.items[0] = inner;
+    sum->args.items[1] = kg_arg(inner, 1);
+    inner->args.items[1] = kg_arg(inner, 0);
+    inner->args.items[0] = first;
+    kg_remove(inner);
+    kg_insert(sum->parent, sum, inner);
+    chain_products(inner, uses);
+}
+
 bool kg_fuse_multiply_adds(kg_function *function)
 {
     const uint32_t *uses = kg_count_uses(function);
     bool changed = false;
+    KG_WALK (inst, function->body)
+        if (is_loose_sum(inst))
+            chain_products(inst, uses);
     KG_WALK (inst, function->body)
         if ((inst->op == KG_OP_FADD || inst->op == KG_OP_FSUB) && !(inst->flags & KG_EXACT))
             changed |= fuse(function->module, inst, uses);

@@ -98,9 +98,14 @@ static bool join_in(kg_module *module, kg_region *region)
     return changed;
 }
 
+bool kg_join_branches_in(kg_module *module, kg_region *region)
+{
+    bool changed = join_in(module, region);
+    kg_resolve_region(region);
+    return changed;
+}
+
 bool kg_join_branches(kg_function *function)
 {
-    bool changed = join_in(function->module, function->body);
-    kg_resolve_region(function->body);
-    return changed;
+    return kg_join_branches_in(function->module, function->body);
 }

@@ -10,6 +10,11 @@
 bool kg_evaluate(kg_op op, kg_type type, kg_type operand_type, const uint64_t *operands,
                  uint64_t *result);
 
+/* Moves a pure computation in front of `control`, if all that it needs is outside. */
+bool kg_make_available(kg_value *value, kg_value *control);
+/* Moves a value there, with all that it needs, unchecked. */
+void kg_move_in_front(kg_value *value, kg_value *control);
+
 /* Folds constants and identities, shares repeated values, and prunes branches and loops. */
 bool kg_simplify(kg_function *function);
 bool kg_remove_dead_code(kg_function *function);
@@ -32,6 +37,7 @@ bool kg_lay_out_tiles(kg_function *function);
 bool kg_promote_private(kg_function *function);
 /* Makes one `if` of nested ones that only add a condition, as `a && b` and `a || b` do. */
 bool kg_join_branches(kg_function *function);
+bool kg_join_branches_in(kg_module *module, kg_region *region); /* such as a loop's body */
 /* Fuses multiply-adds, then marks all float arithmetic exact so that a replay repeats its bits. */
 bool kg_fuse_multiply_adds(kg_function *function);
 /* Removes barriers that order nothing. Needs convergence. */
@@ -55,7 +61,7 @@ bool kg_make_all_products_plain(kg_function *function);
 /* Makes every `if` and `loop` that holds a collective uniform over the collective's group, and all
  * masks full. With `warp_group` KG_BLOCK, warp collectives are converged over the whole block. */
 bool kg_converge(kg_function *function, kg_group warp_group);
-/* The same for the warp collectives that a pass has added to converged code. */
-bool kg_converge_warps(kg_function *function);
+/* The same for the collectives over `group` that a pass has added to converged code. */
+bool kg_converge_again(kg_function *function, kg_group group);
 
 #endif

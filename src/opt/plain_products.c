@@ -10,6 +10,7 @@
  * Ensures: the same results, but for the sign of a derivative that is zero.
  */
 #include "analysis/effects.h"
+#include "opt/fold.h"
 #include "opt/stretch.h"
 
 #include <math.h>
@@ -17,9 +18,11 @@
 enum {
     DEEPEST_FACTOR = 4,
     MOST_COPIED = 4000,
+    MOST_RECOMPUTED = 400,
     SMALLEST_RETRY = 7, /* a shorter arm would be turned into selects, and always run */
     /* In instructions: */
     PRODUCT_GAIN = 3,
+    RARE_ARM_GAIN = 3,
     BRANCH_COST = 3,
     ACCESS_COST = 4, /* a branch keeps accesses to global memory from overlapping */
     LEAST_GAIN_OUTSIDE_LOOPS = 24,
@@ -63,12 +66,15 @@ static bool is_always_plain(const kg_value *product)
 
 static bool accesses_global(const kg_value *inst)
 {
-    return kg_class(inst) == KG_CLASS_MEMORY && inst->buffer->space == KG_GLOBAL;
+    return kg_class(inst) == KG_CLASS_MEMORY && inst->buffer->space == KG_GLOBAL &&
+           !(inst->flags & KG_RARE);
 }
 
 /* A loop that waits for memory has little to gain. */
 static double estimate_gain(const kg_value *inst)
 {
+    if (kg_rare_arm(inst) >= 0)
+        return RARE_ARM_GAIN;
     double gain = kg_is_loose_product(inst) ? PRODUCT_GAIN : accesses_global(inst) ? -1 : 0;
     KG_FOR_EACH_REGION (region, inst)
         KG_FOR_EACH (inner, region)
@@ -95,6 +101,7 @@ typedef struct rewriter {
     uint32_t old_values;  /* ids from here on are of copies */
     bool *has_been_tried; /* by id */
     kg_map plain, careful;
+    const uint8_t *trip_uses; /* of buffers by the loop of the retry; NULL if it has a barrier */
     size_t copied;
 } rewriter;
 
@@ -116,7 +123,7 @@ static size_t measure(const kg_stretch *stretch)
 
 static bool pays(const kg_stretch *stretch, double access_cost)
 {
-    double gain = -BRANCH_COST - (double)stretch->tested.count;
+    double gain = -BRANCH_COST - (double)stretch->tested.count / 2;
     bool has_control = false;
     for (size_t i = 0; i < stretch->members.count; i++) {
         const kg_value *member = stretch->members.items[i];
@@ -139,13 +146,53 @@ static void make_plain(kg_value *inst)
             make_plain(inner);
 }
 
-static kg_value *build_nan_test(rewriter *r, kg_builder *b, const kg_stretch *stretch)
+/* Takes the rare arms out of `tried`. `due` gets their conditions, as seen from behind it. */
+static void skip_rare_arms(kg_module *module, kg_value *inst, kg_value *tried, kg_values *due)
 {
-    kg_value *found = kg_int(r->module, KG_BOOL, 0);
-    for (size_t i = 0; i < stretch->tested.count; i++) {
-        kg_value *value = kg_map_value(&r->plain, stretch->tested.items[i]);
-        found = kg_build2(b, KG_OP_OR, found, kg_build2(b, KG_OP_FNE, value, value));
+    int arm = kg_rare_arm(inst);
+    if (arm < 0) {
+        KG_FOR_EACH_REGION (region, inst)
+            KG_FOR_EACH (inner, region)
+                skip_rare_arms(module, inner, tried, due);
+        return;
     }
+    kg_builder b = kg_builder_before(module, inst);
+    kg_value *test = kg_arg(inst, 0), *taken = arm ? kg_build_not(&b, test) : test;
+    /* A flag that is handed out of branches costs more than a comparison of integers. */
+    if (kg_class(test) != KG_CLASS_COMPARE || !kg_make_available(taken, tried)) {
+        taken = kg_build2(&b, KG_OP_AND, taken, taken);
+        while (kg_is_inside(taken, tried))
+            taken = kg_export(module, taken, kg_zero(module, KG_BOOL));
+    }
+    KG_PUSH(module->scratch, *due, taken);
+    kg_inline_arm(inst, !arm);
+}
+
+/* One multiply-add looks at two more values. Its own overflow only causes a needless retry. */
+static kg_value *build_has_nan(rewriter *r, kg_builder *b, const kg_values *tested, kg_type type)
+{
+    kg_value *all = NULL, *spare = NULL;
+    for (size_t i = 0; i < tested->count; i++) {
+        kg_value *value = kg_map_value(&r->plain, tested->items[i]);
+        if (value->type != type)
+            continue;
+        if (spare)
+            all = kg_build3(b, KG_OP_FMA, spare, value, all);
+        spare = all && !spare ? value : NULL;
+        all = all ? all : value;
+    }
+    if (spare)
+        all = kg_build2(b, KG_OP_FADD, all, spare);
+    return all ? kg_build2(b, KG_OP_FNE, all, all) : kg_zero(r->module, KG_BOOL);
+}
+
+static kg_value *build_test(rewriter *r, kg_builder *b, const kg_stretch *stretch,
+                            const kg_values *due)
+{
+    kg_value *found = build_has_nan(r, b, &stretch->tested, KG_F32);
+    found = kg_build2(b, KG_OP_OR, found, build_has_nan(r, b, &stretch->tested, KG_F64));
+    for (size_t i = 0; i < due->count; i++)
+        found = kg_build2(b, KG_OP_OR, found, due->items[i]);
     for (size_t i = 0; i < stretch->members.count; i++)
         if (kg_holds(stretch->members.items[i], kg_is_collective))
             return kg_build2_int(b, KG_OP_NE, kg_build_ballot(b, found), 0);
@@ -162,21 +209,70 @@ static void retire(rewriter *r, kg_value *member)
     kg_remove(member);
 }
 
+static bool is_barrier(const kg_value *inst)
+{
+    return kg_orders_memory(inst) && inst->op != KG_OP_FENCE && inst->op != KG_OP_WARP_BARRIER;
+}
+
+static bool is_steady_load(const rewriter *r, const kg_value *inst)
+{
+    return inst->op == KG_OP_LOAD && r->trip_uses &&
+           !(r->trip_uses[inst->buffer->id] & (KG_WRITTEN | KG_POLLED));
+}
+
+/* Works `values` out again at `retry`, from the variables of the loop and the memory that it only
+ * reads. Otherwise they would hold registers through the whole trip. */
+static void recompute(rewriter *r, kg_builder *retry, kg_values values, int *budget)
+{
+    const kg_region *body = kg_region_parent(retry->region);
+    for (size_t i = 0; i < values.count; i++) {
+        kg_value *value = kg_resolve(values.items[i]);
+        if (value->parent != body || kg_map_value(&r->careful, value)->parent == retry->region ||
+            (*budget)-- <= 0)
+            continue;
+        if (kg_op_is_pure(value->op) || is_steady_load(r, value)) {
+            recompute(r, retry, value->args, budget);
+            kg_clone(retry, value, &r->careful);
+        }
+    }
+}
+
+static void build_retry(rewriter *r, kg_builder *retry, const kg_values *members)
+{
+    const kg_value *owner = kg_region_parent(retry->region)->owner;
+    bool is_trip = owner && owner->op == KG_OP_LOOP, has_loop = false;
+    for (size_t i = 0; i < members->count; i++)
+        has_loop |= members->items[i]->op == KG_OP_LOOP;
+    /* Otherwise the vendor's compiler keeps what was loaded in registers, for the retry. */
+    if (is_trip || has_loop)
+        kg_build(retry, KG_OP_FENCE, KG_VOID, 0, NULL)->imm = KG_FENCE_BLOCK;
+    r->careful = (kg_map){.module = r->module};
+    r->trip_uses = is_trip && !kg_holds(owner, is_barrier)
+                       ? kg_buffer_uses(r->module, owner->regions[0])
+                       : NULL;
+    int budget = is_trip ? MOST_RECOMPUTED : 0;
+    for (size_t i = 0; i < members->count; i++) {
+        kg_value *member = members->items[i];
+        recompute(r, retry, member->args, &budget);
+        if (kg_class(member) == KG_CLASS_CONTROL)
+            recompute(r, retry, kg_free_values(r->module, member), &budget);
+        kg_clone(retry, member, &r->careful);
+    }
+}
+
 static void rewrite(rewriter *r, const kg_stretch *stretch)
 {
     const kg_values *members = &stretch->members;
+    kg_values due = {0};
     for (size_t i = 0; i < members->count; i++) {
         kg_builder here = kg_builder_before(r->module, members->items[i]);
-        make_plain(kg_clone(&here, members->items[i], &r->plain));
+        kg_value *tried = kg_clone(&here, members->items[i], &r->plain);
+        make_plain(tried);
+        skip_rare_arms(r->module, tried, tried, &due);
     }
     kg_builder b = kg_builder_after(r->module, members->items[members->count - 1]);
-    kg_builder retry = kg_build_when(&b, build_nan_test(r, &b, stretch));
-    /* Otherwise the vendor's compiler keeps all that a loop loaded in registers, for the retry. */
-    for (size_t i = 0; i < members->count && !retry.region->first; i++)
-        if (members->items[i]->op == KG_OP_LOOP)
-            kg_build(&retry, KG_OP_FENCE, KG_VOID, 0, NULL)->imm = KG_FENCE_BLOCK;
-    for (size_t i = 0; i < members->count; i++)
-        kg_clone(&retry, members->items[i], &r->careful);
+    kg_builder retry = kg_build_when(&b, build_test(r, &b, stretch, &due));
+    build_retry(r, &retry, members);
     for (size_t i = 0; i < stretch->outputs.count; i++) {
         kg_value *output = stretch->outputs.items[i];
         kg_value *result =
@@ -212,7 +308,7 @@ static void rewrite_region(rewriter *r, kg_region *region, double access_cost)
     for (kg_value *inst = region->first, *next; inst; inst = next) {
         kg_value *previous = inst->previous;
         next = inst->next;
-        if (inst->id >= r->old_values || !kg_holds(inst, kg_is_loose_product))
+        if (inst->id >= r->old_values || !kg_holds(inst, kg_is_gamble))
             continue;
         if (!r->has_been_tried[inst->id] && try_stretch(r, inst, access_cost))
             next = previous ? previous->next : region->first;

@@ -4,8 +4,9 @@
 
 #include "analysis/effects.h"
 
-/* A stretch's inputs stay in registers until its test, so it must not be long. */
-enum { LONGEST_STRETCH = 400, MOST_PRODUCTS = 32 };
+/* A stretch's inputs, and what waits for it, stay in registers until its test. So it may be long
+ * only in a loop, whose retry works the inputs out again, and only while nothing waits. */
+enum { LONGEST_STRETCH = 400, MOST_PRODUCTS = 32, LONGER_IN_A_LOOP = 6 };
 
 typedef enum standing { CLEAR, SUSPECT, WAITING } standing;
 
@@ -65,6 +66,32 @@ bool kg_is_loose_product(const kg_value *inst)
     return inst->op == KG_OP_MULZ && !(inst->flags & KG_EXACT);
 }
 
+static bool is_rare_access(const kg_value *inst)
+{
+    return inst->flags & KG_RARE;
+}
+
+int kg_rare_arm(const kg_value *inst)
+{
+    for (int arm = 0; inst->op == KG_OP_IF && arm < 2; arm++) {
+        bool is_rare = false, has_more = false;
+        KG_FOR_EACH (inner, inst->regions[arm]) {
+            is_rare |= is_rare_access(inner);
+            has_more |= !kg_op_is_pure(inner->op) && !is_rare_access(inner);
+        }
+        KG_FOR_EACH (inner, inst->regions[!arm])
+            has_more |= !kg_can_speculate(inner);
+        if (is_rare && !has_more)
+            return arm;
+    }
+    return -1;
+}
+
+bool kg_is_gamble(const kg_value *inst)
+{
+    return kg_is_loose_product(inst) || kg_rare_arm(inst) >= 0;
+}
+
 /* Whether a NaN in any operand gives a NaN, once loose products are plain. */
 static bool always_hands_on(const kg_value *inst)
 {
@@ -79,6 +106,11 @@ static bool hands_on(const kg_value *inst)
 {
     return always_hands_on(inst) || inst->op == KG_OP_SELECT || kg_op_is_shuffle(inst->op) ||
            (inst->op == KG_OP_WARP_REDUCE && inst->imm == KG_COMBINE_ADD);
+}
+
+static bool is_suspect(kg_stretch_finder *f, const kg_value *value)
+{
+    return note_of(f, value)->standing == SUSPECT;
 }
 
 static void suspect(kg_stretch_finder *f, const kg_value *value)
@@ -110,9 +142,14 @@ static bool spread_once(kg_stretch_finder *f, const kg_value *inst)
                 if (!spread_once(f, inner))
                     return false;
         spread_to_results(f, inst);
+        for (size_t i = 0; kg_rare_arm(inst) >= 0 && i < inst->results.count; i++)
+            suspect(f, inst->results.items[i]);
+        return !is_suspect(f, kg_arg(inst, 0)) &&
+               (inst->op == KG_OP_IF ||
+                !(is_suspect(f, kg_loop_limit(inst)) || is_suspect(f, kg_loop_trip(inst))));
     } else if (kg_is_loose_product(inst) || has_any(f, inst->args, SUSPECT)) {
         suspect(f, inst);
-        return hands_on(inst);
+        return hands_on(inst) && !(inst->op == KG_OP_SELECT && is_suspect(f, kg_arg(inst, 0)));
     }
     return true;
 }
@@ -131,6 +168,10 @@ static bool spread(kg_stretch_finder *f, const kg_value *inst)
 
 static bool has_effect(const kg_value *inst)
 {
+    if (inst->op == KG_OP_LOOP)
+        return kg_region_holds(inst->regions[0], is_rare_access);
+    if (is_rare_access(inst) && inst->parent->owner && kg_rare_arm(inst->parent->owner) >= 0)
+        return false;
     return kg_writes_memory(inst) || kg_orders_memory(inst) || inst->flags & KG_VOLATILE ||
            kg_class(inst) == KG_CLASS_BLOCK || kg_class(inst) == KG_CLASS_EFFECT;
 }
@@ -157,7 +198,7 @@ static standing judge(kg_stretch_finder *f, const kg_value *inst)
 {
     if (kg_holds(inst, has_effect) || uses_any(f, inst, WAITING) || reads_waiting_write(f, inst))
         return WAITING;
-    if (!kg_holds(inst, kg_is_loose_product) && !uses_any(f, inst, SUSPECT))
+    if (!kg_holds(inst, kg_is_gamble) && !uses_any(f, inst, SUSPECT))
         return CLEAR;
     /* Outside a loop, a test before a shuffle is as cheap as one after it, and needs no vote. */
     return !kg_is_collective(inst) && spread(f, inst) ? SUSPECT : WAITING;
@@ -175,8 +216,10 @@ static void make_wait(kg_stretch_finder *f, const kg_value *inst)
 static kg_values scan(kg_stretch_finder *f, kg_value *first)
 {
     kg_values involved = {0};
-    int length = 0, products = 0;
-    for (kg_value *inst = first; inst && length++ < LONGEST_STRETCH; inst = inst->next) {
+    int length = 0, products = 0,
+        scale =
+            first->parent->owner && first->parent->owner->op == KG_OP_LOOP ? LONGER_IN_A_LOOP : 1;
+    for (kg_value *inst = first; inst && length++ < scale * LONGEST_STRETCH; inst = inst->next) {
         standing found = judge(f, inst);
         if (found == CLEAR)
             continue;
@@ -184,7 +227,8 @@ static kg_values scan(kg_stretch_finder *f, kg_value *first)
             if (inst == first || kg_holds(inst, kg_orders_memory) || kg_holds(inst, kg_is_loop))
                 break;
             make_wait(f, inst);
-        } else if (kg_is_loose_product(inst) && ++products > MOST_PRODUCTS) {
+            scale = kg_holds(inst, has_effect) ? 1 : scale;
+        } else if (kg_is_loose_product(inst) && ++products > scale * MOST_PRODUCTS) {
             break;
         }
         KG_PUSH(f->module->scratch, involved, inst);
@@ -214,7 +258,7 @@ static void sort_suspect(kg_stretch_finder *f, kg_stretch *stretch, kg_value *va
     note *n = note_of(f, value);
     if (n->standing == SUSPECT && n->member_uses < f->uses[value->id]) {
         KG_PUSH(f->module->scratch, stretch->outputs, value);
-        if (!n->is_covered)
+        if (!n->is_covered && kg_type_is_float(value->type))
             KG_PUSH(f->module->scratch, stretch->tested, value);
         n->is_covered = true;
     }

@@ -35,6 +35,16 @@ const kg_quantity *kg_plan_bytes(const kg_plan *plan, const kg_buffer *buffer)
     return kg_number(plan->module->quantities, (int64_t)buffer->size);
 }
 
+const kg_quantity *kg_plan_user_bytes(const kg_plan *plan)
+{
+    kg_quantities *q = plan->module->quantities;
+    const kg_quantity *bytes = kg_number(q, 0);
+    for (size_t i = 0; i < plan->allocations.count; i++)
+        if (plan->allocations.items[i].buffer->role == KG_ROLE_USER)
+            bytes = kg_calculate(q, KG_SUM, bytes, plan->allocations.items[i].bytes);
+    return bytes;
+}
+
 kg_value *kg_plan_add_scalar(kg_plan *plan, const char *name, kg_dtype dtype,
                              const kg_quantity *value)
 {

@@ -38,6 +38,13 @@ typedef struct kg_stack {
     _Atomic uint64_t remembered; /* the capacity that was last enough */
 } kg_stack;
 
+/* A tape that the forward launch fills, for the whole grid. It never grows. */
+typedef struct kg_kept_tape {
+    kg_buffer *words;   /* `capacity` words of 4 bytes for each thread */
+    kg_buffer *tops;    /* an i32 for each thread: the words that it tried to save */
+    kg_value *capacity; /* an i32 scalar */
+} kg_kept_tape;
+
 /* How a reverse sweep runs its loops again. The host trades memory for time by the depth. */
 typedef struct kg_checkpoints {
     kg_value *depth;         /* an i64 scalar: a loop's checkpoints, and the trips saved at once */
@@ -61,6 +68,8 @@ typedef struct kg_step {
     kg_stack *log;                       /* written by this launch, for every block */
     const struct kg_step *replays;       /* the launch whose log this one reads */
     kg_stack *tape;                      /* for each slot */
+    const kg_kept_tape *kept_tape;       /* which its saves fill, or its restores read */
+    bool is_fallback;                    /* it seldom has work, so its tape starts with no room */
     KG_VECTOR(kg_buffer *) slot_buffers; /* `size` bytes for each slot */
     bool loops_over_blocks;              /* it is launched with one block for each slot */
     bool fills_chip_once;                /* its slots are the blocks that are resident together */
@@ -101,6 +110,7 @@ kg_buffer *kg_plan_add_buffer(kg_plan *plan, const char *name, kg_role role, kg_
 void kg_plan_provide(kg_plan *plan, kg_buffer *buffer, kg_provider provider,
                      const kg_quantity *bytes);
 const kg_quantity *kg_plan_bytes(const kg_plan *plan, const kg_buffer *buffer);
+const kg_quantity *kg_plan_user_bytes(const kg_plan *plan); /* of all the kernel's own buffers */
 kg_value *kg_plan_add_scalar(kg_plan *plan, const char *name, kg_dtype dtype,
                              const kg_quantity *value);
 

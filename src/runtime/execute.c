@@ -13,6 +13,8 @@ enum {
     WORD = 4,
     SMALL_BOUND = 255, /* words that are cheaper to set aside than to wait for the need */
     MOST_WAVES = 8,    /* of resident blocks: more slots than that no longer even out the load */
+    SMALL_TAPE_BYTES = 16 << 20,
+    LEAST_CAPACITY = 7,
     FEW_ARGUMENTS = 64
 };
 static const uint64_t default_budget = UINT64_C(2) << 30;
@@ -54,12 +56,12 @@ static bool is_capturing(const execution *e)
 }
 
 /* Sets the stack's capacity, and returns whether that is sure to be enough. */
-static bool choose_capacity(const execution *e, kg_stack *stack)
+static bool choose_capacity(const execution *e, kg_stack *stack, uint64_t guess)
 {
     uint64_t capacity = atomic_load(&stack->remembered);
     if (capacity == 0 || block_bytes(e, stack, capacity) > budget(e))
-        capacity = smaller(KG_FIRST_CAPACITY, budget(e) / block_bytes(e, stack, 0) -
-                                                  (budget(e) >= block_bytes(e, stack, 0)));
+        capacity = smaller(guess, budget(e) / block_bytes(e, stack, 0) -
+                                      (budget(e) >= block_bytes(e, stack, 0)));
     uint64_t *chosen = &e->frame->scalars[stack->capacity->imm];
     if (capacity < *chosen)
         capacity = *chosen; /* what this call has already found that it needs */
@@ -73,10 +75,10 @@ static bool choose_capacity(const execution *e, kg_stack *stack)
     return is_sure;
 }
 
-static kg_status open_stack(execution *e, kg_stack *stack, kg_error **error)
+static kg_status open_stack(execution *e, kg_stack *stack, uint64_t guess, kg_error **error)
 {
     kg_frame *frame = e->frame;
-    bool must_fit = choose_capacity(e, stack) || is_capturing(e);
+    bool must_fit = choose_capacity(e, stack, guess) || is_capturing(e);
     frame->scalars[stack->must_fit->imm] = must_fit;
     if (must_fit)
         return KG_OK;
@@ -128,14 +130,25 @@ static uint64_t own_bytes(const execution *e)
     return bytes;
 }
 
+/* A tape of unknown length starts no larger than the kernel's own buffers, unless that is small. */
+static uint64_t guess_capacity(const execution *e, const kg_step *step, uint64_t slots)
+{
+    if (step->is_fallback && !is_capturing(e))
+        return 0;
+    uint64_t room = own_bytes(e) > SMALL_TAPE_BYTES ? own_bytes(e) : SMALL_TAPE_BYTES;
+    uint64_t words =
+        room / product(slots, (uint64_t)WORD * kg_module_block_threads(e->plan->module));
+    return smaller(KG_FIRST_CAPACITY, words > LEAST_CAPACITY ? words - 1 : LEAST_CAPACITY);
+}
+
 /* Acquires what each running block needs, and gives the number of blocks that may run at once. */
 static kg_status acquire_slots(execution *e, const kg_step *step, uint64_t blocks, uint64_t *slots,
                                kg_error **error)
 {
     const kg_target *target = &e->backend->target;
-    uint64_t bytes = 0;
+    uint64_t wave = (uint64_t)target->processors * step->resident_blocks, bytes = 0;
     if (step->tape) {
-        KG_TRY(open_stack(e, step->tape, error));
+        KG_TRY(open_stack(e, step->tape, guess_capacity(e, step, smaller(blocks, wave)), error));
         bytes = block_bytes(e, step->tape, e->frame->scalars[step->tape->capacity->imm]);
         if (e->frame->budget && bytes > e->frame->budget)
             return kg_fail_at(
@@ -147,8 +160,8 @@ static kg_status acquire_slots(execution *e, const kg_step *step, uint64_t block
     for (size_t i = 0; i < step->slot_buffers.count; i++)
         bytes += step->slot_buffers.items[i]->size;
 
-    uint64_t waves = step->loops_over_blocks && !step->fills_chip_once ? MOST_WAVES : 1;
-    uint64_t wave = (uint64_t)target->processors * step->resident_blocks;
+    uint64_t waves =
+        step->loops_over_blocks && !step->fills_chip_once && !step->is_fallback ? MOST_WAVES : 1;
     if (bytes > 0) /* an even load is not worth more memory than the kernel's own buffers take */
         waves = smaller(waves, 1 + (own_bytes(e) / 2) / product(wave, bytes));
     *slots = smaller(blocks, waves * wave);
@@ -195,7 +208,7 @@ static kg_status launch(execution *e, const kg_step *step, kg_error **error)
     kg_dispatch dispatch = {0};
     uint64_t blocks = 1, slots = 0;
     for (int axis = 0; axis < 3; axis++) {
-        dispatch.block[axis] = e->plan->module->block[axis];
+        dispatch.block[axis] = kg_function_block(step->function)[axis];
         dispatch.grid[axis] = step->grid[0] ? (uint32_t)frame->quantities[step->grid[axis]->index]
                                             : frame->grid[axis];
         blocks *= dispatch.grid[axis];
@@ -206,7 +219,7 @@ static kg_status launch(execution *e, const kg_step *step, kg_error **error)
     dispatch.entry = step->entry;
     dispatch.dynamic_bytes = step->function->dynamic_bytes;
     if (step->log) {
-        KG_TRY(open_stack(e, step->log, error));
+        KG_TRY(open_stack(e, step->log, KG_FIRST_CAPACITY, error));
         KG_TRY(acquire_words(e, step->log, blocks, error));
     }
     if (step->tape || step->loops_over_blocks)
@@ -251,7 +264,7 @@ static bool may_repeat_forward(const execution *e)
 {
     for (size_t i = 0; i < e->plan->steps[KG_FORWARD].count; i++) {
         kg_stack *log = e->plan->steps[KG_FORWARD].items[i]->log;
-        if (log && !choose_capacity(e, log))
+        if (log && !choose_capacity(e, log, KG_FIRST_CAPACITY))
             return true;
     }
     return false;

@@ -1,14 +1,19 @@
 /* The one list of passes: from a specialised kernel to the printed source of its plan. */
 #include "ad/accumulate.h"
 #include "ad/ad.h"
+#include "ad/join_threads.h"
 #include "ad/prepare.h"
+#include "ad/stabilisers.h"
 #include "analysis/effects.h"
 #include "base/file.h"
 #include "emit/emit.h"
+#include "ir/shape.h"
 #include "ir/text.h"
 #include "lower/coarsen.h"
 #include "lower/lower.h"
+#include "opt/early_loads.h"
 #include "opt/opt.h"
+#include "opt/trips.h"
 #include "runtime/runtime.h"
 
 #include <ctype.h>
@@ -31,6 +36,13 @@ typedef struct pipeline {
 static bool is_gpu(const pipeline *p)
 {
     return p->target->dialect != KG_DIALECT_C || kg_environment("KERNGRAD_GPU_PASSES");
+}
+
+/* With KERNGRAD_GPU_PASSES=always, tests try some even where they do not pay. */
+static bool is_forced(void)
+{
+    const char *setting = kg_environment("KERNGRAD_GPU_PASSES");
+    return setting && strcmp(setting, "always") == 0;
 }
 
 static bool is_dumped(const pipeline *p, const char *pass)
@@ -87,6 +99,7 @@ static void shape_loops(const pipeline *p, kg_function *function)
         if (!optimise(p, KG_SWITCH_UNROLL, "unroll", kg_unroll, function))
             break;
     }
+    optimise(p, KG_SWITCH_COUNT_LOOPS, "rebase-trips", kg_rebase_trips, function);
     optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
     optimise(p, KG_SWITCH_HOIST, "hoist", kg_hoist, function);
 }
@@ -180,13 +193,10 @@ static void recognise_reductions(const pipeline *p, kg_function *function)
         optimise(p, KG_SWITCH_PRUNE_BARRIERS, "prune-barriers", kg_prune_barriers, function);
 }
 
-/* With KERNGRAD_GPU_PASSES=always, tests try it even where it does not pay. */
 static void make_products_plain(const pipeline *p, kg_function *function)
 {
-    const char *setting = kg_environment("KERNGRAD_GPU_PASSES");
-    bool always = setting && strcmp(setting, "always") == 0;
     optimise(p, KG_SWITCH_PLAIN_PRODUCTS, "plain-products",
-             always ? kg_make_all_products_plain : kg_make_products_plain, function);
+             is_forced() ? kg_make_all_products_plain : kg_make_products_plain, function);
 }
 
 /* With no other block to hide its latency, a loop is better off spending registers on that. */
@@ -195,7 +205,7 @@ static bool runs_alone(const pipeline *p, const kg_step *step)
     kg_quantities *q = p->module->quantities;
     return kg_is_on(p->options->switches, KG_SWITCH_GROUP_TRIPS) && !step->grid[0] &&
            kg_region_holds(step->function->body, kg_is_loop) &&
-           kg_at_most(q, kg_grid_block_count(q), kg_number(q, p->target->processors));
+           kg_likely_at_most(q, kg_grid_block_count(q), kg_number(q, p->target->processors));
 }
 
 static void lower_for_gpu(const pipeline *p, kg_step *step)
@@ -215,7 +225,8 @@ static void lower_for_gpu(const pipeline *p, kg_step *step)
 static void lower_for_cpu(const pipeline *p, kg_function *function)
 {
     after(p, "converge-block", function, kg_converge(function, KG_BLOCK));
-    after(p, "bounds", function, kg_lower_bounds(function));
+    if (!p->options->trusts_indices)
+        after(p, "bounds", function, kg_lower_bounds(function));
     clean_up(p, function);
     after(p, "faults", function, kg_lower_faults(p->plan, function, p->kernel, &p->program->sites));
     if (kg_is_on(p->options->switches, KG_SWITCH_VECTOR_MATHS))
@@ -232,10 +243,10 @@ static void share_blocks(const pipeline *p, kg_step *step)
 {
     kg_quantities *q = p->module->quantities;
     int64_t resident = (int64_t)p->target->processors *
-                       (p->target->processor_threads / kg_module_block_threads(p->module));
+                       (p->target->processor_threads / kg_most_block_threads(p->module));
     if (!kg_is_on(p->options->switches, KG_SWITCH_SHARE_BLOCKS) || step->grid[0] ||
         p->target->dialect == KG_DIALECT_C || !kg_blocks_share_adds(step->function) ||
-        kg_at_most(q, kg_grid_block_count(q), kg_number(q, 2 * resident)))
+        kg_likely_at_most(q, kg_grid_block_count(q), kg_number(q, 2 * resident)))
         return;
     step->fills_chip_once = true;
     after(p, "block-loop", step->function, kg_lower_block_loop(p->plan, step));
@@ -243,10 +254,27 @@ static void share_blocks(const pipeline *p, kg_step *step)
 }
 
 /* The forward kernel of reverse mode keeps the user's shape. */
+static bool may_change_shape(const pipeline *p, const kg_step *step)
+{
+    return step->replays || p->program->variant->mode == KG_MODE_JVP;
+}
+
+static void join_threads(const pipeline *p, const kg_step *step)
+{
+    kg_function *function = step->function;
+    if (!kg_is_on(p->options->switches, KG_SWITCH_JOIN_THREADS) || !may_change_shape(p, step) ||
+        step->checkpoints || step->is_fallback ||
+        !kg_join_threads(function, p->target, is_forced()))
+        return;
+    memcpy(p->module->block, function->block, sizeof function->block);
+    after(p, "join-threads", function, true);
+    clean_up(p, function);
+    optimise(p, KG_SWITCH_HOIST, "hoist", kg_hoist, function);
+}
+
 static void coarsen(const pipeline *p, kg_step *step)
 {
-    if (kg_is_on(p->options->switches, KG_SWITCH_COARSEN) &&
-        (step->replays || p->program->variant->mode == KG_MODE_JVP) &&
+    if (kg_is_on(p->options->switches, KG_SWITCH_COARSEN) && may_change_shape(p, step) &&
         after(p, "coarsen", step->function, kg_coarsen(p->plan, step, p->target)))
         clean_up(p, step->function);
 }
@@ -255,16 +283,24 @@ static void lower_derivative(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
     kg_find_kept_values(p->program->findings, step);
+    optimise(p, KG_SWITCH_REFILL_TILES, "share-tiles", kg_share_tiles_between_sweeps, function);
     optimise(p, KG_SWITCH_PRUNE_BARRIERS, "prune-barriers", kg_prune_barriers, function);
-    if (is_gpu(p))
-        optimise(p, KG_SWITCH_REDUCE_ADDS, "align-loops", kg_align_loops, function);
+    if (is_gpu(p)) {
+        optimise(p, KG_SWITCH_REDUCE_ADDS, "even-trips", kg_even_out_trips, function);
+        optimise(p, KG_SWITCH_SKIP_ZEROS, "skip-zeros", kg_skip_zeros, function);
+    }
     if (after(p, "stacks", function, kg_lower_stacks(p->plan, step, p->target)))
         optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
     if (is_gpu(p)) {
+        join_threads(p, step);
+        optimise(p, KG_SWITCH_REDUCE_ADDS, "align-loops", kg_align_loops, function);
+        optimise(p, KG_SWITCH_REDUCE_ADDS, "join-shadows", kg_join_shadows, function);
         share_blocks(p, step);
         optimise(p, KG_SWITCH_GROUP_TRIPS, "group-trips", kg_group_trips, function);
         optimise(p, KG_SWITCH_REDUCE_ADDS, "reduce-adds", kg_reduce_adds, function);
+        optimise(p, KG_SWITCH_SKIP_ZEROS, "skip-zeros", kg_skip_zeros, function);
         coarsen(p, step);
+        optimise(p, KG_SWITCH_EARLY_LOADS, "early-loads", kg_load_early, function);
     }
     kg_find_accumulation(p->program->findings, step);
     if (is_gpu(p))
@@ -276,6 +312,8 @@ static void lower_derivative(const pipeline *p, kg_step *step)
 static void lower(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
+    uint32_t block[3];
+    memcpy(block, p->module->block, sizeof block);
     p->module->quantities->grid = step->grid;
     after(p, "differentiate", function, true);
     clean_up(p, function);
@@ -290,6 +328,7 @@ static void lower(const pipeline *p, kg_step *step)
         lower_for_gpu(p, step);
     step->inputs = kg_function_inputs(function);
     p->module->quantities->grid = NULL;
+    memcpy(p->module->block, block, sizeof block); /* joining threads changes it for one step */
 }
 
 /* An identifier that is unique in the file and is no library's. */
@@ -305,15 +344,15 @@ static const char *entry_name(kg_arena *arena, const char *name, size_t index)
 /* Tests set KERNGRAD_FORCE_CHECKPOINTS, to try checkpoints on loops of any length. */
 static kg_step *copy_with_checkpoints(const pipeline *p, const kg_step *step)
 {
-    if (!kg_is_on(p->options->switches, KG_SWITCH_CHECKPOINTS) ||
+    if (!kg_is_on(p->options->switches, KG_SWITCH_CHECKPOINTS) || step->kept_tape ||
         !kg_region_holds(step->function->body, kg_is_save))
         return NULL;
     kg_step *copy = KG_NEW(p->module->arena, kg_step);
     *copy = *step;
     copy->function = kg_clone_function(step->function, step->function->name);
-    bool is_forced = kg_environment("KERNGRAD_FORCE_CHECKPOINTS") != NULL;
-    return after(p, "checkpoints", copy->function, kg_lower_checkpoints(copy, is_forced)) ? copy
-                                                                                          : NULL;
+    bool always = kg_environment("KERNGRAD_FORCE_CHECKPOINTS") != NULL;
+    return after(p, "checkpoints", copy->function, kg_lower_checkpoints(copy, always)) ? copy
+                                                                                       : NULL;
 }
 
 static void lower_into(const pipeline *p, kg_step *step, kg_functions *functions)
@@ -348,6 +387,8 @@ static void lower_and_print(const pipeline *p, kg_text *source)
             }
         }
     }
+    if (!source)
+        return;
     print(p, &functions, source);
     if (with_checkpoints->count && is_dumped(p, "source"))
         print(p, with_checkpoints, &p->program->checkpoint_source);
@@ -382,6 +423,8 @@ void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source
         recognise_reductions(&p, kernel);
     if (mode == KG_MODE_GRAD)
         optimise(&p, KG_SWITCH_ROTATE_LOOPS, "rotate-loops", kg_rotate_loops, kernel);
+    if (mode != KG_MODE_RUN && kg_is_on(p.options->switches, KG_SWITCH_STABILISERS))
+        after(&p, "stabilisers", kernel, kg_detach_stabilisers(kernel, &request));
 
     if (mode == KG_MODE_RUN)
         kg_plan_launch(p.plan, KG_FORWARD, kernel);
