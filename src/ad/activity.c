@@ -3,6 +3,7 @@
 #include "ad/activity.h"
 
 #include "ad/partials.h"
+#include "ad/rules.h"
 
 enum { VARIED = 1, USEFUL = 2 };
 
@@ -56,11 +57,23 @@ static void link_control(graph *g, const kg_value *control)
     }
 }
 
+/* Through a function that has a rule, each input may reach each output, and the body is cut off. */
+static void link_mark(graph *g, const kg_value *mark)
+{
+    if (mark->op == KG_OP_RULE_OUTPUT)
+        link_nodes(g, kg_arg(mark, 0)->id, mark->id);
+    if (mark->op == KG_OP_RULE_CALL)
+        for (size_t i = 0; i < kg_rule_of(g->module, mark)->input_count; i++)
+            link_nodes(g, kg_arg(mark, i)->id, mark->id);
+}
+
 static void link_instruction(graph *g, const kg_value *inst)
 {
     kg_op_class class = kg_class(inst);
     if (class == KG_CLASS_CONTROL) {
         link_control(g, inst);
+    } else if (class == KG_CLASS_RULE) {
+        link_mark(g, inst);
     } else if (class == KG_CLASS_MEMORY) {
         uint32_t buffer = g->first_buffer + inst->buffer->id;
         if (kg_type_is_float(inst->type))

@@ -7,6 +7,7 @@
 #include "ad/bit_flow.h"
 
 #include "ad/partials.h"
+#include "ad/rules.h"
 #include "analysis/offsets.h"
 
 enum { MAX_COMPARED_ACCESSES = 1024 };
@@ -339,6 +340,11 @@ static void add_memory_edges(tracer *t, const kg_value *access)
 
 static void add_edges(tracer *t, const kg_value *inst)
 {
+    if (inst->op == KG_OP_RULE_CALL)
+        for (size_t i = 0; i < kg_rule_of(t->flow.module, inst)->input_count; i++)
+            add_edge(t, mixing(kg_arg(inst, i), inst->id));
+    if (inst->op == KG_OP_RULE_OUTPUT)
+        add_edge(t, mixing(kg_arg(inst, 0), inst->id));
     if (inst->type == KG_BOOL)
         return;
     switch (kg_class(inst)) {

@@ -2,6 +2,7 @@
  * accessed wherever the buffer is. Control flow and collectives stay as they are. */
 #include "ad/accumulate.h"
 #include "ad/partials.h"
+#include "ad/rules.h"
 
 enum { LOCKS = 4096 };
 
@@ -152,6 +153,19 @@ static void push_write(forward *f, kg_value *write, const kg_shadow *shadow)
     }
 }
 
+static void push_rule(forward *f, kg_value *call)
+{
+    const kg_rule *rule = kg_rule_of(f->module, call);
+    kg_values tangents = {0}, outputs = kg_rule_outputs(f->module, call);
+    for (size_t i = 0; i < rule->input_count; i++)
+        KG_PUSH(f->module->scratch, tangents, kg_map_get(&f->tangents, kg_arg(call, i)));
+    kg_builder b = kg_builder_before(f->module, call);
+    tangents = kg_apply_rule(&b, rule, true, call->args, tangents);
+    for (size_t i = 0; i < outputs.count && i < tangents.count; i++)
+        if (outputs.items[i])
+            set_tangent(f, outputs.items[i], tangents.items[i]);
+}
+
 static void push_region(forward *f, kg_region *region);
 
 static void push_branch(forward *f, kg_value *branch)
@@ -196,7 +210,9 @@ static void push_region(forward *f, kg_region *region)
             push_loop(f, inst);
         } else if (kg_writes_memory(inst) && kg_shadow_of(f->shadows, inst->buffer)) {
             push_write(f, inst, kg_shadow_of(f->shadows, inst->buffer));
-        } else if (kg_is_active(f->activity, inst)) {
+        } else if (inst->op == KG_OP_RULE_CALL && kg_is_active(f->activity, inst)) {
+            push_rule(f, inst);
+        } else if (inst->op != KG_OP_RULE_OUTPUT && kg_is_active(f->activity, inst)) {
             kg_builder b = kg_builder_after(f->module, inst);
             set_tangent(f, inst, value_tangent(f, &b, inst));
         }
@@ -244,6 +260,7 @@ void kg_forward_mode(kg_plan *plan, const kg_request *request)
         function->name = kg_format(module->arena, "%s_jvp", function->name);
         push_region(&f, function->body);
         kg_resolve_region(function->body);
+        kg_finish_rules(function);
     }
     if (count == 1 && kg_is_on(request->switches, KG_SWITCH_OWNERSHIP))
         kg_use_ownership(module->functions.items[0], f.shadows, false);

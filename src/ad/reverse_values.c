@@ -5,6 +5,7 @@
  * trips, last first; its variables are those adjoints and the adjoints of the loop's own variables.
  */
 #include "ad/partials.h"
+#include "ad/rules.h"
 #include "ad/sweep.h"
 #include "analysis/effects.h"
 
@@ -51,6 +52,18 @@ static void reverse_pure(kg_sweep *s, kg_builder *b, kg_value *inst, kg_value *a
     } else {
         reverse_arithmetic(s, b, inst, adjoint);
     }
+}
+
+static void reverse_rule(kg_sweep *s, kg_builder *b, const kg_value *call)
+{
+    kg_values adjoints = kg_rule_outputs(s->module, call), operands = {0};
+    for (size_t i = 0; i < adjoints.count; i++)
+        adjoints.items[i] = adjoints.items[i] ? kg_adjoint(s, adjoints.items[i]) : NULL;
+    for (size_t i = 0; i < call->args.count; i++)
+        KG_PUSH(s->module->scratch, operands, kg_primal(s, kg_arg(call, i)));
+    adjoints = kg_apply_rule(b, kg_rule_of(s->module, call), false, operands, adjoints);
+    for (size_t i = 0; i < adjoints.count; i++)
+        kg_add_adjoint(s, b, kg_arg(call, i), adjoints.items[i]);
 }
 
 static kg_values active_free_values(const kg_sweep *s, const kg_value *control)
@@ -158,6 +171,8 @@ void kg_reverse_region(kg_sweep *s, kg_builder *b, const kg_region *region)
             kg_reverse_access(s, b, inst);
         else if (kg_is_collective(inst))
             kg_reverse_collective(s, b, inst);
+        else if (inst->op == KG_OP_RULE_CALL && kg_is_active(s->activity, inst))
+            reverse_rule(s, b, inst);
         else if (inst->op == KG_OP_FENCE)
             kg_build(b, KG_OP_FENCE, KG_VOID, 0, NULL)->imm = inst->imm;
         else if (kg_op_is_pure(inst->op) && kg_adjoint(s, inst))

@@ -133,7 +133,7 @@ static kg_group load_group(const kg_uniformity *u, const kg_value *load)
 
 static kg_group instruction_group(const kg_uniformity *u, const kg_value *inst)
 {
-    if (kg_op_is_pure(inst->op)) {
+    if (kg_op_is_pure(inst->op) || kg_class(inst) == KG_CLASS_RULE) {
         kg_group group = KG_LAUNCH;
         for (size_t i = 0; i < inst->args.count; i++)
             group = kg_narrower_group(group, kg_value_group(u, kg_arg(inst, i)));

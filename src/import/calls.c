@@ -95,8 +95,27 @@ static _Noreturn void refuse_undefined(const kg_importer *importer, LLVMValueRef
              kg_llvm_plain_name(importer->arena, LLVMGetCalledValue(call)));
 }
 
+/* `name` is "OP_TYPE.TEXT", and LLVM may have added a dot and a number. */
+static kg_values translate_mark(kg_importer *importer, LLVMValueRef call, const char *name)
+{
+    kg_strings words = kg_strings_split(importer->arena, name, ".");
+    kg_op op = kg_op_named(words.items[0], length_without_type(words.items[0]));
+    if (importer->is_foreign || op == KG_OP_COUNT)
+        refuse_undefined(importer, call);
+    kg_values inputs = {0};
+    for (unsigned i = 0; op == KG_OP_RULE && i < LLVMGetNumArgOperands(call); i++)
+        kg_append_parts(importer, &inputs, kg_parts(importer, LLVMGetOperand(call, i)));
+    kg_value *mark = op == KG_OP_RULE
+                         ? kg_build(&importer->b, op, KG_BOOL, inputs.count, inputs.items)
+                         : translate_effect(importer, call, op);
+    mark->text = words.items[1];
+    return kg_one_part(importer, mark);
+}
+
 static kg_values translate_primitive(kg_importer *importer, LLVMValueRef call, const char *name)
 {
+    if (strchr(name, '.'))
+        return translate_mark(importer, call, name);
     unsigned flags = take_prefix(&name, "exact_") ? KG_EXACT : 0;
     if (take_prefix(&name, "atomic_")) {
         kg_combiner combiner = combiner_named(name, length_without_type(name));

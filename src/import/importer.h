@@ -15,8 +15,9 @@ typedef struct kg_importer {
     LLVMModuleRef source;
     LLVMTargetDataRef layout;
     LLVMValueRef kernel;
-    bool is_foreign; /* the file is LLVM IR, not CUDA */
-    kg_table files;  /* LLVM's file to the user's spelling, or to "" */
+    const char *slice; /* the text that was compiled, if it was not the whole file */
+    bool is_foreign;   /* the file is LLVM IR, not CUDA */
+    kg_table files;    /* LLVM's file to the user's spelling, or to "" */
 
     kg_module *module;
     kg_values inputs;   /* the SCALAR or ADDRESS leaf of each argument and field, in order */
@@ -36,6 +37,9 @@ typedef struct kg_importer {
 /* Compiles the requested file, and sets `source`, `layout` and `kernel`. */
 void kg_load_kernel(kg_importer *importer, kg_request *request);
 
+/* Does so again with `more` after the file's text. Returns clang's log if that fails, else NULL. */
+const char *kg_reload_kernel(kg_importer *importer, const char *more);
+
 /* Adds the kernel's arguments to the module. A struct becomes a local variable that is filled
  * from its fields. */
 void kg_declare_arguments(kg_importer *importer);
@@ -44,6 +48,7 @@ kg_value *kg_input_leaf(const kg_importer *importer, LLVMValueRef value);
 
 /* Inlines all calls and moves variables to registers. Leaves reducible, two-way branches. */
 void kg_prepare_kernel(kg_importer *importer);
+void kg_run_llvm_passes(const kg_importer *importer, const char *passes);
 
 /* Adds a buffer for each variable that the prepared kernel keeps in memory. */
 void kg_declare_variables(kg_importer *importer);

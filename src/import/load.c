@@ -25,10 +25,15 @@ static void check_language(const kg_request *request)
                  request->file);
 }
 
+static bool is_template(const kg_request *request)
+{
+    return request->kernel && strchr(request->kernel, '<');
+}
+
 static kg_sources prepare_sources(const kg_request *request)
 {
     kg_unpack_prelude(request);
-    if (!request->kernel || !strchr(request->kernel, '<'))
+    if (!is_template(request))
         return (kg_sources){NULL, request->file};
     return (kg_sources){
         request->file,
@@ -92,6 +97,7 @@ static void load_slice(kg_importer *importer, kg_request *request, kg_sources in
                  "the kernel '%s' in %s is a template; name it with its arguments, as in "
                  "--kernel '%s<...>'",
                  slice.kernel, request->file, slice.kernel);
+    importer->slice = kg_read_text(request->arena, kg_request_path(request, "slice.cu"));
     kg_refuse_unusable(importer, &slice.unusable);
 }
 
@@ -103,4 +109,18 @@ void kg_load_kernel(kg_importer *importer, kg_request *request)
     request->read = whole.includes;
     if (!whole.succeeded || !take_kernel(importer, whole.output))
         load_slice(importer, request, input, kg_first_diagnostic(request, whole.log));
+}
+
+const char *kg_reload_kernel(kg_importer *importer, const char *more)
+{
+    const kg_request *request = importer->request;
+    const char *start = importer->slice;
+    if (!start)
+        start = is_template(request) ? kg_entry_text(importer->arena, request->kernel) : "";
+    const char *path =
+        kg_request_write(request, "again.cu", kg_format(importer->arena, "%s%s", start, more));
+    kg_clang_result result = importer->slice
+                                 ? kg_run_clang(request, KG_CLANG_COMPILE_EXPANDED, NULL, path)
+                                 : kg_run_clang(request, KG_CLANG_COMPILE, request->file, path);
+    return result.succeeded && take_kernel(importer, result.output) ? NULL : result.log;
 }

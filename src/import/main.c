@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "import/debug.h"
 #include "import/includes.h"
+#include "import/marks.h"
 #include "import/targets.h"
 #include "ir/text.h"
 
@@ -76,7 +77,24 @@ static void make_folder(job *work)
     work->request.folder = kg_format(arena, "%s", folder.text);
 }
 
-static kg_function *translate_kernel(kg_importer *importer)
+static kg_importer fresh_importer(const kg_request *request, LLVMContextRef context,
+                                  LLVMBuilderRef builder)
+{
+    kg_table empty = {.arena = request->arena};
+    return (kg_importer){.arena = request->arena,
+                         .request = request,
+                         .context = context,
+                         .llvm_builder = builder,
+                         .files = empty,
+                         .arguments = empty,
+                         .variables = empty,
+                         .targets = empty,
+                         .parts = empty,
+                         .lifted = empty};
+}
+
+/* `pairing` is NULL unless this is a backward kernel. */
+static kg_function *translate_kernel(kg_importer *importer, const kg_mark *pairing)
 {
     const char *name = kg_qualified_name(importer, importer->kernel);
     name = kg_copy_string(importer->arena, name, strcspn(name, "<"));
@@ -85,13 +103,38 @@ static kg_function *translate_kernel(kg_importer *importer)
     function->position = kg_function_position(importer, importer->kernel);
     importer->b = (kg_builder){importer->module, function->body, NULL, function->position};
 
-    kg_declare_arguments(importer);
+    if (pairing)
+        kg_declare_backward_arguments(importer, pairing);
+    else
+        kg_declare_arguments(importer);
     kg_prepare_kernel(importer);
     kg_declare_variables(importer);
     kg_find_targets(importer);
     kg_nest_blocks(importer);
     kg_zero_written_variables(function);
+    kg_validate(function, "import");
     return function;
+}
+
+static void import_backward(const kg_importer *importer, const kg_mark *pairing, const char *name)
+{
+    kg_request request = *importer->request;
+    request.kernel = name;
+    kg_importer second = fresh_importer(&request, importer->context, importer->llvm_builder);
+    second.module = importer->module;
+    kg_load_kernel(&second, &request);
+    kg_join_backward(importer, &second, translate_kernel(&second, pairing));
+}
+
+static void import_kernel(kg_importer *importer, kg_request *request)
+{
+    kg_load_kernel(importer, request);
+    kg_marks marks = kg_find_marks(importer);
+    kg_bind_rules(importer, &marks);
+    const kg_mark *pairing = kg_find_pairing(importer, &marks);
+    translate_kernel(importer, NULL);
+    if (pairing)
+        import_backward(importer, pairing, kg_backward_kernel_name(importer, pairing));
 }
 
 static void import(void *data)
@@ -102,8 +145,7 @@ static void import(void *data)
     kg_importer *importer = &work->importer;
     kg_arena *arena = importer->arena;
     importer->module = kg_module_create(arena);
-    kg_load_kernel(importer, &work->request);
-    kg_validate(translate_kernel(importer), "import");
+    import_kernel(importer, &work->request);
 
     kg_text text = {.arena = arena};
     kg_print_module(&text, importer->module);
@@ -136,17 +178,7 @@ static kg_importer start_importer(const kg_request *request)
 {
     LLVMContextRef context = LLVMContextCreate();
     LLVMContextSetDiagnosticHandler(context, ignore_diagnostic, NULL);
-    kg_table empty = {.arena = request->arena};
-    return (kg_importer){.arena = request->arena,
-                         .request = request,
-                         .context = context,
-                         .llvm_builder = LLVMCreateBuilderInContext(context),
-                         .files = empty,
-                         .arguments = empty,
-                         .variables = empty,
-                         .targets = empty,
-                         .parts = empty,
-                         .lifted = empty};
+    return fresh_importer(request, context, LLVMCreateBuilderInContext(context));
 }
 
 int main(int count, char **arguments)

@@ -6,6 +6,7 @@
  */
 #include "import/copies.h"
 #include "import/flow.h"
+#include "import/marks.h"
 #include "import/names.h"
 #include "import/stand_ins.h"
 
@@ -15,7 +16,7 @@
 
 enum { MOST_ROUNDS = 8, MOST_INSTRUCTIONS = 1000000 };
 
-static void run_passes(const kg_importer *importer, const char *passes)
+void kg_run_llvm_passes(const kg_importer *importer, const char *passes)
 {
     LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
     LLVMErrorRef error = LLVMRunPasses(importer->source, passes, NULL, options);
@@ -50,7 +51,7 @@ static void settle_variable(kg_importer *importer, LLVMValueRef global)
     LLVMSetExternallyInitialized(global, !is_table);
 }
 
-/* Drops all that the kernel does not reach. */
+/* Lets all go that the kernel does not reach. */
 static void isolate_kernel(kg_importer *importer)
 {
     static const char *const anchors[] = {"llvm.used", "llvm.compiler.used"};
@@ -75,7 +76,6 @@ static void isolate_kernel(kg_importer *importer)
             allow_inlining(importer, function);
     }
     LLVMSetLinkage(importer->kernel, LLVMExternalLinkage);
-    run_passes(importer, "globaldce");
 }
 
 /* The instructions in `function` once all is inlined, counted no further than needed. */
@@ -119,38 +119,48 @@ static void erase_markers(const kg_importer *importer)
 /* Values wait in memory while loops are given one entrance: LLVM 22 would spoil their phis. */
 static void simplify_branches(kg_importer *importer)
 {
-    run_passes(importer, "function(lower-switch),globaldce");
+    kg_run_llvm_passes(importer, "function(lower-switch),globaldce");
     if (kg_flow_is_reducible(importer))
         return;
-    run_passes(importer, "function(reg2mem,fix-irreducible,mem2reg)");
+    kg_run_llvm_passes(importer, "function(reg2mem,fix-irreducible,mem2reg)");
     if (LLVMVerifyFunction(importer->kernel, LLVMReturnStatusAction) ||
         !kg_flow_is_reducible(importer))
         KG_REFUSE(importer, "a loop in this kernel is entered in more than one place; remove the "
                             "jump into it");
 }
 
-void kg_prepare_kernel(kg_importer *importer)
+/* A round may reveal the target of a function pointer, or the size of a copy. */
+static void inline_and_simplify(kg_importer *importer)
 {
-    isolate_kernel(importer);
-    kg_rewrite_special_accesses(importer);
-    if (kg_link_stand_ins(importer))
-        isolate_kernel(importer);
-    KG_EACH_FUNCTION(function, importer->source)
-    kg_mark_names(importer, function);
-
-    /* A round may reveal the target of a function pointer, or the size of a copy. */
     size_t size = 0;
     for (int round = 0; round < MOST_ROUNDS; round++) {
         check_size(importer);
-        run_passes(importer, "always-inline,globaldce,function(mem2reg)");
+        kg_run_llvm_passes(importer, "always-inline,globaldce,function(mem2reg)");
         erase_markers(importer);
         kg_split_small_copies(importer);
-        run_passes(importer, "function(sroa,sccp,instsimplify,"
-                             "simplifycfg<no-speculate-blocks;no-simplify-cond-branch>,adce)");
+        kg_run_llvm_passes(importer,
+                           "function(sroa,sccp,instsimplify,"
+                           "simplifycfg<no-speculate-blocks;no-simplify-cond-branch>,adce)");
         size_t before = size;
         size = kg_llvm_instructions(importer->arena, importer->kernel).count;
         if (size == before)
             break;
     }
+}
+
+void kg_prepare_kernel(kg_importer *importer)
+{
+    isolate_kernel(importer);
+    KG_EACH_FUNCTION(function, importer->source)
+    kg_mark_names(importer, function);
+    check_size(importer);
+    kg_install_wrappers(importer);
+    kg_run_llvm_passes(importer, "globaldce");
+    kg_rewrite_special_accesses(importer);
+    if (kg_link_stand_ins(importer))
+        isolate_kernel(importer);
+    inline_and_simplify(importer);
+    if (kg_release_objects(importer))
+        inline_and_simplify(importer);
     simplify_branches(importer);
 }

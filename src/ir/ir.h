@@ -65,7 +65,8 @@ typedef enum kg_op_class {
     KG_CLASS_MEMORY,
     KG_CLASS_WARP,
     KG_CLASS_BLOCK,
-    KG_CLASS_EFFECT
+    KG_CLASS_EFFECT,
+    KG_CLASS_RULE /* depends on its operands alone, but is neither moved nor shared */
 } kg_op_class;
 
 typedef struct kg_op_info {
@@ -223,6 +224,8 @@ struct kg_module {
     KG_VECTOR(kg_buffer *) buffers;
     KG_VECTOR(kg_scalar) scalars;
     KG_VECTOR(kg_function *) functions;
+    kg_function *backward; /* the user's own for the first function, and not among them; or NULL */
+    KG_VECTOR(struct kg_rule *) rules; /* see ad/rules.h */
     uint32_t block[3]; /* the block shape that the code is specialised to; zeros before that */
     struct kg_quantities *quantities; /* what is known of the launch, once specialised */
     uint32_t value_count;

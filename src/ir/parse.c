@@ -368,6 +368,12 @@ static void parse_function(parser *p)
         kg_scan_fail(&p->s, flaw.problem);
 }
 
+static void parse_backward(parser *p)
+{
+    parse_function(p);
+    p->module->backward = p->module->functions.items[--p->module->functions.count];
+}
+
 /* ---- Declarations ---- */
 
 static void parse_declaration_end(parser *p, int *parameter, const char **name,
@@ -455,6 +461,8 @@ static void parse_module_line(parser *p)
         parse_scalar(p);
     else if (kg_scan_take_word(&p->s, "function"))
         parse_function(p);
+    else if (kg_scan_take_word(&p->s, "backward"))
+        parse_backward(p);
     else
         kg_scan_fail(&p->s, "expected block, buffer, scalar or function");
     kg_scan_end_line(&p->s);

@@ -296,7 +296,7 @@ static void put_region(printer *p, const kg_region *region, int depth)
 static void put_function(printer *p, const kg_function *function)
 {
     p->defined = 0;
-    put(p, "function ");
+    put(p, function == p->module->backward ? "backward " : "function ");
     put_string(p, function->name);
     if (function->dynamic_bytes)
         kg_text_print(p->out, " dynamic_bytes %" PRIu64, function->dynamic_bytes);
@@ -397,6 +397,8 @@ void kg_print_module(kg_text *out, const kg_module *module)
         put_scalar(&p, i);
     for (size_t i = 0; i < module->functions.count; i++)
         put_function(&p, module->functions.items[i]);
+    if (module->backward)
+        put_function(&p, module->backward);
 }
 
 void kg_print_function(kg_text *out, const kg_function *function)

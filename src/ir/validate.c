@@ -99,6 +99,13 @@ static bool effect_is_typed(const kg_value *inst)
     case KG_OP_FAULT:
         return type == KG_VOID && arg_type(inst, 0) == KG_I32 && arg_type(inst, 1) == KG_I32 &&
                args_are(inst, 2, KG_I64);
+    case KG_OP_STOP:
+    case KG_OP_RULE_INPUT: return args_are(inst, 0, type);
+    case KG_OP_RULE_OUTPUT: return arg_type(inst, 0) == KG_BOOL && args_are(inst, 1, type);
+    case KG_OP_RULE_TAKE: return kg_type_is_float(type);
+    case KG_OP_RULE:
+    case KG_OP_RULE_CALL:
+    case KG_OP_IS_FORWARD:
     case KG_OP_SAVES_FIT: return type == KG_BOOL;
     case KG_OP_RESTORE:
     case KG_OP_LOG_READ: return type != KG_VOID;
@@ -191,7 +198,8 @@ static const char *check_instruction(const validator *v, const kg_value *inst)
     if (kg_class(inst) == KG_CLASS_LEAF || kg_class(inst) == KG_CLASS_PROJECTION)
         return "a leaf or a projection lies in a region";
     int wanted = kg_ops[inst->op].operands;
-    if (wanted < 0 ? inst->args.count < 2 : inst->args.count != (size_t)wanted)
+    if (wanted < 0 ? inst->op == KG_OP_LOOP && inst->args.count < 2
+                   : inst->args.count != (size_t)wanted)
         return "the number of operands is wrong";
     const char *problem = check_operands(v, &inst->args);
     if (problem)
