@@ -264,6 +264,8 @@ void kg_forward_mode(kg_plan *plan, const kg_request *request)
     }
     if (count == 1 && kg_is_on(request->switches, KG_SWITCH_OWNERSHIP))
         kg_use_ownership(module->functions.items[0], f.shadows, false);
+    if (count == 1 && kg_is_on(request->switches, KG_SWITCH_NARROW_STORES))
+        kg_narrow_shadows(module->functions.items[0], f.shadows);
     if (f.locks)
         kg_plan_zero(plan, KG_FORWARD, f.locks);
     kg_plan_shadow_starts(f.shadows, KG_FORWARD);
