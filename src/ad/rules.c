@@ -99,10 +99,8 @@ void kg_finish_rules(kg_function *function)
         if (module->rules.items[i]->group < widest)
             widest = module->rules.items[i]->group;
     kg_remove_rule_marks(function);
-    if (widest == KG_BLOCK) {
-        kg_converge(function, KG_BLOCK);
-    } else if (widest == KG_WARP) {
-        kg_converge_warps(function);
+    if (widest != KG_THREAD) {
+        kg_converge_again(function, widest);
         kg_widen_masks(function);
     }
 }
