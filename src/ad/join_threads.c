@@ -18,6 +18,8 @@ enum {
     MOST_CARRIED = 40,   /* variables of a loop, likewise, since each holds a register */
     LARGEST_BODY = 6000, /* likewise */
     FEWEST_WARPS = 12,   /* on each multiprocessor, to hide latency */
+    PROCESSOR_REGISTERS = 65536,
+    MOST_REGISTERS = 96,
     SPECULATIONS = 5
 };
 
@@ -169,5 +171,9 @@ bool kg_join_threads(kg_function *function, const kg_target *target, bool is_for
     kg_copy_threads(function, join, first_vote);
     memcpy(function->block, module->block, sizeof function->block);
     function->block[join.axis] /= join.copies;
+    /* The vendor's compiler would spend registers on the paths that are seldom taken. */
+    if (kg_region_holds(function->body, kg_is_rare))
+        function->least_blocks =
+            PROCESSOR_REGISTERS / (MOST_REGISTERS * kg_function_threads(function));
     return true;
 }

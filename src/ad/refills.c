@@ -14,6 +14,7 @@ typedef struct tile_uses {
     const kg_function *function;
     kg_indices *indices; /* made on demand */
     const kg_value *outermost;
+    const kg_region *tested_in; /* where the test in hand is made */
     kg_values loads, stores;
 } tile_uses;
 
@@ -104,7 +105,7 @@ static bool test_leaves_nothing_stale(tile_uses *t, const kg_value *store, const
     if (kg_serves_any_launch(t->function->module))
         return false;
     t->indices = t->indices ? t->indices : kg_analyse_indices(t->function);
-    const kg_linear *form = kg_test_as_form(t->indices, test, holds);
+    const kg_linear *form = kg_test_as_form(t->indices, t->tested_in, test, holds);
     return form && spares_only_unread_cells(t, store, form);
 }
 
@@ -113,6 +114,7 @@ static bool leaves_nothing_stale(const kg_sweep *s, tile_uses *t, const kg_value
     const int deepest_test = 3;
     for (const kg_region *arm = store->parent; arm->owner->op == KG_OP_IF;
          arm = kg_region_parent(arm)) {
+        t->tested_in = kg_region_parent(arm);
         bool skips_whole_trip =
             kg_control_group(s->uniformity, arm->owner) <= KG_BLOCK && encloses_loads(t, arm);
         if (!skips_whole_trip &&

@@ -146,7 +146,8 @@ static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *reg
             continue;
         } else if (kg_map_get(&s->exit_tests, inst)) {
             kg_map_set(&s->replayed, inst, kg_map_get(&s->exit_tests, inst));
-        } else if (kg_op_is_pure(inst->op) || kg_map_get(&s->repeatable, inst)) {
+        } else if (kg_op_is_pure(inst->op) || kg_class(inst) == KG_CLASS_RULE ||
+                   kg_map_get(&s->repeatable, inst)) {
             kg_value *copy = kg_clone(b, inst, &s->replayed);
             if (inst->op == KG_OP_LOAD && !kg_map_get(&s->settled, inst))
                 kg_map_set(&s->undoing, copy, copy);

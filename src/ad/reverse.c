@@ -4,6 +4,7 @@
 #include "ad/defer_adds.h"
 #include "ad/handover.h"
 #include "ad/kept_tape.h"
+#include "ad/rules.h"
 #include "analysis/effects.h"
 #include "opt/opt.h"
 
@@ -153,6 +154,7 @@ static void build_backward(const reverse *r, kg_sweep *s, const kg_function *use
     kg_value *fits = kg_build(&b, KG_OP_SAVES_FIT, KG_BOOL, 0, NULL);
     fits->flags = KG_BLOCK_UNIFORM;
     kg_splice(kg_build_when(&b, fits).region, NULL, &reversed);
+    kg_finish_rules(s->function);
     trim_backward(s, fits);
 }
 
@@ -307,6 +309,7 @@ void kg_reverse_mode(kg_plan *plan, const kg_request *request)
         build_backward(&r, &sweeps[i], user, written_later);
         keep_summaries(&sweeps[i]);
         add_log_writes(&sweeps[i]);
+        kg_remove_rule_marks(user);
         plan_accumulation(&r, &sweeps[i]);
         if (sweeps[i].split && !kg_finish_sweep_split(&sweeps[i], user))
             sweeps[i].split = NULL;

@@ -117,15 +117,10 @@ static bool is_more_than_arithmetic(const kg_value *inst)
     return !kg_op_is_pure(inst->op) && inst->op != KG_OP_IF;
 }
 
-static bool is_rare(const kg_value *inst)
-{
-    return inst->flags & KG_RARE;
-}
-
 /* A rare save whose flag comes from the working arm need not be tested for in the other. */
 static bool sink_rare_branch(sinker *s, kg_value *inst)
 {
-    if (inst->op != KG_OP_IF || !kg_holds(inst, is_rare) || inst->regions[1]->first ||
+    if (inst->op != KG_OP_IF || !kg_holds(inst, kg_is_rare) || inst->regions[1]->first ||
         !kg_is_int(in_arm(s, kg_arg(inst, 0), s->idle), 0))
         return false;
     const kg_values *skipped = &inst->regions[1]->yields;

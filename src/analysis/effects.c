@@ -42,6 +42,11 @@ bool kg_is_collective(const kg_value *inst)
     return kg_class(inst) == KG_CLASS_WARP || kg_class(inst) == KG_CLASS_BLOCK;
 }
 
+bool kg_is_rare(const kg_value *inst)
+{
+    return inst->flags & KG_RARE;
+}
+
 bool kg_is_save(const kg_value *inst)
 {
     return inst->op == KG_OP_SAVE;

@@ -16,6 +16,7 @@ bool kg_region_holds(const kg_region *region, bool (*test)(const kg_value *));
 bool kg_is_loop(const kg_value *inst);
 bool kg_is_collective(const kg_value *inst);
 bool kg_is_save(const kg_value *inst);
+bool kg_is_rare(const kg_value *inst);
 
 /* Whether running `inst` may change what the thread reads from `buffer`: by writing it, or by a
  * barrier that lets other threads' writes through. */

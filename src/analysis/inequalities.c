@@ -7,7 +7,9 @@ enum { DEEPEST = 5 };
 
 typedef struct prover {
     kg_indices *indices;
+    const kg_region *region; /* of the facts that are being tried */
     const kg_linear *goal;
+    bool is_lemma; /* it proves a sign for another proof, and may not ask for a third */
 } prover;
 
 /* `low` - `high` + `gap`, or NULL. */
@@ -26,9 +28,20 @@ static bool is_never_positive(kg_indices *indices, const kg_linear *form)
            kg_at_most(indices->q, kg_linear_span(indices, form).high, kg_number(indices->q, 0));
 }
 
-static bool is_natural(kg_indices *indices, const kg_value *value)
+static bool prove(prover p);
+
+static bool is_natural(const prover *p, const kg_value *value, int depth)
 {
-    return kg_span_is_natural(indices->q, kg_linear_span(indices, kg_linear_of(indices, value)));
+    kg_indices *indices = p->indices;
+    const kg_linear *form = kg_linear_of(indices, value);
+    if (kg_span_is_natural(indices->q, kg_linear_span(indices, form)))
+        return true;
+    if (value->op == KG_OP_SMIN && depth > 0)
+        return is_natural(p, kg_arg(value, 0), depth - 1) &&
+               is_natural(p, kg_arg(value, 1), depth - 1);
+    const kg_linear *zero = kg_linear_of(indices, kg_zero(indices->module, value->type));
+    return !p->is_lemma &&
+           prove((prover){indices, p->region, excess(indices, zero, form, 0), true});
 }
 
 /* `low` + `gap` is at most `high`, both read as signed. */
@@ -37,20 +50,21 @@ typedef struct ordering {
     int64_t gap;
 } ordering;
 
-static ordering read_test(kg_indices *indices, const kg_value *test, bool holds)
+static ordering read_test(const prover *p, const kg_value *test, bool holds)
 {
     if (test->op < KG_OP_SLT || test->op > KG_OP_ULE)
         return (ordering){0};
     const kg_value *x = kg_arg(test, 0), *y = kg_arg(test, 1);
-    if (test->op >= KG_OP_ULT && !(is_natural(indices, x) && is_natural(indices, y)))
+    if (test->op >= KG_OP_ULT && !(is_natural(p, x, DEEPEST) && is_natural(p, y, DEEPEST)))
         return (ordering){0};
     bool is_strict = test->op == KG_OP_SLT || test->op == KG_OP_ULT;
     return holds ? (ordering){x, y, is_strict} : (ordering){y, x, !is_strict};
 }
 
-const kg_linear *kg_test_as_form(kg_indices *indices, const kg_value *test, bool holds)
+const kg_linear *kg_test_as_form(kg_indices *indices, const kg_region *region, const kg_value *test,
+                                 bool holds)
 {
-    ordering order = read_test(indices, test, holds);
+    ordering order = read_test(&(prover){indices, region, NULL, false}, test, holds);
     return order.low ? excess(indices, kg_linear_of(indices, order.low),
                               kg_linear_of(indices, order.high), order.gap)
                      : NULL;
@@ -77,7 +91,7 @@ static bool follows_from_test(const prover *p, const kg_value *test, bool holds,
     if (test->op == (holds ? KG_OP_AND : KG_OP_OR))
         return follows_from_test(p, kg_arg(test, 0), holds, depth - 1) ||
                follows_from_test(p, kg_arg(test, 1), holds, depth - 1);
-    ordering order = read_test(p->indices, test, holds);
+    ordering order = read_test(p, test, holds);
     return order.low && follows_from_bound(p, kg_linear_of(p->indices, order.low), order.gap,
                                            order.high, DEEPEST);
 }
@@ -95,9 +109,11 @@ static bool follows_from_limit(const prover *p, const kg_linear *trip, const kg_
         (kg_is_int(kg_arg(limit, 1), 0) || kg_is_int(kg_arg(limit, 2), 0)))
         return follows_from_limit(p, trip, kg_arg(limit, 1 + kg_is_int(kg_arg(limit, 1), 0)),
                                   depth - 1);
+    if (limit->op == KG_OP_SMAX && kg_is_int(kg_arg(limit, 1), 0))
+        return follows_from_bound(p, trip, 1, kg_arg(limit, 0), DEEPEST);
     if (limit->op != KG_OP_STRIPS || !kg_is_const(kg_arg(limit, 2)) ||
         kg_const_signed(kg_arg(limit, 2)) <= 0)
-        return is_natural(p->indices, limit) && follows_from_bound(p, trip, 1, limit, DEEPEST);
+        return is_natural(p, limit, DEEPEST) && follows_from_bound(p, trip, 1, limit, DEEPEST);
     const kg_linear *counter =
         kg_linear_sum(p->indices, kg_linear_of(p->indices, kg_arg(limit, 0)), trip,
                       kg_number(p->indices->q, kg_const_signed(kg_arg(limit, 2))));
@@ -113,11 +129,22 @@ static bool follows_from_owner(const prover *p, const kg_region *region)
                               kg_loop_limit(owner), DEEPEST);
 }
 
-bool kg_is_at_most_zero(kg_indices *indices, const kg_region *region, const kg_linear *form)
+static bool prove(prover p)
 {
-    const prover p = {indices, form};
-    for (; region->owner; region = kg_region_parent(region))
+    for (const kg_region *region = p.region; region->owner; region = p.region) {
+        p.region = kg_region_parent(region);
         if (follows_from_owner(&p, region))
             return true;
-    return is_never_positive(indices, form);
+    }
+    return is_never_positive(p.indices, p.goal);
+}
+
+bool kg_is_at_most_zero(kg_indices *indices, const kg_region *region, const kg_linear *form)
+{
+    return prove((prover){indices, region, form, false});
+}
+
+bool kg_is_natural_in(kg_indices *indices, const kg_region *region, const kg_value *value)
+{
+    return is_natural(&(prover){indices, region, NULL, false}, value, DEEPEST);
 }

@@ -5,10 +5,12 @@
 
 #include "analysis/linear.h"
 
-/* A form that is at most zero exactly where `test` is `holds`, or NULL. */
-const kg_linear *kg_test_as_form(kg_indices *indices, const kg_value *test, bool holds);
+/* A form that is at most zero exactly where `test`, made in `region`, is `holds`; or NULL. */
+const kg_linear *kg_test_as_form(kg_indices *indices, const kg_region *region, const kg_value *test,
+                                 bool holds);
 
 /* Whether the branches and loops around `region` show that `form` is at most zero there. */
 bool kg_is_at_most_zero(kg_indices *indices, const kg_region *region, const kg_linear *form);
+bool kg_is_natural_in(kg_indices *indices, const kg_region *region, const kg_value *value);
 
 #endif

@@ -83,6 +83,17 @@ static kg_stack *create_stack(kg_plan *plan, const kg_function *function, kg_op 
     return stack;
 }
 
+/* No place passes 63 bits, and signed arithmetic prints without casts. */
+static kg_value *build_place(kg_builder *b, kg_op op, kg_value *x, kg_value *y)
+{
+    return (x->type == KG_I64 ? kg_build_unwrapped : kg_build2)(b, op, x, y);
+}
+
+static kg_value *build_step(kg_builder *b, kg_value *place, int64_t words)
+{
+    return build_place(b, KG_OP_ADD, place, kg_int(b->module, place->type, words));
+}
+
 /* Each thread has `room` + 1 of the words. The top has the type of `room`. */
 static cursor open_words(kg_builder b, kg_buffer *words, kg_value *room, bool by_slot,
                          const kg_target *target)
@@ -92,18 +103,20 @@ static cursor open_words(kg_builder b, kg_buffer *words, kg_value *room, bool by
     kg_value *block =
         by_slot ? kg_build_resize(&b, KG_I64, kg_leaf(module, KG_OP_SLOT, KG_I32, 0, NULL), false)
                 : kg_build_block_rank(&b);
-    kg_value *row = kg_build2(&b, KG_OP_MUL, block, kg_build_block_threads(&b, KG_I64));
+    kg_value *row = build_place(&b, KG_OP_MUL, block, kg_build_block_threads(&b, KG_I64));
     kg_value *rank = kg_build_thread_rank(&b);
     cursor c = {module, words, .room = room,
-                .thread = kg_build2(&b, KG_OP_ADD, row, kg_build_resize(&b, KG_I64, rank, false))};
+                .thread =
+                    build_place(&b, KG_OP_ADD, row, kg_build_resize(&b, KG_I64, rank, false))};
     c.top =
         kg_module_add_buffer(module, kg_format(module->arena, "%s_top", words->name), KG_PRIVATE,
                              KG_ROLE_INTERNAL, kg_type_dtype(type), kg_type_size(type));
     kg_build_store(&b, c.top, kg_zero(module, KG_I64), kg_zero(module, type));
 
     bool interleaves = target->dialect != KG_DIALECT_C;
-    kg_value *each = kg_build2_int(&b, KG_OP_ADD, kg_build_resize(&b, KG_I64, room, false), 1);
-    c.first = kg_build2(&b, KG_OP_MUL, interleaves ? row : c.thread, each);
+    kg_value *each = build_step(&b, kg_build_resize(&b, KG_I64, room, false), 1);
+    c.first = build_place(&b, KG_OP_MUL, interleaves ? row : c.thread, each);
+    c.first->name = kg_format(module->arena, "%s_start", words->name);
     c.column = interleaves ? kg_build_resize(&b, type, rank, false) : kg_zero(module, type);
     c.stride = interleaves ? kg_build_block_threads(&b, type) : kg_int(module, type, 1);
     return c;
@@ -113,7 +126,7 @@ static cursor open_stack(kg_function *function, const kg_stack *stack, bool by_s
                          const kg_target *target)
 {
     kg_builder b = kg_builder_at_start(function->module, function->body);
-    kg_value *room = stack->reserve ? kg_build2(&b, KG_OP_ADD, stack->capacity, stack->reserve)
+    kg_value *room = stack->reserve ? build_place(&b, KG_OP_ADD, stack->capacity, stack->reserve)
                                     : stack->capacity;
     cursor c = open_words(b, stack->words, room, by_slot, target);
     c.stack = stack;
@@ -128,7 +141,7 @@ static kg_value *load_top(const cursor *c, kg_builder *b)
 /* Moves the top by `words`, and returns the lower of its two places. */
 static kg_value *move_top(const cursor *c, kg_builder *b, int64_t words)
 {
-    kg_value *old = load_top(c, b), *moved = kg_build2_int(b, KG_OP_ADD, old, words);
+    kg_value *old = load_top(c, b), *moved = build_step(b, old, words);
     if (words > 0 && moved->type == KG_I32) /* it must not wrap around to a place that fits */
         moved = kg_build2_int(b, KG_OP_UMIN, moved, INT32_MAX);
     moved->name = c->top->name;
@@ -139,12 +152,13 @@ static kg_value *move_top(const cursor *c, kg_builder *b, int64_t words)
 static kg_value *word_offset(const cursor *c, kg_builder *b, kg_value *place, int64_t word,
                              bool may_overflow)
 {
-    place = kg_build2_int(b, KG_OP_ADD, place, word);
+    place = build_step(b, place, word);
     if (may_overflow)
-        place = kg_build2(b, KG_OP_UMIN, place, c->room);
-    kg_value *index = kg_build2(b, KG_OP_ADD, kg_build2(b, KG_OP_MUL, place, c->stride), c->column);
+        place = kg_build2(b, place->type == KG_I64 ? KG_OP_SMIN : KG_OP_UMIN, place, c->room);
+    kg_value *index =
+        build_place(b, KG_OP_ADD, build_place(b, KG_OP_MUL, place, c->stride), c->column);
     return kg_build_offset(
-        b, kg_build2(b, KG_OP_ADD, c->first, kg_build_resize(b, KG_I64, index, false)), WORD);
+        b, build_place(b, KG_OP_ADD, c->first, kg_build_resize(b, KG_I64, index, false)), WORD);
 }
 
 static kg_type bits_type(kg_type type)
@@ -188,7 +202,7 @@ static void lower_read(const cursor *c, kg_value *read)
 static kg_value *report_overflow(const cursor *c, kg_builder *b)
 {
     b->position = c->stack->position;
-    kg_value *top = load_top(c, b), *overflows = kg_build2(b, KG_OP_ULT, c->stack->capacity, top);
+    kg_value *top = load_top(c, b), *overflows = kg_build2(b, KG_OP_SLT, c->stack->capacity, top);
     kg_builder inside = kg_build_when(b, overflows);
     kg_build_fault(
         &inside, c->stack->must_fit,

@@ -22,6 +22,8 @@ bool kg_remove_dead_code(kg_function *function);
 bool kg_hoist(kg_function *function);
 /* Rewrites counters in terms of the trip, and tests of them as the loop's limit. */
 bool kg_count_loops(kg_function *function);
+/* Says so in a loop's limit where the code around it shows that the limit is not negative. */
+bool kg_bound_limits(kg_function *function);
 /* Spells out STRIPS and UTRIPS, which no target has. */
 bool kg_expand_trips(kg_function *function);
 bool kg_unroll(kg_function *function);

@@ -101,7 +101,7 @@ typedef struct rewriter {
     uint32_t old_values;  /* ids from here on are of copies */
     bool *has_been_tried; /* by id */
     kg_map plain, careful;
-    const uint8_t *trip_uses; /* of buffers by the loop of the retry; NULL if it has a barrier */
+    const uint8_t *trip_uses; /* of buffers, by the loop that the retry is in */
     size_t copied;
 } rewriter;
 
@@ -211,16 +211,16 @@ static void retire(rewriter *r, kg_value *member)
 
 static bool is_barrier(const kg_value *inst)
 {
-    return kg_orders_memory(inst) && inst->op != KG_OP_FENCE && inst->op != KG_OP_WARP_BARRIER;
+    return kg_orders_memory(inst) && inst->op != KG_OP_WARP_BARRIER;
 }
 
-static bool is_steady_load(const rewriter *r, const kg_value *inst)
+static bool is_tile_load(const rewriter *r, const kg_value *inst)
 {
-    return inst->op == KG_OP_LOAD && r->trip_uses &&
-           !(r->trip_uses[inst->buffer->id] & (KG_WRITTEN | KG_POLLED));
+    return inst->op == KG_OP_LOAD && inst->buffer->space == KG_SHARED &&
+           !(inst->flags & KG_VOLATILE) && !(r->trip_uses[inst->buffer->id] & KG_WRITTEN);
 }
 
-/* Works `values` out again at `retry`, from the variables of the loop and the memory that it only
+/* Works `values` out again at `retry`, from the variables of the loop and the tiles that it only
  * reads. Otherwise they would hold registers through the whole trip. */
 static void recompute(rewriter *r, kg_builder *retry, kg_values values, int *budget)
 {
@@ -230,7 +230,7 @@ static void recompute(rewriter *r, kg_builder *retry, kg_values values, int *bud
         if (value->parent != body || kg_map_value(&r->careful, value)->parent == retry->region ||
             (*budget)-- <= 0)
             continue;
-        if (kg_op_is_pure(value->op) || is_steady_load(r, value)) {
+        if (kg_op_is_pure(value->op) || is_tile_load(r, value)) {
             recompute(r, retry, value->args, budget);
             kg_clone(retry, value, &r->careful);
         }
@@ -240,16 +240,9 @@ static void recompute(rewriter *r, kg_builder *retry, kg_values values, int *bud
 static void build_retry(rewriter *r, kg_builder *retry, const kg_values *members)
 {
     const kg_value *owner = kg_region_parent(retry->region)->owner;
-    bool is_trip = owner && owner->op == KG_OP_LOOP, has_loop = false;
-    for (size_t i = 0; i < members->count; i++)
-        has_loop |= members->items[i]->op == KG_OP_LOOP;
-    /* Otherwise the vendor's compiler keeps what was loaded in registers, for the retry. */
-    if (is_trip || has_loop)
-        kg_build(retry, KG_OP_FENCE, KG_VOID, 0, NULL)->imm = KG_FENCE_BLOCK;
+    bool is_trip = owner && owner->op == KG_OP_LOOP && !kg_holds(owner, is_barrier);
     r->careful = (kg_map){.module = r->module};
-    r->trip_uses = is_trip && !kg_holds(owner, is_barrier)
-                       ? kg_buffer_uses(r->module, owner->regions[0])
-                       : NULL;
+    r->trip_uses = is_trip ? kg_buffer_uses(r->module, owner->regions[0]) : NULL;
     int budget = is_trip ? MOST_RECOMPUTED : 0;
     for (size_t i = 0; i < members->count; i++) {
         kg_value *member = members->items[i];
@@ -258,6 +251,11 @@ static void build_retry(rewriter *r, kg_builder *retry, const kg_values *members
             recompute(r, retry, kg_free_values(r->module, member), &budget);
         kg_clone(retry, member, &r->careful);
     }
+    /* Otherwise the vendor's compiler keeps the first loads in registers. A fence would do too, but
+     * makes every atomic add of the kernel wait for its result. */
+    KG_WALK (inst, retry->region)
+        if (inst->op == KG_OP_LOAD && inst->buffer->space == KG_SHARED)
+            inst->flags |= KG_VOLATILE;
 }
 
 static void rewrite(rewriter *r, const kg_stretch *stretch)

@@ -41,28 +41,33 @@ static bool does_nothing(kg_suppositions *facts, const kg_region *region)
     return true;
 }
 
-static bool stays(kg_suppositions *facts, const kg_value *next, const kg_value *param)
+/* What a variable becomes in the trip that leaves; NULL unless that is known at its start. */
+static kg_value *value_on_leaving(kg_suppositions *facts, const kg_value *loop, kg_value *next)
 {
-    for (int depth = 0; depth < DEEPEST_CHOICE && next != param; depth++) {
+    for (int depth = 0; depth < DEEPEST_CHOICE && kg_is_inside(next, loop); depth++) {
         kg_value *condition = kg_choice_condition(next);
         const kg_value *known = condition ? kg_supposed_value(facts, condition) : NULL;
         if (!known)
-            return false;
+            break;
         next = kg_choice_arm(next, !known->imm);
     }
-    return next == param;
+    int budget = LARGEST_TEST;
+    bool uses_variable = false;
+    return is_known_at_start(next, loop, &budget, &uses_variable) ? next : NULL;
 }
 
-static bool last_trip_is_idle(kg_module *module, const kg_value *loop, const uint32_t *uses)
+/* For each variable whose result is used, its value_on_leaving. NULL if that trip does more. */
+static kg_value **study_last_trip(kg_module *module, const kg_value *loop, const uint32_t *uses)
 {
     const kg_region *body = loop->regions[0];
+    kg_value **finals = KG_NEW_ARRAY(module->scratch, kg_value *, body->params.count);
     kg_suppositions facts = {.module = module};
     kg_suppose(&facts, body->yields.items[0], kg_int(module, KG_BOOL, 0));
     for (size_t i = 1; i < body->params.count; i++)
         if (uses[loop->results.items[i]->id] &&
-            !stays(&facts, body->yields.items[i], body->params.items[i]))
-            return false;
-    return !uses[loop->results.items[0]->id] && does_nothing(&facts, body);
+            !(finals[i] = value_on_leaving(&facts, loop, body->yields.items[i])))
+            return NULL;
+    return !uses[loop->results.items[0]->id] && does_nothing(&facts, body) ? finals : NULL;
 }
 
 /* `value` in a trip that starts with `state`. */
@@ -81,8 +86,36 @@ static kg_value *build_for_state(kg_builder *b, kg_value *value, const kg_value 
     return copy;
 }
 
-static void rotate(kg_module *module, kg_value *loop)
+/* The trip that left is gone, so what it did to the variables is done behind the loop. */
+static void finish_variables(kg_module *module, kg_value *loop, kg_value *const *finals)
 {
+    size_t count = loop->results.count;
+    kg_value **old = KG_NEW_ARRAY(module->scratch, kg_value *, count);
+    for (size_t i = 1; i < count; i++) {
+        if (!finals[i] || finals[i] == loop->regions[0]->params.items[i])
+            continue;
+        old[i] = loop->results.items[i];
+        kg_value *fresh = loop->results.items[i] =
+            kg_value_create(module, KG_OP_RESULT, old[i]->type);
+        fresh->owner = loop;
+        fresh->imm = i;
+        fresh->name = old[i]->name;
+    }
+    kg_builder b = kg_builder_after(module, loop);
+    kg_value *made = loop->results.items[0];
+    kg_value *left = kg_build2(&b, KG_OP_AND, kg_arg(loop, 0),
+                               kg_build2(&b, KG_OP_ULT, made, kg_loop_limit(loop)));
+    for (size_t i = 1; i < count; i++)
+        if (old[i])
+            kg_replace(old[i],
+                       kg_build_select(&b, left,
+                                       build_for_state(&b, finals[i], loop, made, &loop->results),
+                                       loop->results.items[i]));
+}
+
+static void rotate(kg_module *module, kg_value *loop, kg_value *const *finals)
+{
+    finish_variables(module, loop, finals);
     kg_region *body = loop->regions[0];
     kg_value *test = body->yields.items[0], *trip = kg_loop_trip(loop);
     kg_builder b = kg_builder_before(module, loop);
@@ -105,15 +138,20 @@ bool kg_rotate_loops(kg_function *function)
     kg_module *module = function->module;
     const uint32_t *uses = kg_count_uses(function);
     kg_values loops = {0};
+    kg_map finals = {.module = module};
     KG_WALK (loop, function->body) {
         int budget = LARGEST_TEST;
         bool uses_variable = false;
-        if (loop->op == KG_OP_LOOP &&
-            is_known_at_start(loop->regions[0]->yields.items[0], loop, &budget, &uses_variable) &&
-            uses_variable && last_trip_is_idle(module, loop, uses))
+        if (loop->op != KG_OP_LOOP ||
+            !is_known_at_start(loop->regions[0]->yields.items[0], loop, &budget, &uses_variable) ||
+            !uses_variable)
+            continue;
+        kg_map_set(&finals, loop, study_last_trip(module, loop, uses));
+        if (kg_map_get(&finals, loop))
             KG_PUSH(module->scratch, loops, loop);
     }
     for (size_t i = 0; i < loops.count; i++)
-        rotate(module, loops.items[i]);
+        rotate(module, loops.items[i], kg_map_get(&finals, loops.items[i]));
+    kg_resolve_region(function->body);
     return loops.count > 0;
 }

@@ -66,18 +66,13 @@ bool kg_is_loose_product(const kg_value *inst)
     return inst->op == KG_OP_MULZ && !(inst->flags & KG_EXACT);
 }
 
-static bool is_rare_access(const kg_value *inst)
-{
-    return inst->flags & KG_RARE;
-}
-
 int kg_rare_arm(const kg_value *inst)
 {
     for (int arm = 0; inst->op == KG_OP_IF && arm < 2; arm++) {
         bool is_rare = false, has_more = false;
         KG_FOR_EACH (inner, inst->regions[arm]) {
-            is_rare |= is_rare_access(inner);
-            has_more |= !kg_op_is_pure(inner->op) && !is_rare_access(inner);
+            is_rare |= kg_is_rare(inner);
+            has_more |= !kg_op_is_pure(inner->op) && !kg_is_rare(inner);
         }
         KG_FOR_EACH (inner, inst->regions[!arm])
             has_more |= !kg_can_speculate(inner);
@@ -169,8 +164,8 @@ static bool spread(kg_stretch_finder *f, const kg_value *inst)
 static bool has_effect(const kg_value *inst)
 {
     if (inst->op == KG_OP_LOOP)
-        return kg_region_holds(inst->regions[0], is_rare_access);
-    if (is_rare_access(inst) && inst->parent->owner && kg_rare_arm(inst->parent->owner) >= 0)
+        return kg_region_holds(inst->regions[0], kg_is_rare);
+    if (kg_is_rare(inst) && inst->parent->owner && kg_rare_arm(inst->parent->owner) >= 0)
         return false;
     return kg_writes_memory(inst) || kg_orders_memory(inst) || inst->flags & KG_VOLATILE ||
            kg_class(inst) == KG_CLASS_BLOCK || kg_class(inst) == KG_CLASS_EFFECT;

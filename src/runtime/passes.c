@@ -3,6 +3,7 @@
 #include "ad/ad.h"
 #include "ad/join_threads.h"
 #include "ad/prepare.h"
+#include "ad/rules.h"
 #include "ad/stabilisers.h"
 #include "analysis/effects.h"
 #include "base/file.h"
@@ -43,6 +44,13 @@ static bool is_forced(void)
 {
     const char *setting = kg_environment("KERNGRAD_GPU_PASSES");
     return setting && strcmp(setting, "always") == 0;
+}
+
+/* Otherwise the user's kernel, and the user's backward kernel if any, run as they are written. */
+static bool differentiates(const pipeline *p)
+{
+    kg_mode mode = p->program->variant->mode;
+    return mode == KG_MODE_JVP || (mode == KG_MODE_GRAD && !p->module->backward);
 }
 
 static bool is_dumped(const pipeline *p, const char *pass)
@@ -100,6 +108,7 @@ static void shape_loops(const pipeline *p, kg_function *function)
             break;
     }
     optimise(p, KG_SWITCH_COUNT_LOOPS, "rebase-trips", kg_rebase_trips, function);
+    optimise(p, KG_SWITCH_COUNT_LOOPS, "bound-limits", kg_bound_limits, function);
     optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
     optimise(p, KG_SWITCH_HOIST, "hoist", kg_hoist, function);
 }
@@ -117,9 +126,8 @@ static kg_request make_request(const pipeline *p, size_t parameter_count)
     return (kg_request){sources, sinks, p->options->switches, p->target, is_gpu(p)};
 }
 
-static bool follow_float_bits(kg_function *function, const kg_request *request)
+static kg_ends find_ends(kg_module *module, const kg_request *request)
 {
-    kg_module *module = function->module;
     bool *sources = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
     bool *sinks = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
     bool *scalars = KG_NEW_ARRAY(module->scratch, bool, module->scalars.count);
@@ -130,7 +138,14 @@ static bool follow_float_bits(kg_function *function, const kg_request *request)
     }
     for (size_t i = 0; i < module->scalars.count; i++)
         scalars[i] = request->sources[module->scalars.items[i].parameter];
-    return kg_follow_float_bits(function, sources, scalars, sinks);
+    return (kg_ends){sources, scalars, sinks};
+}
+
+static bool follow_float_bits(kg_function *function, const kg_request *request)
+{
+    kg_ends ends = find_ends(function->module, request);
+    return kg_follow_float_bits(function, ends.source_buffers, ends.source_scalars,
+                                ends.sink_buffers);
 }
 
 /* Provides the side buffers that prepare.h speaks of. */
@@ -154,6 +169,9 @@ static void prepare_for_derivatives(const pipeline *p, kg_function *kernel,
                                     const kg_request *request)
 {
     size_t own_buffers = p->module->buffers.count;
+    if (after(p, "rules", kernel, kg_extract_rules(kernel)))
+        kg_check_rules(kernel, find_ends(p->module, request),
+                       p->program->variant->mode == KG_MODE_JVP);
     kg_refuse_block_handshakes(kernel);
     if (after(p, "float-bits", kernel, follow_float_bits(kernel, request)))
         clean_up(p, kernel);
@@ -211,7 +229,8 @@ static bool runs_alone(const pipeline *p, const kg_step *step)
 static void lower_for_gpu(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
-    function->runs_alone = runs_alone(p, step);
+    if (runs_alone(p, step))
+        function->least_blocks = 1;
     after(p, "lower-reductions", function, kg_lower_reductions(function));
     after(p, "spills", function, kg_lower_spills(step, p->target));
     after(p, "block-loop", function, kg_lower_block_loop(p->plan, step));
@@ -317,11 +336,12 @@ static void lower(const pipeline *p, kg_step *step)
     p->module->quantities->grid = step->grid;
     after(p, "differentiate", function, true);
     clean_up(p, function);
-    if (p->program->variant->mode != KG_MODE_RUN)
+    if (differentiates(p))
         lower_derivative(p, step);
     else if (is_gpu(p))
         optimise(p, KG_SWITCH_GROUP_TRIPS, "group-trips", kg_group_trips, function);
-    after(p, "expand-trips", function, kg_expand_trips(function));
+    if (!kg_serves_any_launch(p->module)) /* whose loops are printed with their counters */
+        after(p, "expand-trips", function, kg_expand_trips(function));
     if (p->target->dialect == KG_DIALECT_C)
         lower_for_cpu(p, function);
     else
@@ -394,43 +414,69 @@ static void lower_and_print(const pipeline *p, kg_text *source)
         print(p, with_checkpoints, &p->program->checkpoint_source);
 }
 
+static void tidy(const pipeline *p, kg_function *function)
+{
+    if (differentiates(p))
+        kg_choose_rules(function, p->program->variant->mode == KG_MODE_JVP);
+    else
+        kg_remove_rule_marks(function);
+    after(p, "specialise", function, true);
+    clean_up(p, function);
+    if (after(p, "swap-loops", function, kg_recognise_swap_loops(function)))
+        clean_up(p, function);
+    shape_loops(p, function);
+}
+
+static void prepare_to_run(const pipeline *p, kg_function *function)
+{
+    tidy(p, function);
+    refuse_waiting_on_cpu(p, function);
+    normalise(p, function);
+}
+
+static void differentiate(const pipeline *p, kg_function *kernel, const kg_request *request)
+{
+    tidy(p, kernel);
+    prepare_for_derivatives(p, kernel, request);
+    for (size_t i = 0; i < p->module->functions.count; i++)
+        normalise(p, p->module->functions.items[i]);
+    recognise_reductions(p, kernel);
+    bool is_forward = p->program->variant->mode == KG_MODE_JVP;
+    if (!is_forward)
+        optimise(p, KG_SWITCH_ROTATE_LOOPS, "rotate-loops", kg_rotate_loops, kernel);
+    if (kg_is_on(p->options->switches, KG_SWITCH_STABILISERS))
+        after(p, "stabilisers", kernel, kg_detach_stabilisers(kernel, request));
+    if (is_forward)
+        kg_forward_mode(p->plan, request);
+    else
+        kg_reverse_mode(p->plan, request);
+}
+
 void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source)
 {
     kg_module *module = program->plan->module;
     kg_function *kernel = module->functions.items[0];
+    kg_options options = launch->options;
+    options.switches = program->variant->switches;
     pipeline p = {program,
                   program->plan,
                   module,
                   &program->device->backend->target,
-                  &launch->options,
+                  &options,
                   kernel->name,
                   kg_environment("KERNGRAD_VALIDATE") != NULL};
     kg_mode mode = program->variant->mode;
     kg_request request = make_request(&p, launch->kernel->parameter_count);
 
-    after(&p, "specialise", kernel, true);
-    clean_up(&p, kernel);
-    if (after(&p, "swap-loops", kernel, kg_recognise_swap_loops(kernel)))
-        clean_up(&p, kernel);
-    shape_loops(&p, kernel);
-    if (mode == KG_MODE_RUN)
-        refuse_waiting_on_cpu(&p, kernel);
-    else
-        prepare_for_derivatives(&p, kernel, &request);
-    for (size_t i = 0; i < module->functions.count; i++)
-        normalise(&p, module->functions.items[i]);
-    if (mode != KG_MODE_RUN)
-        recognise_reductions(&p, kernel);
-    if (mode == KG_MODE_GRAD)
-        optimise(&p, KG_SWITCH_ROTATE_LOOPS, "rotate-loops", kg_rotate_loops, kernel);
-    if (mode != KG_MODE_RUN && kg_is_on(p.options->switches, KG_SWITCH_STABILISERS))
-        after(&p, "stabilisers", kernel, kg_detach_stabilisers(kernel, &request));
-
-    if (mode == KG_MODE_RUN)
+    if (differentiates(&p)) {
+        differentiate(&p, kernel, &request);
+    } else if (mode == KG_MODE_RUN) {
+        prepare_to_run(&p, kernel);
         kg_plan_launch(p.plan, KG_FORWARD, kernel);
-    else if (mode == KG_MODE_JVP)
-        kg_forward_mode(p.plan, &request);
-    else
-        kg_reverse_mode(p.plan, &request);
+    } else {
+        kg_plan_own_backward(p.plan, &request);
+        prepare_to_run(&p, kernel);
+        prepare_to_run(&p, module->backward);
+    }
     lower_and_print(&p, source);
 }
