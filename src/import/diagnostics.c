@@ -20,7 +20,9 @@ static const struct absent_feature {
      "surfaces are not supported; pass the data as a pointer"},
     {{"nvcuda", "wmma"},
      "tensor-core operations are not supported; write the product as plain loops"},
-    {{"curand"}, "cuRAND is not supported; draw the numbers first, and pass them as a buffer"},
+    {{"curand"},
+     "of cuRAND, only uniform and normal draws from XORWOW and Philox are supported; draw other "
+     "numbers first, and pass them as a buffer"},
     {{"malloc", "operator new", "cudaMalloc", "cudaFree"},
      "allocation in a kernel is not supported; use a local array, or pass a buffer"},
     {{"cudaConfigureCall", "__cudaPushCallConfiguration", "cudaStream", "cudaGraph"}, no_launch},
@@ -65,7 +67,7 @@ static const char *absent_feature_message(const char *text)
 {
     if (kg_starts_with(text, "kernel launch from"))
         return no_launch;
-    bool is_unknown = strstr(text, "incomplete type") || strstr(text, "undeclared") ||
+    bool is_unknown = strstr(text, "undeclared") ||
                       strstr(text, "unknown type") || strstr(text, "no template named") ||
                       strstr(text, "no matching function");
     const char *name = is_unknown ? strchr(text, '\'') : NULL;
