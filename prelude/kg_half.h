@@ -144,6 +144,8 @@ typedef __nv_bfloat162 nv_bfloat162;
     __KG_SHORT2(__H, __P, __H, __h##__name##_sat, __h##__name##2_sat, __saturatef(__x __sign __y))
 #define __KG_SHORT_COMPARISON(__H, __P, __name, __sign) \
     __KG_SHORT2(__H, __P, bool, __h##__name, __h##__name##2, __x __sign __y) \
+    __KG_FUNCTION unsigned __h##__name##2_mask(__P __a, __P __b) \
+    { return __h##__name(__a.x, __b.x) * 0xffffu | __h##__name(__a.y, __b.y) * 0xffff0000u; } \
     __KG_FUNCTION bool __hb##__name##2(__P __a, __P __b) \
     { return __h##__name(__a.x, __b.x) && __h##__name(__a.y, __b.y); }
 #define __KG_SHORT_SHUFFLE(__H, __P, __name, __Lane) \

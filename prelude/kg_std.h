@@ -66,6 +66,12 @@ __KG_TRANSFORM(underlying_type, __underlying_type(__T)) __KG_TRANSFORM(add_point
 __KG_TRANSFORM(remove_extent, __remove_extent(__T))
 __KG_TRANSFORM(remove_volatile, __remove_volatile(__T))
 
+template <size_t __bytes, size_t __alignment = 16> struct aligned_storage {
+    struct alignas(__alignment) type { unsigned char __room[__bytes]; };
+};
+template <size_t __bytes, size_t __alignment = 16>
+using aligned_storage_t = typename aligned_storage<__bytes, __alignment>::type;
+
 template <class __T> __host__ __device__ __T &&declval();
 template <class __T, class __U> struct common_type {
     typedef decay_t<decltype(true ? declval<__T>() : declval<__U>())> type;
@@ -141,6 +147,26 @@ template <class __T, __T __n>
 using make_integer_sequence = __make_integer_seq<integer_sequence, __T, __n>;
 template <size_t __n> using make_index_sequence = make_integer_sequence<size_t, __n>;
 template <class... __T> using index_sequence_for = make_index_sequence<sizeof...(__T)>;
+
+/* ---- <optional>, for types with a default constructor ---- */
+
+constexpr struct nullopt_t { explicit nullopt_t() = default; } nullopt{};
+
+template <class __T> class optional {
+    __T __item{};
+    bool __is_set = false;
+public:
+    optional() = default;
+    __KG_CONSTEXPR optional(nullopt_t) {}
+    __KG_CONSTEXPR optional(const __T &__x) : __item(__x), __is_set(true) {}
+    __KG_CONSTEXPR bool has_value() const { return __is_set; }
+    __KG_CONSTEXPR explicit operator bool() const { return __is_set; }
+    __KG_CONSTEXPR const __T &value() const { return assert(has_value()), __item; }
+    __KG_CONSTEXPR __T value_or(const __T &__other) const { return __is_set ? __item : __other; }
+    __KG_CONSTEXPR const __T &operator*() const { return __item; }
+    __KG_CONSTEXPR __T &operator*() { return __item; }
+    __KG_CONSTEXPR const __T *operator->() const { return &__item; }
+};
 
 /* ---- <initializer_list> and <array> ---- */
 

@@ -85,6 +85,13 @@ using acc_type = std::conditional_t<__is_integral(__T), int64_t,
                                     std::conditional_t<!__is_cuda && __is_same(__T, float), double,
                                                        opmath_type<__T>>>;
 
+template <class __T> struct numeric_limits : std::numeric_limits<__T> {
+    static __KG_CONSTEXPR __T upper_bound()
+    { return __is_integral(__T) ? numeric_limits::max() : numeric_limits::infinity(); }
+    static __KG_CONSTEXPR __T lower_bound()
+    { return __is_integral(__T) ? numeric_limits::lowest() : __T(-numeric_limits::infinity()); }
+};
+
 template <class __T> __KG_CONSTEXPR __T ceil_div(__T __x, __T __y) { return (__x + __y - 1) / __y; }
 template <class __T> __KG_CONSTEXPR __T round_up(__T __x, __T __y)
 { return ceil_div(__x, __y) * __y; }

@@ -12,6 +12,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* Macros can cancel each other, as in `A && !B`, so a set this small is also tried in parts. */
 enum { SMALL_SET = 4, MOST_TRIALS = 32 };
@@ -79,6 +80,7 @@ typedef struct macro {
     const char *name;
     kg_position position; /* of its first test */
     long long value;      /* that turns a comparison round */
+    bool is_expected;     /* its value is tested, so something ought to define it */
     bool has_default;     /* as in #ifndef N, #define N 8 */
 } macro;
 
@@ -132,15 +134,16 @@ static bool ends_directive(const char *at)
     return strchr("\r\n", *at) || kg_starts_with(at, "//") || kg_starts_with(at, "/*");
 }
 
-/* The compiler or the build sets these, and no header. */
-static bool is_predefined(const char *name)
+/* Options are spelled with capitals. The compiler or the build sets those listed, and no header. */
+static bool may_be_option(const char *word)
 {
-    static const char *const prefixes[] = {"__",     "_MSC_",   "_WIN",     "WIN32",  "WIN64",
-                                           "NDEBUG", "_OPENMP", "USE_ROCM", "defined"};
+    static const char *const prefixes[] = {"__",    "_MSC_",  "_WIN",    "WIN32",
+                                           "WIN64", "NDEBUG", "_OPENMP", "USE_ROCM"};
     for (size_t i = 0; i < KG_LENGTH(prefixes); i++)
-        if (kg_starts_with(name, prefixes[i]))
-            return true;
-    return false;
+        if (kg_starts_with(word, prefixes[i]))
+            return false;
+    return !isdigit((unsigned char)*word) &&
+           strcspn(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") < word_length(word);
 }
 
 static macro *note_macro(inquiry *q, const char *word, kg_position position)
@@ -149,24 +152,30 @@ static macro *note_macro(inquiry *q, const char *word, kg_position position)
     for (size_t i = 0; i < q->macros.count; i++)
         if (strcmp(q->macros.items[i].name, name) == 0)
             return &q->macros.items[i];
-    KG_PUSH(q->request->arena, q->macros, (macro){name, position, 1, false});
+    KG_PUSH(q->request->arena, q->macros, (macro){.name = name, .position = position, .value = 1});
     return &q->macros.items[q->macros.count - 1];
 }
 
-static void note_condition(inquiry *q, const char *at, kg_position position)
+/* `rest` follows the macro in an `#if`. */
+static void note_comparison(macro *tested, const char *rest)
+{
+    const char *sign = rest + strspn(rest, " \t");
+    long long other = strtoll(sign + strspn(sign, "<>=!"), NULL, 0);
+    bool must_exceed = kg_starts_with(sign, "<=") || (*sign == '>' && sign[1] != '=');
+    other += must_exceed && other < LLONG_MAX;
+    tested->value = other > tested->value ? other : tested->value;
+    tested->is_expected = true;
+}
+
+static void note_condition(inquiry *q, const char *at, kg_position position, bool asks_if_defined)
 {
     for (const char *end = line_end(at); at < end && !(*at == '/' && ends_directive(at));) {
-        size_t length = word_length(at);
-        if (kg_starts_with(at, "__has_include"))
-            length = strcspn(at, ")\n");
-        if (length > 0 && !isdigit((unsigned char)*at) && !is_predefined(at)) {
-            const char *sign = at + length + strspn(at + length, " \t");
-            long long other = strtoll(sign + strspn(sign, "<>=!"), NULL, 0);
-            bool must_exceed = kg_starts_with(sign, "<=") || (*sign == '>' && sign[1] != '=');
-            other += must_exceed && other < LLONG_MAX;
-            macro *tested = note_macro(q, at, position);
-            tested->value = other > tested->value ? other : tested->value;
-        }
+        size_t length = kg_starts_with(at, "__has_include") ? strcspn(at, ")\n") : word_length(at);
+        macro *tested = may_be_option(at) ? note_macro(q, at, position) : NULL;
+        if (tested && !asks_if_defined)
+            note_comparison(tested, at + length);
+        if (length > 0)
+            asks_if_defined = kg_starts_with(at, "defined");
         at += length ? length : 1;
     }
 }
@@ -177,13 +186,13 @@ static void note_negated_test(inquiry *q, const char *name, kg_position position
     size_t length = word_length(name);
     const char *defined = directive(next_directive(name), "define");
     if (!defined || word_length(defined) != length || strncmp(defined, name, length) != 0) {
-        note_condition(q, name, position);
+        note_condition(q, name, position, true);
         return;
     }
     const char *body = defined + length, *after = line_end(body);
     bool is_guard = ends_directive(body + strspn(body, " \t")) ||
                     (is_first && !directive(after + strspn(after, " \t\r\n"), "endif"));
-    if (!is_guard && *body != '(' && !is_predefined(name))
+    if (!is_guard && *body != '(' && may_be_option(name))
         note_macro(q, name, position)->has_default = true;
 }
 
@@ -196,9 +205,10 @@ static void scan_file(inquiry *q, const char *path)
         const char *rest = NULL;
         if ((rest = directive(line, "ifndef")))
             note_negated_test(q, rest, position, is_first);
-        else if ((rest = directive(line, "if")) || (rest = directive(line, "elif")) ||
-                 (rest = directive(line, "ifdef")))
-            note_condition(q, rest, position);
+        else if ((rest = directive(line, "ifdef")))
+            note_condition(q, rest, position, true);
+        else if ((rest = directive(line, "if")) || (rest = directive(line, "elif")))
+            note_condition(q, rest, position, false);
         else if ((rest = directive(line, "include")) && *rest == '"')
             KG_PUSH(arena, q->quoted, kg_copy_string(arena, rest + 1, strcspn(rest + 1, "\"\n")));
         is_first &= !rest;
@@ -209,15 +219,23 @@ static void scan_file(inquiry *q, const char *path)
 
 /* ---- Trials ---- */
 
-/* A library is not suspected of overriding a default that the user's file gives. */
+/* A header of the project's own may define anything. So may one in angle brackets that is named as
+ * a configuration. Any other is a library's, which does not know the user's optional flags. */
+static bool may_define(const inquiry *q, const char *header, const macro *tested)
+{
+    size_t library = strcspn(header, "/._");
+    return kg_strings_contain(&q->quoted, header) || strstr(header, "onfig") ||
+           (library > 0 && strncasecmp(header, tested->name, library) == 0) ||
+           (tested->is_expected && !tested->has_default);
+}
+
 static void define_in_stand_ins(const inquiry *q, const macro *macros, size_t count)
 {
     const kg_strings *missing = &q->request->missing;
     for (size_t i = 0; i < missing->count; i++) {
         kg_text text = {.arena = q->request->arena};
-        bool is_own = kg_strings_contain(&q->quoted, missing->items[i]);
         for (const macro *at = macros; at < macros + count; at++)
-            if (is_own || !at->has_default)
+            if (may_define(q, missing->items[i], at))
                 kg_text_print(&text, "#ifndef %s\n#define %s (%lld)\n#endif\n", at->name, at->name,
                               at->value);
         write_stand_in(q->request, missing->items[i], text.data ? text.data : "");
@@ -280,6 +298,7 @@ void kg_refuse_missing_macros(const kg_request *request, kg_sources input, kg_sl
     if (decisive)
         kg_raise(request->arena, KG_BAD_SOURCE, decisive->position,
                  "the kernel depends on the macro %s, which an include that was not found may "
-                 "define (%s); give the include's folder with -I, or an empty file of its name",
+                 "define (%s); give the macro with -D, or the include's folder with -I, if "
+                 "need be with an empty file of its name",
                  decisive->name, kg_missing_includes(request));
 }

@@ -65,7 +65,7 @@ static void name_marked_function(slicer *s, kg_declaration *found)
     const kg_token *at = found->first;
     while (at < found->end && !kg_token_is(at, "__kg_marked"))
         at++;
-    for (; at < found->end && !kg_token_is(at, ", <"); at++)
+    for (at++; at < found->end && !kg_token_is(at, ", <"); at++)
         if (at->is_word)
             KG_PUSH(s->arena, found->names, at);
 }

@@ -86,7 +86,6 @@ const kg_token *kg_tokenise(const kg_request *request, const char *text)
             next.is_word = is_word_character(*at) && !isdigit((unsigned char)*at);
             at = skip_token(request->arena, at);
             next.length = at - next.text;
-            next.is_ours = !next.file;
             KG_PUSH(request->arena, tokens, next);
             next.starts_line = false;
         }
@@ -144,4 +143,14 @@ void kg_blank_tokens(char *copy, const char *source, const kg_token *first, cons
         else if (*at != '\n')
             *at = ' ';
     }
+}
+
+const kg_token *kg_token_at(const kg_token *at, kg_position position)
+{
+    const kg_token *last = NULL;
+    for (; position.file && at->length > 0; at++)
+        if (at->line == position.line && at->file && strcmp(at->file, position.file) == 0 &&
+            (!last || at->column <= position.column))
+            last = at;
+    return last;
 }

@@ -12,13 +12,15 @@ typedef struct kg_token {
     bool is_word, starts_line;
     const char *file; /* as the user spells it; NULL in the prelude, and in others of ours */
     unsigned line, column;
-    bool is_ours;
 } kg_token;
 
 const kg_token *kg_tokenise(const kg_request *request, const char *text);
 
 /* Whether the token is one of `words`, which are separated by blanks. */
 bool kg_token_is(const kg_token *token, const char *words);
+/* The last token from `at` on that starts on the position's line and not after its column; else the
+ * line's first, or NULL. */
+const kg_token *kg_token_at(const kg_token *at, kg_position position);
 /* The token after the bracket that closes `open`, or the end of the list. */
 const kg_token *kg_skip_brackets(const kg_token *open);
 /* The brace of `namespace a::b {` or of `extern "C" {` that starts at `first`, or NULL. */

@@ -8,16 +8,6 @@
 
 #define MARK "__kg_unusable_%zu"
 
-static const kg_token *token_on_line(const kg_token *at, kg_position position)
-{
-    const kg_token *last = NULL;
-    for (; position.file && at->length > 0; at++)
-        if (at->line == position.line && at->file && strcmp(at->file, position.file) == 0 &&
-            (!last || at->column <= position.column))
-            last = at;
-    return last;
-}
-
 /* The function that holds `place`, outside any other; one without a body if there is none. */
 static kg_declaration function_around(kg_arena *arena, const kg_token *at, const kg_token *place)
 {
@@ -55,7 +45,7 @@ const char *kg_make_unusable(const kg_request *request, const char *text, kg_dia
     kg_arena *arena = request->arena;
     char *copy = kg_copy_string(arena, text, strlen(text));
     const kg_token *tokens = kg_tokenise(request, text);
-    const kg_token *place = token_on_line(tokens, error.position);
+    const kg_token *place = kg_token_at(tokens, error.position);
     kg_declaration found = place ? function_around(arena, tokens, place) : (kg_declaration){0};
     if (!can_lose_body(&found, place))
         return NULL;

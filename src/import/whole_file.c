@@ -4,7 +4,7 @@
 #include "import/clang.h"
 #include "import/ptx.h"
 #include "import/shared_objects.h"
-#include "import/slice.h"
+#include "import/tokens.h"
 
 #include <string.h>
 
@@ -18,6 +18,19 @@ static kg_diagnostic better_diagnostic(kg_diagnostic whole, kg_diagnostic sliced
                : sliced;
 }
 
+/* To nvcc, `extern __shared__ float tile[32];` is a static array, since it has a size. */
+static const char *drop_extern(const kg_request *request, const char *text, kg_position position)
+{
+    const kg_token *at = kg_token_at(kg_tokenise(request, text), position);
+    while (at && at->file && !kg_token_is(at, "extern ; { }"))
+        at--;
+    if (!at || !kg_token_is(at, "extern"))
+        return NULL;
+    char *copy = kg_copy_string(request->arena, text, strlen(text));
+    kg_blank_tokens(copy, text, at, at + 1);
+    return copy;
+}
+
 /* `text` without the error; NULL if that cannot be mended. */
 static const char *mend(const kg_request *request, const char *text, kg_diagnostic error,
                         kg_diagnostics *unusable)
@@ -26,6 +39,8 @@ static const char *mend(const kg_request *request, const char *text, kg_diagnost
         const char *rewritten = kg_unconstruct_shared(request, text);
         return strcmp(rewritten, text) != 0 ? rewritten : NULL;
     }
+    if (strstr(error.text, "cannot be 'extern'"))
+        return drop_extern(request, text, error.position);
     return unusable->count < MOST_UNUSABLE_FUNCTIONS
                ? kg_make_unusable(request, text, error, unusable)
                : NULL;
@@ -43,9 +58,9 @@ kg_compiled_slice kg_compile_slice(kg_request *request, kg_sources input, kg_dia
         compiled.bitcode = result.output;
         if (result.succeeded)
             return compiled;
-        kg_diagnostic error = better_diagnostic(whole, kg_first_diagnostic(request, result.log));
+        kg_diagnostic error = kg_first_diagnostic(request, result.log);
         text = mend(request, text, error, &compiled.unusable);
         if (!text)
-            kg_raise_diagnostic(request, error);
+            kg_raise_diagnostic(request, better_diagnostic(whole, error));
     }
 }
