@@ -32,7 +32,10 @@ static bool is_loose_sum(const kg_value *value)
 /* Makes a + (p + q) into (a + p) + q, so that both products can be fused. */
 static void chain_products(kg_value *sum, const uint32_t *uses)
 {
-    kg_value *first = kg_arg(sum, 0), *inner = kg_arg(sum, 1);
+    const kg_value *left = kg_arg(sum, 0);
+    size_t side =
+        !(is_loose_sum(left) && can_fuse(kg_arg(left, 0), uses) && !is_loose_sum(kg_arg(sum, 1)));
+    kg_value *first = kg_arg(sum, !side), *inner = kg_arg(sum, side);
     if (!is_loose_sum(inner) || uses[inner->id] != 1 || inner->parent != sum->parent ||
         can_fuse(first, uses) || !can_fuse(kg_arg(inner, 1), uses))
         return;

@@ -42,6 +42,8 @@ bool kg_join_branches(kg_function *function);
 bool kg_join_branches_in(kg_module *module, kg_region *region); /* such as a loop's body */
 /* Fuses multiply-adds, then marks all float arithmetic exact so that a replay repeats its bits. */
 bool kg_fuse_multiply_adds(kg_function *function);
+/* Lets the powers of two in a loop's derivatives cancel. The user's arithmetic must be exact. */
+bool kg_gather_constant_factors(kg_function *function);
 /* Removes barriers that order nothing. Needs convergence. */
 bool kg_prune_barriers(kg_function *function);
 /* Simplifies and removes dead code until nothing changes. */

@@ -302,6 +302,7 @@ static void lower_derivative(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
     kg_find_kept_values(p->program->findings, step);
+    optimise(p, KG_SWITCH_FUSE, "constant-factors", kg_gather_constant_factors, function);
     optimise(p, KG_SWITCH_REFILL_TILES, "share-tiles", kg_share_tiles_between_sweeps, function);
     optimise(p, KG_SWITCH_PRUNE_BARRIERS, "prune-barriers", kg_prune_barriers, function);
     if (is_gpu(p)) {
