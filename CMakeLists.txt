@@ -47,11 +47,18 @@ if(NOT XXHASH_INCLUDE_DIR)
     message(FATAL_ERROR "xxhash.h is missing; install libxxhash-dev, or build with `make`")
 endif()
 
-set(layers base ir analysis opt ad plan lower emit explain device runtime)
+set(layers base ir analysis opt ad plan lower emit host explain device runtime)
 list(TRANSFORM layers REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB library_sources CONFIGURE_DEPENDS ${patterns})
 
-add_library(kerngrad_core OBJECT ${library_sources})
+set(support_folder ${PROJECT_SOURCE_DIR}/src/host/support)
+set(support_source ${PROJECT_BINARY_DIR}/host_support.c)
+file(GLOB support_files CONFIGURE_DEPENDS ${support_folder}/*.h)
+add_custom_command(OUTPUT ${support_source} DEPENDS src/host/embed.cmake ${support_files} VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -D FOLDER=${support_folder} -D OUTPUT=${support_source}
+                           -P ${PROJECT_SOURCE_DIR}/src/host/embed.cmake)
+
+add_library(kerngrad_core OBJECT ${library_sources} ${support_source})
 target_include_directories(kerngrad_core PRIVATE include src)
 target_include_directories(kerngrad_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(kerngrad_core PRIVATE KG_IMPORTER_PATH="${importer_path}")

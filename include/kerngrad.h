@@ -236,6 +236,40 @@ KG_API size_t kg_record_workspace_bytes(const kg_record *record);
 KG_API kg_status kg_record_explain(kg_record *record, const char **out, kg_error **error);
 KG_API void kg_record_destroy(kg_record *record);
 
+/* ---- Printed derivatives ---- */
+
+/* An argument of the launch that a printed file is tuned for. */
+typedef struct kg_example {
+    const char *name;
+    int64_t value;       /* an integer scalar's, or a buffer's length in scalars of its type */
+    kg_dtype dtype;      /* of a buffer that takes any type; else KG_DTYPE_UNKNOWN */
+    bool is_null;        /* instead of a length */
+    const char *same_as; /* instead of a length: the buffer that this one is, in every launch */
+} kg_example;
+
+/* What to print. Zeros ask for the defaults. */
+typedef struct kg_diff {
+    const char *target; /* "cuda", the default, or "c" */
+    bool is_forward;    /* forward mode, not reverse */
+    /* NULL-ended lists of the floating-point outputs that the derivative is of, and of the inputs
+     * that it is by. The defaults are all that the kernel writes, and all that it reads. */
+    const char *const *of, *const *wrt;
+    /* With a block, the file also has kernels that are tuned for it, and for launches like the one
+     * that the grid and the examples describe. What they leave open is guessed. */
+    uint32_t block[3], grid[3];
+    size_t shared_bytes;
+    const kg_example *examples;
+    size_t example_count;
+    const char *const *options; /* a NULL-ended list of "NAME=VALUE"; docs/diff.md lists them */
+} kg_diff;
+
+/* Prints the kernel's derivative as one source file that needs nothing of kerngrad: kernels, and
+ * host functions that serve any launch. It needs no device. The caller frees `*out` with
+ * kg_source_destroy. */
+KG_API kg_status kg_kernel_diff(kg_kernel *kernel, const kg_diff *diff, char **out,
+                                kg_error **error);
+KG_API void kg_source_destroy(char *source);
+
 #ifdef __cplusplus
 }
 #endif

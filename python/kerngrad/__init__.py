@@ -3,6 +3,7 @@
 from ._library import Error, Status, library_path, version
 from ._objects import (
     Device,
+    Example,
     Kernel,
     Launch,
     Limit,
@@ -16,6 +17,7 @@ from ._objects import (
 __all__ = [
     "Device",
     "Error",
+    "Example",
     "Kernel",
     "Launch",
     "Limit",

@@ -86,6 +86,35 @@ class CTangent(ctypes.Structure):
     )
 
 
+class CExample(ctypes.Structure):
+    """kg_example."""
+
+    _fields_ = (
+        ("name", c_char_p),
+        ("value", c_int64),
+        ("dtype", c_int),
+        ("is_null", c_bool),
+        ("same_as", c_char_p),
+    )
+
+
+class CDiff(ctypes.Structure):
+    """kg_diff."""
+
+    _fields_ = (
+        ("target", c_char_p),
+        ("is_forward", c_bool),
+        ("of", POINTER(c_char_p)),
+        ("wrt", POINTER(c_char_p)),
+        ("block", c_uint32 * 3),
+        ("grid", c_uint32 * 3),
+        ("shared_bytes", c_size_t),
+        ("examples", POINTER(CExample)),
+        ("example_count", c_size_t),
+        ("options", POINTER(c_char_p)),
+    )
+
+
 _OUT = POINTER(c_void_p)
 _NAMES = POINTER(c_char_p)
 _SHAPE = POINTER(c_uint32)
@@ -113,6 +142,7 @@ _INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "kg_launch_set_stream": (None, c_void_p, c_void_p),
     "kg_record_workspace_bytes": (c_size_t, c_void_p),
     "kg_record_destroy": (None, c_void_p),
+    "kg_source_destroy": (None, c_void_p),
 }
 
 # Functions that return a status: the arguments before `error`.
@@ -124,6 +154,7 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "kg_device_wait": (c_void_p, c_void_p),
     "kg_kernel_load": (c_char_p, c_char_p, _NAMES, _OUT),
     "kg_kernel_find_parameter": (c_void_p, c_char_p, POINTER(POINTER(CParameter))),
+    "kg_kernel_diff": (c_void_p, POINTER(CDiff), _OUT),
     "kg_launch_create": (c_void_p, c_void_p, _OUT),
     "kg_launch_set_shape": (c_void_p, _SHAPE, _SHAPE, c_size_t),
     "kg_launch_set_buffer": (c_void_p, c_char_p, c_void_p, c_int, c_size_t),

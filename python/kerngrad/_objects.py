@@ -8,12 +8,23 @@ import enum
 import itertools
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_uint32, c_void_p
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ._library import CParameter, CTangent, Error, Status, call, create, library, text
+from ._library import (
+    CDiff,
+    CExample,
+    CParameter,
+    CTangent,
+    Error,
+    Status,
+    call,
+    create,
+    library,
+    text,
+)
 
 Shape = int | Sequence[int]
 _Self = TypeVar("_Self", bound="_Object")
@@ -65,6 +76,17 @@ class Tangent:
     initial: int = 0
     final: int = 0
     scalar: float = 0.0
+
+
+@dataclass(frozen=True)
+class Example:
+    """An integer scalar's value or a buffer's length, in the launch that a file is tuned for."""
+
+    name: str
+    value: int = 0
+    dtype: str = "unknown"
+    is_null: bool = False
+    same_as: str | None = None
 
 
 class _Object:
@@ -156,6 +178,42 @@ class Kernel(_Object):
         out = POINTER(CParameter)()
         call("kg_kernel_find_parameter", self.handle, name.encode(), ctypes.byref(out))
         return _parameter(out.contents)
+
+    def diff(
+        self,
+        target: str = "cuda",
+        *,
+        is_forward: bool = False,
+        of: Sequence[str] | None = None,
+        wrt: Sequence[str] | None = None,
+        block: Shape | None = None,
+        grid: Shape | None = None,
+        shared_bytes: int = 0,
+        examples: Sequence[Example] = (),
+        options: Mapping[str, str] | None = None,
+    ) -> str:
+        """The derivative as a source file. The arguments are the fields of kg_diff."""
+        items = [
+            CExample(
+                e.name.encode(), e.value, _DTYPES.index(e.dtype), e.is_null, _optional(e.same_as)
+            )
+            for e in examples
+        ]
+        request = CDiff(
+            target.encode(),
+            is_forward,
+            *(None if names is None else _strings(names) for names in (of, wrt)),
+            *(_shape((0, 0, 0) if shape is None else shape) for shape in (block, grid)),
+            shared_bytes,
+            (CExample * len(items))(*items),
+            len(items),
+            _strings([f"{name}={value}" for name, value in (options or {}).items()]),
+        )
+        source = create("kg_kernel_diff", self.handle, ctypes.byref(request))
+        try:
+            return text(ctypes.string_at(source))
+        finally:
+            library().kg_source_destroy(source)
 
 
 class Record(_Object):

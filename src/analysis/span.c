@@ -24,8 +24,8 @@ bool kg_span_fits(kg_quantities *q, kg_span span, kg_type type)
 {
     /* The ends of i64 are where quantities saturate, so they do not count. */
     int64_t high = (int64_t)(kg_type_mask(type) >> 1) - (type == KG_I64);
-    return kg_at_most(q, span.high, kg_number(q, high)) &&
-           kg_at_most(q, kg_number(q, -high - 1), span.low);
+    return kg_shown_at_most(q, span.high, kg_number(q, high)) &&
+           kg_shown_at_most(q, kg_number(q, -high - 1), span.low);
 }
 
 bool kg_span_is_natural(kg_quantities *q, kg_span span)
@@ -124,9 +124,11 @@ static int decide(kg_map *known, const kg_value *test, int depth)
     if (test->op >= KG_OP_ULT && !(kg_span_is_natural(q, x) && kg_span_is_natural(q, y)))
         return -1;
     int gap = test->op == KG_OP_SLT || test->op == KG_OP_ULT;
-    if (kg_at_most(q, kg_shifted(q, x.high, gap), y.low))
+    if (kg_shown_at_most(q, kg_shifted(q, x.high, gap), y.low))
         return 1;
-    return kg_at_most(q, kg_shifted(q, x.low, gap), y.high) ? -1 : 0;
+    /* Only a no is relied on. */
+    const kg_quantity *least = kg_shifted(q, x.low, gap);
+    return kg_likely_at_most(q, least, y.high) || kg_at_most(q, least, y.high) ? -1 : 0;
 }
 
 static const kg_quantity *steps_between(kg_quantities *q, const kg_quantity *low,

@@ -11,6 +11,7 @@ static const char help[] =
     "usage: kerngrad run  FILE LAUNCH ARG... --out DIR\n"
     "       kerngrad grad FILE LAUNCH ARG... --seed y=dy.npy... --wrt x,w --out DIR\n"
     "       kerngrad jvp  FILE LAUNCH ARG... --tangent x=dx.npy... --out DIR\n"
+    "       kerngrad diff FILE [DIFF]... [ARG]... -o OUT\n"
     "       kerngrad info [--json]\n"
     "       kerngrad --help | --version\n"
     "\n"
@@ -28,6 +29,15 @@ static const char help[] =
     "  --workspace BYTES     short for --option workspace=BYTES\n"
     "  --time                print where the time went\n"
     "  --explain             grad: print what is saved, recomputed and summed, by source line\n"
+    "\n"
+    "DIFF prints a file that builds without kerngrad. It takes --kernel, -D and -I, and:\n"
+    "  --wrt x,w             the inputs; by default all that are floating-point\n"
+    "  --of y,z              the outputs; by default all that are floating-point\n"
+    "  --mode MODE           reverse, the default, or forward\n"
+    "  --target TARGET       cuda, the default, or c\n"
+    "  --name NAME           what the host functions' names start with\n"
+    "  --block, --shared     add kernels that are tuned for this block\n"
+    "  --grid, ARG...        and for launches like this one; a buffer may be just its length\n"
     "\n"
     "ARG, by the parameter's name in the source\n"
     "  n=1024  p.dt=0.01     a scalar, a field of a struct\n"
@@ -48,6 +58,7 @@ int main(int count, char **words)
     case CLI_RUN:
     case CLI_GRAD:
     case CLI_JVP: cli_launch(&options); break;
+    case CLI_DIFF: cli_diff(&options); break;
     case CLI_INFO: cli_info(&options); break;
     case CLI_HELP: fputs(help, stdout); break;
     case CLI_VERSION: printf("kerngrad %s\n", kg_version()); break;

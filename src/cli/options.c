@@ -9,15 +9,17 @@
 #define SEE_HELP "see kerngrad --help"
 
 static const char *const command_names[] = {
-    [CLI_RUN] = "run",   [CLI_GRAD] = "grad", [CLI_JVP] = "jvp",
+    [CLI_RUN] = "run",   [CLI_GRAD] = "grad", [CLI_JVP] = "jvp",           [CLI_DIFF] = "diff",
     [CLI_INFO] = "info", [CLI_HELP] = "help", [CLI_VERSION] = "--version",
 };
 
 enum {
     GRAD = 1 << CLI_GRAD,
     JVP = 1 << CLI_JVP,
+    DIFF = 1 << CLI_DIFF,
     INFO = 1 << CLI_INFO,
-    LAUNCH = 1 << CLI_RUN | GRAD | JVP
+    LAUNCH = 1 << CLI_RUN | GRAD | JVP,
+    COMPILE = LAUNCH | DIFF
 };
 
 typedef enum flag_id {
@@ -39,6 +41,11 @@ typedef enum flag_id {
     TIME,
     EXPLAIN,
     JSON,
+    OF,
+    MODE,
+    TARGET,
+    NAME,
+    OUT_FILE,
     FLAG_COUNT
 } flag_id;
 
@@ -48,24 +55,29 @@ static const struct flag {
     unsigned taken_by, needed_by;
     bool repeats;
 } flags[FLAG_COUNT] = {
-    [KERNEL] = {"--kernel", "NAME", LAUNCH, 0, false},
-    [GRID] = {"--grid", "X[,Y[,Z]]", LAUNCH, LAUNCH, false},
-    [BLOCK] = {"--block", "X[,Y[,Z]]", LAUNCH, LAUNCH, false},
-    [SHARED] = {"--shared", "BYTES", LAUNCH, 0, false},
+    [KERNEL] = {"--kernel", "NAME", COMPILE, 0, false},
+    [GRID] = {"--grid", "X[,Y[,Z]]", COMPILE, LAUNCH, false},
+    [BLOCK] = {"--block", "X[,Y[,Z]]", COMPILE, LAUNCH, false},
+    [SHARED] = {"--shared", "BYTES", COMPILE, 0, false},
     [DEVICE] = {"--device", "NAME", LAUNCH, 0, false},
     [OUT] = {"--out", "DIR", LAUNCH, LAUNCH, false},
-    [DEFINE] = {"-D", "NAME[=VALUE]", LAUNCH, 0, true},
-    [INCLUDE] = {"-I", "DIR", LAUNCH, 0, true},
+    [DEFINE] = {"-D", "NAME[=VALUE]", COMPILE, 0, true},
+    [INCLUDE] = {"-I", "DIR", COMPILE, 0, true},
     [SEED] = {"--seed", "NAME=FILE.npy", GRAD, 0, true},
-    [WRT] = {"--wrt", "NAME[,NAME]...", GRAD, GRAD, true},
+    [WRT] = {"--wrt", "NAME[,NAME]...", GRAD | DIFF, GRAD, true},
     [TANGENT] = {"--tangent", "NAME=VALUE", JVP, JVP, true},
-    [OPTION] = {"--option", "NAME=VALUE", LAUNCH, 0, true},
-    [DISABLE] = {"--disable", "PASS[,PASS]...", LAUNCH, 0, false},
-    [WORKSPACE] = {"--workspace", "BYTES", LAUNCH, 0, false},
+    [OPTION] = {"--option", "NAME=VALUE", COMPILE, 0, true},
+    [DISABLE] = {"--disable", "PASS[,PASS]...", COMPILE, 0, false},
+    [WORKSPACE] = {"--workspace", "BYTES", COMPILE, 0, false},
     [CAST] = {"--cast", NULL, LAUNCH, 0, true},
     [TIME] = {"--time", NULL, LAUNCH, 0, true},
     [EXPLAIN] = {"--explain", NULL, GRAD, 0, true},
     [JSON] = {"--json", NULL, INFO, 0, true},
+    [OF] = {"--of", "NAME[,NAME]...", DIFF, 0, true},
+    [MODE] = {"--mode", "reverse|forward", DIFF, 0, false},
+    [TARGET] = {"--target", "cuda|metal|opencl|c", DIFF, 0, false},
+    [NAME] = {"--name", "NAME", DIFF, 0, false},
+    [OUT_FILE] = {"-o", "FILE", DIFF, DIFF, false},
 };
 
 const cli_pair *cli_pairs_find(const cli_pairs *pairs, const char *name)
@@ -138,6 +150,14 @@ static void parse_extent(uint32_t extent[3], const struct flag *flag, const char
         refuse_value(flag, value);
 }
 
+/* The flag's way of writing its value lists the choices. */
+static const char *check_choice(const struct flag *flag, const char *value)
+{
+    if (strchr(value, '|') || !strstr(cli_format("|%s|", flag->value), cli_format("|%s|", value)))
+        refuse_value(flag, value);
+    return value;
+}
+
 static void apply_flag(cli_options *options, flag_id id, const char *value)
 {
     const struct flag *flag = &flags[id];
@@ -147,7 +167,8 @@ static void apply_flag(cli_options *options, flag_id id, const char *value)
     case BLOCK: parse_extent(options->block, flag, value); break;
     case SHARED: options->shared_bytes = parse_count(flag, value, value, SIZE_MAX); break;
     case DEVICE: options->device = value; break;
-    case OUT: options->out = value; break;
+    case OUT:
+    case OUT_FILE: options->out = value; break;
     case DEFINE:
     case INCLUDE:
         options->source_options[options->source_option_count++] =
@@ -158,6 +179,7 @@ static void apply_flag(cli_options *options, flag_id id, const char *value)
     case TANGENT: add_assignment(&options->tangents, "the tangent", value); break;
     case OPTION: add_assignment(&options->launch_options, "the option", value); break;
     case DISABLE:
+    case NAME:
     case WORKSPACE:
         add_pair(&options->launch_options, "the option", flag->name + strlen("--"), value);
         break;
@@ -165,6 +187,9 @@ static void apply_flag(cli_options *options, flag_id id, const char *value)
     case TIME: options->times = true; break;
     case EXPLAIN: options->explains = true; break;
     case JSON: options->is_json = true; break;
+    case OF: add_names(&options->of, flag, value); break;
+    case MODE: options->is_forward = strcmp(check_choice(flag, value), "forward") == 0; break;
+    case TARGET: options->target = check_choice(flag, value); break;
     case FLAG_COUNT: break;
     }
 }
@@ -207,14 +232,14 @@ static int parse_flag(cli_options *options, char **words, bool *given)
     return takes_next ? 2 : 1;
 }
 
-static bool launches(cli_command command)
+static bool takes_source(cli_command command)
 {
-    return LAUNCH & 1U << command;
+    return COMPILE & 1U << command;
 }
 
 static void parse_operand(cli_options *options, const char *word)
 {
-    if (!launches(options->command))
+    if (!takes_source(options->command))
         cli_fail_usage("%s does not take `%s`; " SEE_HELP, command_names[options->command], word);
     if (options->file)
         add_assignment(&options->arguments, "the argument", word);
@@ -225,7 +250,7 @@ static void parse_operand(cli_options *options, const char *word)
 static void check_complete(const cli_options *options, const bool *given)
 {
     const char *command = command_names[options->command];
-    if (launches(options->command) && !options->file)
+    if (takes_source(options->command) && !options->file)
         cli_fail_usage("%s needs the kernel's source file; " SEE_HELP, command);
     for (flag_id id = 0; id < FLAG_COUNT; id++)
         if (!given[id] && flags[id].needed_by & 1U << options->command)
@@ -235,11 +260,11 @@ static void check_complete(const cli_options *options, const bool *given)
 static cli_command find_command(const char *word)
 {
     if (!word)
-        cli_fail_usage("no command is given; use run, grad, jvp or info, or " SEE_HELP);
+        cli_fail_usage("no command is given; use run, grad, jvp, diff or info, or " SEE_HELP);
     for (size_t i = 0; i < CLI_LENGTH(command_names); i++)
         if (strcmp(word, command_names[i]) == 0)
             return (cli_command)i;
-    cli_fail_usage("unknown command `%s`; use run, grad, jvp or info, or " SEE_HELP, word);
+    cli_fail_usage("unknown command `%s`; use run, grad, jvp, diff or info, or " SEE_HELP, word);
 }
 
 static bool asks_for_help(char **words)

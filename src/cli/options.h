@@ -8,6 +8,7 @@ typedef enum cli_command {
     CLI_RUN,
     CLI_GRAD,
     CLI_JVP,
+    CLI_DIFF,
     CLI_INFO,
     CLI_HELP,
     CLI_VERSION
@@ -25,14 +26,14 @@ typedef struct cli_pairs {
 
 typedef struct cli_options {
     cli_command command;
-    const char *file, *kernel, *device, *out;
+    const char *file, *kernel, *device, *target, *out;
     uint32_t grid[3], block[3];
     size_t shared_bytes;
     const char **source_options; /* as kg_kernel_load takes them */
     size_t source_option_count;
     cli_pairs arguments, seeds, tangents, launch_options;
-    cli_pairs wrt; /* without values */
-    bool casts, times, explains, is_json;
+    cli_pairs of, wrt; /* without values */
+    bool casts, times, explains, is_json, is_forward;
 } cli_options;
 
 /* Exits if the command line is wrong. */

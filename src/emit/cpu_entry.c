@@ -63,8 +63,10 @@ static void print_block_loop(kg_printer *p, const kg_function *function,
                   "    for (uint64_t rank = first; rank < end; rank++) {\n"
                   "        if (kg_block_of_%s(",
                   function->name);
-    for (size_t i = 0; i < list->count; i++) {
-        kg_text_print(&p->code, "%s", i ? "," : "");
+    for (size_t i = 0, count = 0; i < list->count; i++) {
+        if (!list->items[i].declaration)
+            continue;
+        kg_text_print(&p->code, "%s", count++ ? "," : "");
         print_argument(p, function, &list->items[i]);
     }
     kg_text_print(&p->code, "))\n            return 1;\n"
@@ -78,8 +80,9 @@ static void print_block_loop(kg_printer *p, const kg_function *function,
 void kg_print_cpu_entry(kg_printer *p, const kg_function *function, const kg_parameter_texts *list)
 {
     kg_text_print(&p->code,
-                  "\n%sint %s(const uint64_t *arguments, const uint32_t *grid, uint64_t first,\n"
-                  "    uint64_t end, uint32_t worker, void *scratch)\n{\n"
+                  "\n%sint %s(const uint64_t *arguments,\n"
+                  "    const uint32_t *grid, uint64_t first, uint64_t end, uint32_t worker, void "
+                  "*scratch)\n{\n"
                   "    (void)arguments, (void)worker, (void)scratch;\n",
                   p->is_kept ? "static " : "", function->name);
     for (size_t i = 0; i < function->worker_sums.count; i++)

@@ -9,6 +9,10 @@
 #define DEFINED(name, type, operand_type, text) {name, type, operand_type, NULL, text, false}
 #define UNSIGNED_DEFINED(name, type, text) {name, type, KG_VOID, NULL, text, true}
 #define RETURNS(signature, expression) signature "\n{\n    return " expression ";\n}\n"
+#define TRIPS(type, moves) \
+    "/* How many of low, low + step and so on are below high. */\n" \
+    RETURNS(type " $N(" type " low, " type " high, " type " step)", \
+            "low >= high ? 0 : " moves " ? (($U)high - ($U)low - 1) / step + 1 : ($U)-1")
 #define ANY KG_VOID
 
 static const kg_routine common_routines[] = {
@@ -25,7 +29,10 @@ static const kg_routine common_routines[] = {
     DEFINED("smax", ANY, ANY, RETURNS("$T $N($T x, $T y)", "x > y ? x : y")),
     UNSIGNED_DEFINED("umin", ANY, RETURNS("$U $N($U x, $U y)", "x < y ? x : y")),
     UNSIGNED_DEFINED("umax", ANY, RETURNS("$U $N($U x, $U y)", "x > y ? x : y")),
+    DEFINED("trips", ANY, ANY, TRIPS("$T", "step > 0")),
+    UNSIGNED_DEFINED("utrips", ANY, TRIPS("$U", "($T)step > 0")),
     DEFINED("mulz", ANY, ANY,
+            "/* A product in which zero wins, even beside a NaN or an infinity. */\n"
             "$T $N($T x, $T y)\n{\n"
             "    $T product = x * y;\n"
             "    return (x == 0) | (y == 0) ? 0 : product;\n}\n"),
@@ -285,6 +292,8 @@ const char *kg_routine_name(kg_arena *arena, const kg_value *inst)
 {
     if (inst->op == KG_OP_ATOMIC)
         return kg_format(arena, "atomic_%s", kg_combiner_name((kg_combiner)inst->imm));
+    if (inst->op == KG_OP_STRIPS)
+        return "trips";
     if (inst->op == KG_OP_FENCE)
         return inst->imm == KG_FENCE_BLOCK ? "fence_block" : "fence_device";
     return kg_ops[inst->op].name;

@@ -8,7 +8,7 @@
  *
  * In a definition, $N is the function's own name, $T and $U are the signed and the unsigned
  * spelling of the result's type, $B is its number of bits, and $S is the first operand's type.
- * $V is a vector of $T, and $W its number of lanes. */
+ * $V is a vector of $T, and $W its number of lanes. The first line may be a comment. */
 typedef struct kg_routine {
     const char *name;
     kg_type type, operand_type; /* KG_VOID matches any */

@@ -4,7 +4,6 @@
 #include "analysis/effects.h"
 #include "analysis/range.h"
 #include "emit/printer.h"
-#include "ir/shape.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -58,6 +57,12 @@ static const char *unpack_argument(kg_printer *p, const kg_value *input, size_t 
     return kg_format(p->arena, "%s(%s)", kg_use_routine(p, cast, input->type, bits), word);
 }
 
+static bool is_used(const kg_printer *p, const kg_value *input)
+{
+    return kg_notes(p, input)->uses > 0 ||
+           (input->op == KG_OP_ADDRESS && p->buffers[input->buffer->id].is_used);
+}
+
 static kg_parameter_texts list_inputs(kg_printer *p, const kg_function *function,
                                       const kg_values *inputs)
 {
@@ -71,6 +76,8 @@ static kg_parameter_texts list_inputs(kg_printer *p, const kg_function *function
                                 : declare_number(p, input);
         if (p->language->runs_whole_blocks)
             added.argument = unpack_argument(p, input, i);
+        if (p->language->runs_whole_blocks && !is_used(p, input))
+            added.declaration = NULL;
         KG_PUSH(p->arena, list, added);
     }
     return list;
@@ -78,9 +85,11 @@ static kg_parameter_texts list_inputs(kg_printer *p, const kg_function *function
 
 static void print_parameters(kg_printer *p, const kg_parameter_texts *list)
 {
+    size_t count = 0;
     for (size_t i = 0; i < list->count; i++)
-        kg_text_print(&p->code, "%s\n    %s", i ? "," : "", list->items[i].declaration);
-    kg_text_print(&p->code, "%s)\n{\n", list->count ? "" : "void");
+        if (list->items[i].declaration)
+            kg_text_print(&p->code, "%s\n    %s", count++ ? "," : "", list->items[i].declaration);
+    kg_text_print(&p->code, "%s)\n{\n", count ? "" : "void");
 }
 
 /* ---- Arrays ---- */
@@ -180,11 +189,10 @@ static void print_body(kg_printer *p, const kg_function *function)
 static void print_gpu_kernel(kg_printer *p, const kg_function *function,
                              const kg_parameter_texts *list)
 {
+    uint32_t blocks = function->least_blocks ? function->least_blocks : function->runs_alone;
     kg_text_print(&p->code, "\n%s __global__ void __launch_bounds__(%u%s) %s(",
-                  p->is_kept ? "static" : "extern \"C\"",
-                  kg_serves_any_launch(p->module) ? KG_MOST_BLOCK_THREADS
-                                                  : kg_function_threads(function),
-                  function->runs_alone ? ", 1" : "", function->name);
+                  p->is_kept ? "static" : "extern \"C\"", kg_most_block_threads(p->module),
+                  blocks ? kg_format(p->arena, ", %u", blocks) : "", function->name);
     print_parameters(p, list);
     if (function->dynamic_bytes && kg_names_add(&p->defined, "kg_shared"))
         kg_text_print(&p->definitions, "\nextern __shared__ %s char kg_shared[];\n",
@@ -264,7 +272,10 @@ static kg_values block_leaves(kg_module *module)
 
 static void print_function(kg_printer *p, const kg_function *original)
 {
+    uint32_t own_block[3];
     p->module = original->module;
+    memcpy(own_block, p->module->block, sizeof own_block);
+    memmove(p->module->block, kg_function_block(original), sizeof own_block);
     /* Both make leaves, which must exist before the notes do. */
     kg_values inputs = kg_function_inputs(original);
     kg_values indices = block_leaves(p->module);
@@ -272,6 +283,10 @@ static void print_function(kg_printer *p, const kg_function *original)
     if (p->is_kept && p->language->fuses_unasked)
         kg_pin_roundings(p, function->body);
     kg_choose_inlined(p, function->body);
+    kg_find_last_readers(p, function->body);
+    p->quoted.count = 0;
+    if (function->position.file) /* the signature says nothing of a statement */
+        KG_PUSH(p->arena, p->quoted, function->position);
     p->names = (kg_names){.arena = p->arena};
 
     kg_parameter_texts list = list_inputs(p, function, &inputs);
@@ -279,6 +294,7 @@ static void print_function(kg_printer *p, const kg_function *original)
         print_cpu_kernel(p, function, &list, &indices);
     else
         print_gpu_kernel(p, function, &list);
+    memcpy(p->module->block, own_block, sizeof own_block);
 }
 
 static kg_printer start_printer(kg_arena *arena, kg_dialect dialect)

@@ -5,7 +5,6 @@
  */
 #include "analysis/range.h"
 #include "emit/printer.h"
-#include "ir/shape.h"
 
 #include <assert.h>
 #include <string.h>
@@ -155,11 +154,48 @@ kg_expression kg_spell_operand(kg_printer *p, const kg_value *value)
     return notes->is_inlined ? kg_spell_instruction(p, value) : spell_leaf(p, value);
 }
 
+static bool is_small_natural(const kg_value *value)
+{
+    return kg_is_const(value) && kg_type_is_integer(value->type) && kg_const_signed(value) >= 0 &&
+           value->imm <= INT32_MAX;
+}
+
+/* Whether it is small and made of the thread's indices and the block's sizes, which are unsigned.
+ */
+static bool is_of_indices(const kg_printer *p, const kg_value *value)
+{
+    if (value->op == KG_OP_THREAD_INDEX || value->op == KG_OP_BLOCK_SIZE)
+        return p->language->indices_are_unsigned && kg_favours_tidiness(p);
+    if ((value->op != KG_OP_ADD && value->op != KG_OP_MUL) || kg_notes(p, value)->name)
+        return false;
+    const kg_value *y = kg_arg(value, 1);
+    return is_of_indices(p, kg_arg(value, 0)) && (is_small_natural(y) || is_of_indices(p, y)) &&
+           kg_value_range(p->module, value).high < INT32_MAX;
+}
+
+/* An operand as it is before a widening that C would make unasked. */
+static const kg_value *before_widening(const kg_printer *p, const kg_value *value)
+{
+    bool widens = (value->op == KG_OP_SEXT || value->op == KG_OP_ZEXT) &&
+                  kg_notes(p, value)->is_inlined && kg_arg(value, 0)->type == KG_I32;
+    return widens ? kg_arg(value, 0) : value;
+}
+
+/* The operand of `widening`, in a type that C widens the same way. */
+static kg_expression spell_narrow(kg_printer *p, const kg_value *widening)
+{
+    const kg_value *narrow = kg_arg(widening, 0);
+    return is_of_indices(p, narrow) ? kg_spell_operand(p, narrow)
+                                    : kg_spell_as(p, narrow, widening->op == KG_OP_ZEXT);
+}
+
 static kg_expression with_sign(kg_printer *p, const kg_value *value, kg_expression x,
                                bool is_unsigned)
 {
     if (!kg_type_is_integer(value->type) || x.is_unsigned == is_unsigned)
         return x;
+    if (before_widening(p, value) != value)
+        return cast(p, value->type, is_unsigned, spell_narrow(p, value));
     return kg_is_const(value) ? kg_spell_constant(p, value->type, value->imm, is_unsigned)
                               : cast(p, value->type, is_unsigned, x);
 }
@@ -174,12 +210,6 @@ typedef enum sign_rule { SIGNED, UNSIGNED, SAME_SIGN } sign_rule;
 typedef struct pair {
     kg_expression x, y;
 } pair;
-
-static bool is_small_natural(const kg_value *value)
-{
-    return kg_is_const(value) && kg_type_is_integer(value->type) && kg_const_signed(value) >= 0 &&
-           value->imm <= INT32_MAX;
-}
 
 /* A small constant takes the type of the variable beside it, and needs no suffix. */
 static kg_expression beside(kg_printer *p, const kg_value *value, kg_expression x,
@@ -214,11 +244,40 @@ static kg_expression narrowed(const kg_printer *p, const kg_value *inst, kg_expr
     return inst->type < KG_I32 ? cast(p, inst->type, x.is_unsigned, x) : x;
 }
 
+/* If one operand has the type that the arithmetic needs, C converts the other. */
+static kg_expression spell_with_few_casts(kg_printer *p, const kg_value *inst, bool is_unsigned)
+{
+    kg_expression sides[2];
+    size_t typed = before_widening(p, kg_arg(inst, 0)) != kg_arg(inst, 0) &&
+                   before_widening(p, kg_arg(inst, 1)) == kg_arg(inst, 1);
+    const kg_value *other = kg_arg(inst, !typed);
+    sides[typed] = kg_spell_operand(p, kg_arg(inst, typed));
+    bool is_narrow = before_widening(p, other) != other;
+    sides[!typed] = is_narrow ? spell_narrow(p, other) : kg_spell_operand(p, other);
+    if (!is_unsigned && !is_narrow)
+        sides[!typed] = with_sign(p, other, sides[!typed], false);
+    if (!is_unsigned || is_narrow || !sides[!typed].is_unsigned)
+        sides[typed] = with_sign(p, kg_arg(inst, typed), sides[typed], is_unsigned);
+    kg_expression result = infix(p, inst->op, sides[0], sides[1]);
+    result.is_unsigned = is_unsigned;
+    return result;
+}
+
+static bool may_wrap(const kg_printer *p, const kg_value *inst)
+{
+    if (inst->flags & KG_NO_WRAP)
+        return false;
+    /* The usual step back from a count is the one case worth knowing. */
+    return inst->op != KG_OP_ADD || !kg_is_int(kg_arg(inst, 1), -1) ||
+           kg_arg(inst, 0)->op != KG_OP_STRIPS ||
+           kg_value_range(p->module, kg_arg(inst, 0)).low < 0;
+}
+
 static kg_expression spell_arithmetic(kg_printer *p, const kg_value *inst)
 {
     const kg_value *x = kg_arg(inst, 0);
     const kg_value *y = kg_arg(inst, 1);
-    bool is_unsigned = inst->type >= KG_I32 && !(inst->flags & KG_NO_WRAP);
+    bool is_unsigned = inst->type >= KG_I32 && (may_wrap(p, inst) || is_of_indices(p, inst));
     if (inst->op == KG_OP_SUB && kg_is_int(x, 0))
         return narrowed(p, inst, prefixed(p, "-", kg_spell_as(p, y, is_unsigned)));
     if (inst->op == KG_OP_ADD && kg_is_const(y) && !kg_is_const(x) && kg_const_signed(y) < 0 &&
@@ -226,7 +285,10 @@ static kg_expression spell_arithmetic(kg_printer *p, const kg_value *inst)
         kg_expression size = kg_spell_constant(p, KG_I32, (uint64_t)-kg_const_signed(y), false);
         return narrowed(p, inst, infix(p, KG_OP_SUB, kg_spell_as(p, x, is_unsigned), size));
     }
-    return narrowed(p, inst, spell_binary(p, inst, is_unsigned ? UNSIGNED : SIGNED));
+    if (inst->type < KG_I32 || kg_is_const(x) || kg_is_const(y) || x->op == KG_OP_UNDEF ||
+        y->op == KG_OP_UNDEF)
+        return narrowed(p, inst, spell_binary(p, inst, is_unsigned ? UNSIGNED : SIGNED));
+    return spell_with_few_casts(p, inst, is_unsigned);
 }
 
 static kg_expression spell_division(kg_printer *p, const kg_value *inst, sign_rule rule)
@@ -261,7 +323,7 @@ static kg_expression spell_shift(kg_printer *p, const kg_value *inst)
 static kg_expression spell_logic(kg_printer *p, const kg_value *inst)
 {
     if (inst->op == KG_OP_XOR && kg_is_int(kg_arg(inst, 1), 1))
-        return prefixed(p, "!", kg_spell_operand(p, kg_arg(inst, 0)));
+        return kg_spell_opposite(p, kg_arg(inst, 0));
     pair both = spell_pair(p, kg_arg(inst, 0), kg_arg(inst, 1), SIGNED);
     if (inst->op == KG_OP_XOR)
         return infix(p, KG_OP_NE, both.x, both.y);
@@ -279,11 +341,39 @@ static kg_expression spell_bitwise(kg_printer *p, const kg_value *inst)
     return spell_binary(p, inst, SAME_SIGN);
 }
 
-static kg_expression spell_comparison(kg_printer *p, const kg_value *inst, sign_rule rule)
+/* A constant goes to the right. */
+static kg_expression compare(kg_printer *p, const kg_value *inst, bool is_opposite)
 {
-    kg_expression compared = spell_binary(p, inst, rule);
+    /* By the op, then whether it is opposite, then whether its operands are swapped. */
+    static const char *const symbols[][2][2] = {{{"==", "=="}, {"!=", "!="}},
+                                                {{"!=", "!="}, {"==", "=="}},
+                                                {{"<", ">"}, {">=", "<="}},
+                                                {{"<=", ">="}, {">", "<"}}};
+    bool is_unsigned = inst->op == KG_OP_ULT || inst->op == KG_OP_ULE;
+    bool swaps =
+        kg_is_const(kg_arg(inst, 0)) || (is_opposite && kg_arg(inst, 0)->op == KG_OP_SCALAR);
+    sign_rule rule = inst->op <= KG_OP_NE ? SAME_SIGN : is_unsigned ? UNSIGNED : SIGNED;
+    pair both = spell_pair(p, kg_arg(inst, swaps), kg_arg(inst, !swaps), rule);
+    const char *symbol = symbols[inst->op - KG_OP_EQ - (is_unsigned ? 2 : 0)][is_opposite][swaps];
+    kg_expression compared = binary(p, both.x, symbol, KG_BINDS_COMPARISON, both.y);
     compared.is_unsigned = false;
     return compared;
+}
+
+kg_expression kg_spell_opposite(kg_printer *p, const kg_value *condition)
+{
+    if (kg_notes(p, condition)->is_inlined && kg_class(condition) == KG_CLASS_COMPARE)
+        return compare(p, condition, true);
+    return prefixed(p, "!", kg_spell_operand(p, condition));
+}
+
+static kg_expression spell_sum(kg_printer *p, const kg_value *sum)
+{
+    const kg_value *y = kg_arg(sum, 1);
+    if (y->op != KG_OP_FNEG || !kg_notes(p, y)->is_inlined)
+        return spell_binary(p, sum, SIGNED);
+    pair both = spell_pair(p, kg_arg(sum, 0), kg_arg(y, 0), SIGNED);
+    return infix(p, KG_OP_FSUB, both.x, both.y);
 }
 
 static kg_expression spell_select(kg_printer *p, const kg_value *inst)
@@ -319,7 +409,9 @@ static kg_expression convert_float(kg_printer *p, kg_type to, kg_type from, kg_e
 static kg_expression spell_widening(kg_printer *p, kg_type type, const kg_value *operand,
                                     bool is_signed)
 {
-    kg_expression wide = cast(p, type, false, kg_spell_as(p, operand, !is_signed));
+    kg_expression narrow = is_of_indices(p, operand) ? kg_spell_operand(p, operand)
+                                                     : kg_spell_as(p, operand, !is_signed);
+    kg_expression wide = cast(p, type, false, narrow);
     return is_signed && operand->type == KG_BOOL ? prefixed(p, "-", wide) : wide;
 }
 
@@ -369,12 +461,16 @@ static kg_expression spell_maths(kg_printer *p, const kg_value *inst)
 static kg_expression spell_warp_op(kg_printer *p, const kg_value *inst)
 {
     size_t count = inst->args.count - 1;
-    const char *arguments = kg_spell_as(p, kg_arg(inst, count), true).text;
+    const char *arguments = kg_spell_lanes(p, kg_arg(inst, count));
+    bool is_whole = !kg_serves_any_launch(p->module) && kg_is_int(kg_arg(inst, count), -1);
     if (kg_op_is_shuffle(inst->op) && kg_is_int(kg_arg(inst, 2), KG_WARP_THREADS))
         count--;
     for (size_t i = 0; i < count; i++)
         arguments =
             kg_format(p->arena, "%s, %s", arguments, kg_spell_as(p, kg_arg(inst, i), false).text);
+    if (kg_op_is_shuffle(inst->op) && !is_whole)
+        return atom(kg_format(p->arena, "%s(%s)", kg_use_padded_shuffle(p, inst), arguments),
+                    false);
     return call(p, kg_ops[inst->op].name, inst->type, KG_VOID, arguments);
 }
 
@@ -396,11 +492,19 @@ kg_expression kg_spell_instruction(kg_printer *p, const kg_value *inst)
     case KG_OP_SHL:
     case KG_OP_LSHR:
     case KG_OP_ASHR: return spell_shift(p, inst);
-    case KG_OP_EQ:
-    case KG_OP_NE: return spell_comparison(p, inst, SAME_SIGN);
-    case KG_OP_ULT:
-    case KG_OP_ULE: return spell_comparison(p, inst, UNSIGNED);
     case KG_OP_FNEG: return prefixed(p, "-", kg_spell_operand(p, kg_arg(inst, 0)));
+    case KG_OP_STRIPS:
+        if (kg_is_int(kg_arg(inst, 0), 0) && kg_is_int(kg_arg(inst, 2), 1))
+            return call(p, "smax", inst->type, inst->type,
+                        kg_format(p->arena, "%s, %s", kg_spell_as(p, kg_arg(inst, 1), false).text,
+                                  kg_spell_as(p, kg_arg(inst, 0), false).text));
+        break;
+    case KG_OP_FADD: return spell_sum(p, inst);
+    case KG_OP_WARP_REDUCE:
+    case KG_OP_BLOCK_REDUCE:
+        return atom(kg_format(p->arena, "%s(%s)", kg_use_reduction(p, inst),
+                              list_operands(p, inst, 0, false)),
+                    false);
     case KG_OP_SELECT: return spell_select(p, inst);
     case KG_OP_LOAD: return kg_spell_cell(p, inst);
     case KG_OP_ATOMIC:
@@ -410,6 +514,7 @@ kg_expression kg_spell_instruction(kg_printer *p, const kg_value *inst)
     default: break;
     }
     switch (kg_class(inst)) {
+    case KG_CLASS_COMPARE: return compare(p, inst, false);
     case KG_CLASS_CONVERT: return spell_conversion(p, inst);
     case KG_CLASS_MATH: return spell_maths(p, inst);
     case KG_CLASS_WARP: return spell_warp_op(p, inst);

@@ -7,7 +7,9 @@ enum { LONGEST_NAME = 48 };
 
 struct kg_name {
     const char *text;
-    unsigned last_suffix;
+    const char *stem;     /* that a suffix was added to, or NULL */
+    unsigned last_suffix; /* the search for a free one starts after it */
+    bool is_released;
 };
 
 /* Each word lies between spaces. */
@@ -58,21 +60,23 @@ bool kg_names_add(kg_names *names, const char *name)
     if (2 * names->count >= names->capacity)
         grow(names);
     struct kg_name *entry = find_entry(names, name);
-    if (entry->text)
+    if (entry->text && !entry->is_released)
         return false;
+    names->count += !entry->text;
     entry->text = name;
-    names->count++;
+    entry->is_released = false;
     return true;
 }
 
 bool kg_names_holds(const kg_names *names, const char *name)
 {
-    return names->capacity > 0 && find_entry(names, name)->text;
+    return names->capacity > 0 && find_entry(names, name)->text &&
+           !find_entry(names, name)->is_released;
 }
 
 kg_names kg_names_copy(const kg_names *names)
 {
-    kg_names copy = *names;
+    kg_names copy = {names->arena, .count = names->count, .capacity = names->capacity};
     copy.entries = KG_NEW_ARRAY(names->arena, struct kg_name, names->capacity);
     for (size_t i = 0; i < names->capacity; i++)
         copy.entries[i] = names->entries[i];
@@ -138,16 +142,35 @@ static const char *make_safe(kg_arena *arena, const char *wish)
     return name;
 }
 
-const char *kg_names_claim(kg_names *names, const char *wish)
+static const char *claim(kg_names *names, const char *stem)
 {
-    const char *stem = wish ? make_safe(names->arena, wish) : "";
     if (kg_names_add(names, stem) && *stem)
         return stem;
     const char *joint = !*stem ? "t" : stem[strlen(stem) - 1] == '_' ? "" : "_";
     for (;;) {
         unsigned suffix = ++find_entry(names, stem)->last_suffix;
         const char *name = kg_format(names->arena, "%s%s%u", stem, joint, suffix);
-        if (kg_names_add(names, name))
-            return name;
+        if (!kg_names_add(names, name))
+            continue;
+        find_entry(names, name)->stem = stem;
+        return name;
+    }
+}
+
+const char *kg_names_claim(kg_names *names, const char *wish)
+{
+    const char *name = claim(names, wish ? make_safe(names->arena, wish) : "");
+    KG_PUSH(names->arena, names->claimed, name);
+    return name;
+}
+
+void kg_names_release(kg_names *names, size_t count)
+{
+    while (names->claimed.count > count) {
+        struct kg_name *entry = find_entry(names, names->claimed.items[--names->claimed.count]);
+        if (entry->stem)
+            find_entry(names, entry->stem)->last_suffix--;
+        entry->stem = NULL;
+        entry->is_released = true;
     }
 }

@@ -9,6 +9,7 @@ typedef struct kg_names {
     kg_arena *arena;
     struct kg_name *entries;
     size_t count, capacity;
+    KG_VECTOR(const char *) claimed; /* in order */
 } kg_names;
 
 /* Adds `name`, which must outlive the set; false if it was there. */
@@ -23,5 +24,7 @@ const char *kg_name_stem(kg_arena *arena, const char *wish);
 /* A new identifier that is like `wish`, which may hold any bytes, or a temporary's if that is NULL.
  * It is no keyword, macro or function of any dialect, and does not start with kg_. */
 const char *kg_names_claim(kg_names *names, const char *wish);
+/* Ends a scope: frees what has been claimed since `claimed.count` was `count`. */
+void kg_names_release(kg_names *names, size_t count);
 
 #endif

@@ -1,12 +1,12 @@
 /* Rewrites a copy of a function into what its language can say directly, and takes notes on it.
  *
- * Ensures: every atomic has a routine; shuffles move 32 or 64 bits among lanes that exist; an
+ * Ensures: every atomic has a routine; shuffles move 32 or 64 bits; masks name lanes that exist; an
  *          access takes an index wherever its offset is plainly a multiple of its size; and no
  *          pure value or load is unused.
  */
 #include "analysis/varying.h"
 #include "emit/printer.h"
-#include "ir/shape.h"
+#include "ir/builder.h"
 
 enum { DEEPEST_OFFSET = 6 };
 
@@ -81,21 +81,9 @@ static void fit_atomic(const kg_printer *p, kg_value *atomic)
 
 /* ---- Warps ---- */
 
-static kg_value *build_mask_of_any_block(kg_builder *b)
-{
-    kg_value *start = kg_build2_int(b, KG_OP_AND, kg_build_thread_rank(b), -KG_WARP_THREADS);
-    kg_value *left = kg_build_unwrapped(b, KG_OP_SUB, kg_build_block_threads(b, KG_I32), start);
-    kg_value *absent = kg_build2(b, KG_OP_SHL, kg_int(b->module, KG_I32, -1), left);
-    kg_value *mask = kg_build2_int(b, KG_OP_XOR, absent, -1);
-    mask->name = "lanes";
-    return mask;
-}
-
-/* NULL where every warp is whole. */
+/* NULL where every warp is whole, or the block's shape is not known. */
 static kg_value *build_member_mask(kg_builder *b)
 {
-    if (kg_serves_any_launch(b->module))
-        return build_mask_of_any_block(b);
     uint32_t threads = kg_module_block_threads(b->module);
     uint32_t rest = threads % KG_WARP_THREADS;
     if (rest == 0)
@@ -119,27 +107,14 @@ static kg_value *build_narrow_shuffle(kg_builder *b, const kg_value *shuffle)
     return kg_build_convert(b, KG_OP_BITCAST, shuffle->type, narrow);
 }
 
-/* The hardware leaves it open what a lane that does not exist holds. */
-static kg_value *build_zero_if_absent(kg_builder *b, const kg_value *shuffle, kg_value *got)
-{
-    kg_value *source = kg_build_shuffle_source(b, shuffle->op, kg_build_lane(b), kg_arg(shuffle, 1),
-                                               kg_arg(shuffle, 2));
-    kg_value *bit = kg_build2(b, KG_OP_LSHR, kg_arg(shuffle, 3), source);
-    return kg_build_select(b, kg_build_convert(b, KG_OP_TRUNC, KG_BOOL, bit), got,
-                           kg_zero(b->module, got->type));
-}
-
 static void fit_warp_op(kg_module *module, kg_value *inst, kg_value *members)
 {
     if (members)
         inst->args.items[inst->args.count - 1] = members;
-    bool is_narrow = kg_type_size(inst->type) < 4;
-    if (!kg_op_is_shuffle(inst->op) || !(members || is_narrow))
+    if (!kg_op_is_shuffle(inst->op) || kg_type_size(inst->type) >= 4)
         return;
     kg_builder b = kg_builder_before(module, inst);
-    kg_value *got = is_narrow ? build_narrow_shuffle(&b, inst)
-                              : kg_build(&b, inst->op, inst->type, 4, inst->args.items);
-    substitute(inst, members ? build_zero_if_absent(&b, inst, got) : got);
+    substitute(inst, build_narrow_shuffle(&b, inst));
 }
 
 static void fit_ops(const kg_printer *p, const kg_function *function)
@@ -271,18 +246,34 @@ static void note_signs(const kg_printer *p, const kg_value *inst)
         kg_notes(p, kg_arg(inst, i))->is_read_as_signed = true;
 }
 
+static void note_jobs(const kg_printer *p, const kg_value *inst)
+{
+    if (inst->op == KG_OP_LOOP)
+        kg_notes(p, kg_loop_limit(inst))->job = "trips";
+    if (kg_class(inst) != KG_CLASS_MEMORY)
+        return;
+    const kg_value *place = kg_arg(inst, 0);
+    if (place->op == KG_OP_ADD && kg_is_const(kg_arg(place, 1)))
+        kg_notes(p, kg_arg(place, 0))->job = "at";
+    if (kg_class(place) == KG_CLASS_INTEGER)
+        kg_notes(p, place)->job = "at";
+}
+
 kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
 {
     kg_module *module = p->module;
     kg_function *copy = kg_clone_function(function, function->name);
     module->functions.count--; /* the copy is the printer's own */
     copy->dynamic_bytes = function->dynamic_bytes;
+    copy->position = function->position;
+    copy->least_blocks = function->least_blocks;
     copy->runs_alone = function->runs_alone;
     for (int axis = 0; axis < 3; axis++)
         copy->block[axis] = function->block[axis];
     copy->worker_sums = function->worker_sums;
     fit_ops(p, copy);
     kg_values indexed = recover_indices(module, copy);
+    kg_values tested = function->lanes > 1 ? (kg_values){0} : kg_shape_loops(copy);
     uint32_t *uses = kg_count_uses(copy);
     remove_unused(copy->body, uses);
 
@@ -293,9 +284,12 @@ kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
         p->values[i] = (kg_value_notes){.uses = uses[i], .varies = varies && varies[i]};
     for (size_t i = 0; i < indexed.count; i++)
         kg_notes(p, indexed.items[i])->takes_index = true;
+    for (size_t i = 0; i < tested.count; i++)
+        kg_notes(p, tested.items[i])->tests_first = true;
     p->buffers = KG_NEW_ARRAY(p->arena, kg_buffer_notes, module->buffers.count);
     KG_WALK (inst, copy->body) {
         note_signs(p, inst);
+        note_jobs(p, inst);
         if (inst->buffer)
             note_access(&p->buffers[inst->buffer->id], inst);
     }

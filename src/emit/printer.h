@@ -6,6 +6,9 @@
 #include "emit/emit.h"
 #include "emit/math_helpers.h"
 #include "emit/names.h"
+#include "ir/shape.h"
+
+enum { KG_LINE_WIDTH = 100 };
 
 /* How tightly an expression holds together, loosest first. */
 typedef enum kg_binding {
@@ -31,13 +34,15 @@ typedef struct kg_value_notes {
     const char *name; /* once it is declared */
     uint32_t uses;
     bool is_unsigned;
-    bool is_read_as_signed; /* by some user, so declaring it so saves casts */
-    bool varies;            /* between a cpu's lanes */
-    bool is_vector;         /* as it is declared */
-    bool is_inlined;        /* printed where it is used */
-    bool takes_index;       /* an access whose first operand counts elements, not bytes */
-    bool is_overwritten;    /* a loop variable, while its next values are assigned */
-    bool is_pinned;         /* float arithmetic that is spelled so that it cannot be fused */
+    bool is_read_as_signed;      /* by some user, so declaring it so saves casts */
+    bool varies;                 /* between a cpu's lanes */
+    bool is_vector;              /* as it is declared */
+    bool is_inlined;             /* printed where it is used */
+    bool takes_index;            /* an access whose first operand counts elements, not bytes */
+    bool tests_first;            /* a loop whose `go` is tested before each trip, not after */
+    const char *job;             /* a name for it, from how it is used */
+    const kg_value *last_reader; /* the statement in its region; NULL for the region's end */
+    bool is_pinned;              /* float arithmetic that is spelled so that it cannot be fused */
 } kg_value_notes;
 
 typedef struct kg_buffer_notes {
@@ -60,8 +65,10 @@ struct kg_printer {
         uint32_t lanes;
     } vector_types[KG_TYPE_COUNT][2]; /* the one last spelled, signed and unsigned */
     uint64_t maths_defined[KG_MATH_PRINTED_WORDS];
+    struct kg_source_file *sources;
 
     /* For the function in hand. */
+    KG_VECTOR(kg_position) quoted; /* in the regions that are open */
     kg_names names;
     kg_value_notes *values;
     kg_buffer_notes *buffers;
@@ -70,6 +77,12 @@ struct kg_printer {
     bool in_one_lane; /* inside a loop over the lanes, where all new values are scalars */
 };
 
+/* Some tidy spellings change a GPU compiler's choices, so they are kept out of tuned kernels. */
+static inline bool kg_favours_tidiness(const kg_printer *p)
+{
+    return kg_serves_any_launch(p->module);
+}
+
 static inline kg_value_notes *kg_notes(const kg_printer *p, const kg_value *value)
 {
     return &p->values[value->id];
@@ -77,10 +90,19 @@ static inline kg_value_notes *kg_notes(const kg_printer *p, const kg_value *valu
 
 /* A copy of `function` with only ops that the language has; fills in `values` and `buffers`. */
 kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function);
+/* Returns the loops that are to test first. For them, `go` reads the variables as a trip starts. */
+kg_values kg_shape_loops(const kg_function *function);
 /* Sets `is_pinned`. */
 void kg_pin_roundings(const kg_printer *p, const kg_region *body);
 /* Sets `is_inlined`. */
 void kg_choose_inlined(kg_printer *p, const kg_region *region);
+/* Sets `last_reader`, once `is_inlined` is. */
+void kg_find_last_readers(const kg_printer *p, const kg_region *region);
+
+/* A declared value whose variable `value` may be assigned to, or NULL. */
+const kg_value *kg_find_variable(const kg_printer *p, const kg_value *value);
+bool kg_reads_value(const kg_printer *p, const kg_value *expression, const kg_value *value);
+const char *kg_suggest_name(const kg_printer *p, const kg_value *value); /* or NULL */
 
 const char *kg_spell_type(const kg_printer *p, kg_type type, bool is_unsigned);
 /* The text, in parentheses if it binds less tightly than `binding`. */
@@ -89,6 +111,7 @@ kg_expression kg_spell_constant(kg_printer *p, kg_type type, uint64_t bits, bool
 /* What stands for `value` as an operand; the same, cast to the sign asked for. */
 kg_expression kg_spell_operand(kg_printer *p, const kg_value *value);
 kg_expression kg_spell_as(kg_printer *p, const kg_value *value, bool is_unsigned);
+kg_expression kg_spell_opposite(kg_printer *p, const kg_value *condition);
 /* What computes an instruction that has no regions and is no store. */
 kg_expression kg_spell_instruction(kg_printer *p, const kg_value *inst);
 /* The cell that an access touches, and its address as a pointer to the access's type. */
@@ -104,6 +127,11 @@ void kg_define(kg_printer *p, const char *name, const char *text, kg_type type,
 const char *kg_use_routine(kg_printer *p, const kg_routine *routine, kg_type type,
                            kg_type operand_type);
 
+/* GPU: a collective's mask, and the routines for warps that may lack lanes. */
+const char *kg_spell_lanes(kg_printer *p, const kg_value *mask);
+const char *kg_use_padded_shuffle(kg_printer *p, const kg_value *shuffle);
+const char *kg_use_reduction(kg_printer *p, const kg_value *reduce);
+
 /* Whether `inst` is a statement about vectors, given that it is not inside one lane's code. */
 bool kg_involves_lanes(const kg_printer *p, const kg_value *inst);
 const char *kg_spell_vector_type(kg_printer *p, kg_type type);
@@ -118,7 +146,8 @@ const char *kg_use_locked_update(kg_printer *p, kg_combiner combiner, kg_type ty
 
 /* A parameter, and on cpu the expression that the entry point passes for it. */
 typedef struct kg_parameter_text {
-    const char *declaration, *argument;
+    const char *declaration; /* NULL if only the entry point needs it */
+    const char *argument;
     const kg_value *input; /* if it is one of kg_function_inputs */
 } kg_parameter_text;
 
@@ -128,6 +157,8 @@ typedef KG_VECTOR(kg_parameter_text) kg_parameter_texts;
 void kg_print_cpu_entry(kg_printer *p, const kg_function *function, const kg_parameter_texts *list);
 
 void kg_print_line(kg_printer *p, const char *format, ...) KG_PRINTF(2);
+/* In a file that is kept, a comment with that line, unless there has just been one. */
+void kg_quote_source(kg_printer *p, kg_position position);
 void kg_print_region(kg_printer *p, const kg_region *region);
 
 #endif

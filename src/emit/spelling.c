@@ -1,4 +1,5 @@
 /* The spelling of types, constants, memory cells and routines. */
+#include "analysis/range.h"
 #include "emit/printer.h"
 
 #include <inttypes.h>
@@ -51,8 +52,10 @@ const char *kg_use_routine(kg_printer *p, const kg_routine *routine, kg_type typ
         name = kg_format(p->arena, "%s_%s_to", name, kg_type_name(operand_type));
     if (type != KG_VOID)
         name = kg_format(p->arena, "%s_%s", name, kg_type_name(type));
-    const char *text =
-        kg_format(p->arena, "%s%s", p->language->function_prefix, routine->definition);
+    const char *definition = routine->definition;
+    int comment = *definition == '/' ? (int)strcspn(definition, "\n") + 1 : 0;
+    const char *text = kg_format(p->arena, "%.*s%s%s", comment, definition,
+                                 p->language->function_prefix, definition + comment);
     kg_define(p, name, text, type, operand_type);
     return name;
 }
@@ -150,7 +153,9 @@ static kg_expression spell_place(kg_printer *p, const kg_value *access)
     if (place->op == KG_OP_ZEXT && kg_notes(p, place)->is_inlined &&
         kg_arg(place, 0)->type == KG_I32)
         return kg_spell_as(p, kg_arg(place, 0), true);
-    return kg_spell_as(p, place, false);
+    return kg_favours_tidiness(p) && kg_value_range(p->module, place).low >= 0
+               ? kg_spell_operand(p, place)
+               : kg_spell_as(p, place, false);
 }
 
 /* The cell as `type`; NULL is the type that the buffer is declared with. */

@@ -5,19 +5,6 @@
 
 #include <string.h>
 
-enum { DEEPEST_INDENT = 24 };
-
-void kg_print_line(kg_printer *p, const char *format, ...)
-{
-    for (int level = 0; level < p->depth && level < DEEPEST_INDENT; level++)
-        kg_text_append(&p->code, "    ", 4);
-    va_list arguments;
-    va_start(arguments, format);
-    kg_text_print_with(&p->code, format, arguments);
-    va_end(arguments);
-    kg_text_append(&p->code, "\n", 1);
-}
-
 static const char *spell_type_of(kg_printer *p, const kg_value *variable)
 {
     const kg_value_notes *notes = kg_notes(p, variable);
@@ -26,8 +13,10 @@ static const char *spell_type_of(kg_printer *p, const kg_value *variable)
 }
 
 /* Names `value` and returns its declaration. */
-static const char *declare(kg_printer *p, const kg_value *value, const char *wish, bool is_unsigned)
+static const char *declare(kg_printer *p, const kg_value *value, bool is_unsigned)
 {
+    bool is_trip = value->op == KG_OP_PARAM && value->imm == 0;
+    const char *wish = is_trip && !value->name ? "trip" : kg_suggest_name(p, value);
     kg_value_notes *notes = kg_notes(p, value);
     notes->name = kg_names_claim(&p->names, wish);
     notes->is_unsigned = is_unsigned;
@@ -50,18 +39,47 @@ static void share_variable(const kg_printer *p, const kg_value *value, const kg_
     kg_notes(p, value)->is_vector = kg_notes(p, with)->is_vector;
 }
 
-static void print_assignment(kg_printer *p, const char *target, kg_expression value)
+static const char *spell_assignment(const kg_printer *p, const char *target, kg_expression value)
 {
-    if (target == value.text)
-        return;
     size_t length = strlen(target);
     bool updates = value.symbol && value.binding >= KG_BINDS_SUM &&
                    strncmp(value.text, target, length) == 0 &&
                    value.right == value.text + length + strlen(" + ");
-    if (updates)
-        kg_print_line(p, "%s %s= %s;", target, value.symbol, value.right);
-    else
-        kg_print_line(p, "%s = %s;", target, value.text);
+    if (!updates)
+        return kg_format(p->arena, "%s = %s", target, value.text);
+    if (value.binding == KG_BINDS_SUM && strcmp(value.right, "1") == 0 && *target != '*')
+        return kg_format(p->arena, "%s%s%s", target, value.symbol, value.symbol);
+    return kg_format(p->arena, "%s %s= %s", target, value.symbol, value.right);
+}
+
+static void print_assignment(kg_printer *p, const char *target, kg_expression value)
+{
+    if (target != value.text)
+        kg_print_line(p, "%s;", spell_assignment(p, target, value));
+}
+
+/* What is forgotten at the end of a block of statements. */
+typedef struct scope {
+    size_t names, quotes;
+} scope;
+
+static scope open_scope(kg_printer *p)
+{
+    p->depth++;
+    return (scope){p->names.claimed.count, p->quoted.count};
+}
+
+static void close_scope(kg_printer *p, scope opened)
+{
+    p->depth--;
+    kg_names_release(&p->names, opened.names);
+    p->quoted.count = opened.quotes;
+}
+
+static void quote_yield(kg_printer *p, const kg_value *yield)
+{
+    if (kg_notes(p, yield)->is_inlined && kg_type_is_float(yield->type))
+        kg_quote_source(p, yield->position);
 }
 
 /* ---- if ---- */
@@ -85,13 +103,14 @@ static bool is_empty_arm(const kg_printer *p, const kg_region *arm)
 
 static void print_arm(kg_printer *p, const kg_region *arm)
 {
-    p->depth++;
+    scope inside = open_scope(p);
     kg_print_region(p, arm);
     for (size_t i = 0; i < arm->yields.count; i++) {
         const kg_value *result = arm->owner->results.items[i];
         const kg_value *yield = arm->yields.items[i];
         if (!assigns_result(p, arm, i))
             continue;
+        quote_yield(p, yield);
         if (kg_notes(p, result)->name)
             print_assignment(p, kg_notes(p, result)->name, spell_for(p, result, yield));
         else if (kg_notes(p, yield)->is_vector)
@@ -99,38 +118,32 @@ static void print_arm(kg_printer *p, const kg_region *arm)
         else
             kg_print_line(p, "(void)(%s);", kg_spell_operand(p, yield).text);
     }
-    p->depth--;
+    close_scope(p, inside);
 }
 
-/* The variable of the `if` around `value` that it is only ever assigned to, or NULL. It may stand
- * for `value` itself, since nothing reads it before that `if` ends. */
-static const kg_value *variable_it_becomes(const kg_printer *p, const kg_value *value)
+/* Whether `variable`, which an `if` around `result` has declared, still holds `value`. */
+static bool already_holds(const kg_value *variable, const kg_value *value)
 {
-    const kg_region *region = kg_defining_region(value);
-    if (kg_notes(p, value)->uses != 1 || !region->owner || region->owner->op != KG_OP_IF)
-        return NULL;
-    for (size_t i = 0; i < region->yields.count; i++) {
-        const kg_value *outer = region->owner->results.items[i];
-        if (region->yields.items[i] == value && kg_notes(p, outer)->name &&
-            kg_notes(p, outer)->is_vector == (kg_notes(p, value)->varies && !p->in_one_lane))
-            return outer;
-    }
-    return NULL;
+    return variable == value ||
+           (variable->op == KG_OP_RESULT && variable->owner->op == KG_OP_IF &&
+            variable->owner->regions[1]->yields.items[variable->imm] == value &&
+            kg_class(value) == KG_CLASS_LEAF);
 }
 
 /* A result starts with what the second arm yields, if that is known before. */
 static void declare_result(kg_printer *p, const kg_value *result)
 {
     const kg_region *other = result->owner->regions[1];
-    const kg_value *outer = variable_it_becomes(p, result);
+    const kg_value *outer = kg_find_variable(p, result), *start = other->yields.items[result->imm];
     if (outer)
         share_variable(p, result, outer);
-    const char *target = outer ? kg_notes(p, outer)->name : declare(p, result, result->name, false);
-    if (!assigns_result(p, other, result->imm))
-        kg_print_line(p, "%s = %s;", target,
-                      spell_for(p, result, other->yields.items[result->imm]).text);
-    else if (!outer)
-        kg_print_line(p, "%s;", target);
+    const char *target = outer ? kg_notes(p, outer)->name : declare(p, result, false);
+    if (assigns_result(p, other, result->imm)) {
+        if (!outer)
+            kg_print_line(p, "%s;", target);
+    } else if (!outer || !already_holds(outer, start)) {
+        kg_print_line(p, "%s = %s;", target, spell_for(p, result, start).text);
+    }
 }
 
 static void print_if(kg_printer *p, const kg_value *branch)
@@ -139,9 +152,8 @@ static void print_if(kg_printer *p, const kg_value *branch)
         if (kg_notes(p, branch->results.items[i])->uses > 0)
             declare_result(p, branch->results.items[i]);
     bool is_inverted = is_empty_arm(p, branch->regions[0]);
-    kg_expression condition = kg_spell_operand(p, kg_arg(branch, 0));
-    kg_print_line(p, "if (%s%s) {", is_inverted ? "!" : "",
-                  kg_enclose(p, condition, is_inverted ? KG_BINDS_PREFIX : KG_BINDS_CHOICE));
+    kg_print_line(p, "if (%s) {",
+                  (is_inverted ? kg_spell_opposite : kg_spell_operand)(p, kg_arg(branch, 0)).text);
     print_arm(p, branch->regions[is_inverted]);
     if (!is_inverted && !is_empty_arm(p, branch->regions[1])) {
         kg_print_line(p, "} else {");
@@ -152,65 +164,55 @@ static void print_if(kg_printer *p, const kg_value *branch)
 
 /* ---- loop ---- */
 
-static bool reads_overwritten(const kg_printer *p, const kg_value *value)
+static bool reads_any(const kg_printer *p, const kg_value *value, const kg_values *variables)
 {
-    if (!kg_notes(p, value)->is_inlined)
-        return kg_notes(p, value)->is_overwritten;
-    for (size_t i = 0; i < value->args.count; i++)
-        if (reads_overwritten(p, kg_arg(value, i)))
+    const kg_value_notes *notes = kg_notes(p, value);
+    for (size_t i = 0; notes->is_inlined && i < value->args.count; i++)
+        if (reads_any(p, kg_arg(value, i), variables))
+            return true;
+    for (size_t i = 0; i < variables->count; i++)
+        if (kg_notes(p, variables->items[i])->name == notes->name)
             return true;
     return false;
 }
 
 /* All variables change at once, so a value that reads an earlier one goes through a temporary. */
-static void print_next_values(kg_printer *p, const kg_region *body)
+static void print_next_values(kg_printer *p, const kg_region *body, const kg_value *counter)
 {
     size_t count = body->params.count;
+    kg_values overwritten = {0};
     kg_expression *next = KG_NEW_ARRAY(p->arena, kg_expression, count);
     for (size_t i = 1; i < count; i++) {
-        const kg_value *param = body->params.items[i];
-        if (body->yields.items[i] == param)
+        kg_value *param = body->params.items[i];
+        if (kg_notes(p, body->yields.items[i])->name == kg_notes(p, param)->name ||
+            param == counter)
             continue;
         next[i] = spell_for(p, param, body->yields.items[i]);
-        if (reads_overwritten(p, body->yields.items[i])) {
+        if (reads_any(p, body->yields.items[i], &overwritten)) {
             const char *name = kg_names_claim(&p->names, "next");
             kg_print_line(p, "%s %s = %s;", spell_type_of(p, param), name, next[i].text);
             next[i] = (kg_expression){.text = name};
         }
-        kg_notes(p, param)->is_overwritten = true;
+        KG_PUSH(p->arena, overwritten, param);
     }
     for (size_t i = 1; i < count; i++) {
-        kg_value_notes *variable = kg_notes(p, body->params.items[i]);
-        variable->is_overwritten = false;
+        quote_yield(p, body->yields.items[i]);
         if (next[i].text)
-            print_assignment(p, variable->name, next[i]);
+            print_assignment(p, kg_notes(p, body->params.items[i])->name, next[i]);
     }
-}
-
-/* The variable of the loop around, if this one only takes it over for a while; or NULL. */
-static const kg_value *variable_it_continues(const kg_printer *p, const kg_value *param)
-{
-    const kg_value *loop = param->owner;
-    const kg_value *outer = kg_arg(loop, param->imm);
-    bool continues = outer->op == KG_OP_PARAM && outer->imm > 0 && kg_notes(p, outer)->uses == 1 &&
-                     outer->owner == loop->parent->owner &&
-                     loop->parent->yields.items[outer->imm] == loop->results.items[param->imm] &&
-                     kg_notes(p, loop->results.items[param->imm])->uses == 1;
-    return continues &&
-                   kg_notes(p, outer)->is_vector == (kg_notes(p, param)->varies && !p->in_one_lane)
-               ? outer
-               : NULL;
 }
 
 static void declare_variable(kg_printer *p, const kg_value *param)
 {
     const kg_value *result = param->owner->results.items[param->imm];
-    const kg_value *outer = variable_it_continues(p, param);
+    const kg_value *outer = kg_find_variable(p, param);
     if (outer) {
+        const kg_value *start = kg_arg(param->owner, param->imm);
         share_variable(p, param, outer);
+        if (!already_holds(outer, start))
+            print_assignment(p, kg_notes(p, param)->name, spell_for(p, param, start));
     } else {
-        const char *declaration =
-            declare(p, param, param->name ? param->name : result->name, false);
+        const char *declaration = declare(p, param, false);
         kg_print_line(p, "%s = %s;", declaration,
                       spell_for(p, param, kg_arg(param->owner, param->imm)).text);
     }
@@ -238,8 +240,7 @@ static void print_loop_head(kg_printer *p, const kg_value *loop, const char *go)
         return;
     }
     bool is_unsigned = has_limit ? kg_value_range(p->module, limit).low < 0 : trip->type != KG_I64;
-    const char *start = kg_format(p->arena, "%s = 0",
-                                  declare(p, trip, trip->name ? trip->name : "trip", is_unsigned));
+    const char *start = kg_format(p->arena, "%s = 0", declare(p, trip, is_unsigned));
     share_variable(p, trips, trip);
     if (kg_notes(p, trips)->uses > 0) {
         kg_print_line(p, "%s;", start);
@@ -253,19 +254,68 @@ static void print_loop_head(kg_printer *p, const kg_value *loop, const char *go)
     kg_print_line(p, "for (%s; %s; %s++) {", start, test, name);
 }
 
+/* Whether the head of `loop` can compute `value`, given that it has `counter` as a trip left it. */
+static bool is_known_to_head(const kg_printer *p, const kg_value *value, const kg_value *counter)
+{
+    if (!kg_notes(p, value)->is_inlined)
+        return value == counter || !kg_is_inside(value, counter->owner);
+    for (size_t i = 0; i < value->args.count; i++)
+        if (!is_known_to_head(p, kg_arg(value, i), counter))
+            return false;
+    return value->op != KG_OP_LOAD;
+}
+
+/* The variable that the head of a loop that tests first can declare and step, or NULL. */
+static const kg_value *find_counter(const kg_printer *p, const kg_value *loop)
+{
+    const kg_region *body = loop->regions[0];
+    for (size_t i = 1; kg_notes(p, loop)->tests_first && i < body->params.count; i++) {
+        const kg_value *param = body->params.items[i];
+        if (kg_reads_value(p, body->yields.items[0], param) &&
+            kg_notes(p, loop->results.items[i])->uses == 0 &&
+            is_known_to_head(p, body->yields.items[i], param))
+            return param;
+    }
+    return NULL;
+}
+
+static void print_testing_head(kg_printer *p, const kg_value *loop, const kg_value *counter)
+{
+    const kg_values *yields = &loop->regions[0]->yields;
+    if (!counter) {
+        kg_print_line(p, "while (%s) {", kg_spell_operand(p, yields->items[0]).text);
+        return;
+    }
+    const kg_value *test = yields->items[0], *next = yields->items[counter->imm];
+    const char *first = kg_spell_operand(p, kg_arg(loop, counter->imm)).text;
+    const char *declaration = declare(p, counter, test->op == KG_OP_ULT || test->op == KG_OP_ULE);
+    const char *step = spell_assignment(p, kg_notes(p, counter)->name, kg_spell_operand(p, next));
+    kg_print_line(p, "for (%s = %s; %s; %s) {", declaration, first, kg_spell_operand(p, test).text,
+                  step);
+}
+
 static void print_loop(kg_printer *p, const kg_value *loop)
 {
     const kg_region *body = loop->regions[0];
+    const kg_value *counter = find_counter(p, loop);
+    bool tests_first = kg_notes(p, loop)->tests_first;
     for (size_t i = 1; i < body->params.count; i++)
-        declare_variable(p, body->params.items[i]);
-    const char *go = declare_go(p, loop);
-    print_loop_head(p, loop, go);
-    p->depth++;
+        if (body->params.items[i] != counter)
+            declare_variable(p, body->params.items[i]);
+    const char *go = tests_first ? NULL : declare_go(p, loop);
+    size_t names_before = p->names.claimed.count;
+    if (tests_first)
+        print_testing_head(p, loop, counter);
+    else
+        print_loop_head(p, loop, go);
+    scope inside = open_scope(p);
+    if (kg_notes(p, loop->results.items[0])->uses == 0)
+        inside.names = names_before;
     kg_print_region(p, body);
-    if (!kg_is_int(body->yields.items[0], 1))
+    if (go && !kg_is_int(body->yields.items[0], 1))
         kg_print_line(p, "%s = %s;", go, kg_spell_operand(p, body->yields.items[0]).text);
-    print_next_values(p, body);
-    p->depth--;
+    print_next_values(p, body, counter);
+    close_scope(p, inside);
     kg_print_line(p, "}");
 }
 
@@ -284,14 +334,19 @@ static void print_computation(kg_printer *p, const kg_value *inst)
 {
     kg_expression value = kg_spell_instruction(p, inst);
     const kg_value_notes *notes = kg_notes(p, inst);
+    const kg_value *variable = notes->uses > 0 ? kg_find_variable(p, inst) : NULL;
+    if (variable) {
+        share_variable(p, inst, variable);
+        print_assignment(p, notes->name, value);
+        return;
+    }
     if (inst->op == KG_OP_FAULT && p->language->runs_whole_blocks)
         kg_print_line(p, "return %s;", value.text);
     else if (notes->uses == 0)
         kg_print_line(p, "%s;", value.text);
     else
         kg_print_line(p, "%s = %s;",
-                      declare(p, inst, inst->name, value.is_unsigned && !notes->is_read_as_signed),
-                      value.text);
+                      declare(p, inst, value.is_unsigned && !notes->is_read_as_signed), value.text);
 }
 
 static void print_statement(kg_printer *p, const kg_value *inst)
@@ -317,7 +372,7 @@ static void print_for_each_lane(kg_printer *p, kg_value *inst)
     for (size_t i = 0; i < results.count; i++) {
         const kg_value *result = results.items[i];
         if (kg_notes(p, result)->uses > 0)
-            kg_print_line(p, "%s = {0};", declare(p, result, result->name, false));
+            kg_print_line(p, "%s = {0};", declare(p, result, false));
         vectors[i] = *kg_notes(p, result);
     }
     kg_print_line(p, "KG_EACH_LANE(%u) {", p->lanes);
@@ -344,12 +399,20 @@ static void print_for_all_lanes(kg_printer *p, kg_value *inst)
     else if (kg_notes(p, inst)->uses == 0)
         kg_print_line(p, "%s;", text);
     else
-        kg_print_line(p, "%s = %s;", declare(p, inst, inst->name, false), text);
+        kg_print_line(p, "%s = %s;", declare(p, inst, false), text);
+}
+
+/* Arithmetic on indices has been moved about too much for its line to help. */
+static bool is_worth_a_quote(const kg_value *inst)
+{
+    return !kg_op_is_pure(inst->op) || kg_type_is_float(inst->type);
 }
 
 void kg_print_region(kg_printer *p, const kg_region *region)
 {
     KG_FOR_EACH (inst, region) {
+        if (!kg_notes(p, inst)->is_inlined && is_worth_a_quote(inst))
+            kg_quote_source(p, inst->position);
         if (!p->in_one_lane && kg_involves_lanes(p, inst))
             print_for_all_lanes(p, inst);
         else if (!kg_notes(p, inst)->is_inlined)

@@ -3,6 +3,7 @@
  *
  * Needs:   convergence.
  * Ensures: no WARP_REDUCE or BLOCK_REDUCE remains, and all threads of a group get the same bits.
+ *          Without a block shape they all remain, and the printer has a routine for each.
  */
 #include "ir/shape.h"
 #include "lower/lower.h"
@@ -27,14 +28,13 @@ static kg_value *build_butterfly(kg_builder *b, kg_combiner combiner, kg_value *
 /* A butterfly would pass values through lanes that do not exist, so lane 0 gathers them. */
 static kg_value *build_gathering(kg_builder *b, kg_combiner combiner, kg_value *value)
 {
-    kg_value *threads = kg_build_block_threads(b, KG_I32), *rank = kg_build_thread_rank(b);
+    int64_t threads = kg_module_block_threads(b->module);
+    kg_value *rank = kg_build_thread_rank(b);
     for (int distance = KG_WARP_THREADS / 2; distance > 0; distance /= 2) {
-        if (distance >= (int)kg_most_block_threads(b->module))
+        if (distance >= threads)
             continue;
         kg_value *other = build_step(b, KG_OP_SHUFFLE_DOWN, value, distance);
-        kg_value *exists = kg_build2(
-            b, KG_OP_SLT, rank,
-            kg_build_unwrapped(b, KG_OP_SUB, threads, kg_int(b->module, KG_I32, distance)));
+        kg_value *exists = kg_build2_int(b, KG_OP_SLT, rank, threads - distance);
         value = kg_build_select(b, exists, kg_build_combine(b, combiner, value, other), value);
     }
     return build_step(b, KG_OP_SHUFFLE_INDEX, value, 0);
@@ -51,7 +51,7 @@ static kg_value *counted_condition(const kg_value *reduce)
 
 static bool has_whole_warps(const kg_module *module)
 {
-    return kg_block_divides_by(module, KG_WARP_THREADS);
+    return kg_module_block_threads(module) % KG_WARP_THREADS == 0;
 }
 
 static kg_value *build_warp_total(kg_builder *b, const kg_value *reduce)
@@ -67,7 +67,7 @@ static kg_value *build_warp_total(kg_builder *b, const kg_value *reduce)
 
 static uint32_t count_warps(const kg_module *module)
 {
-    return (kg_most_block_threads(module) + KG_WARP_THREADS - 1) / KG_WARP_THREADS;
+    return (kg_module_block_threads(module) + KG_WARP_THREADS - 1) / KG_WARP_THREADS;
 }
 
 /* Where the warps leave their totals: a cell each, from cell `start` on. */
@@ -111,26 +111,8 @@ static kg_value *build_tree(kg_builder *b, kg_combiner combiner, const board *on
     return kg_build_combine(b, combiner, low, high);
 }
 
-/* Reads the cells of as many warps as the launch has. */
-static kg_value *build_chain(kg_builder *b, kg_combiner combiner, const board *on)
-{
-    kg_module *module = b->module;
-    kg_value *one = kg_int(module, KG_I32, 1), *first = build_cell(b, on, kg_zero(module, KG_I32));
-    kg_value *last = kg_build_unwrapped(b, KG_OP_SUB, kg_build_block_threads(b, KG_I32), one);
-    kg_value *loop = kg_build_loop(b, NULL, kg_build2_int(b, KG_OP_SDIV, last, KG_WARP_THREADS));
-    kg_value *total = kg_loop_add_variable(module, loop, first);
-    kg_loop_trip(loop)->name = "warp";
-    total->name = "total";
-    kg_builder body = kg_builder_inside(b, loop->regions[0]);
-    kg_value *warp = kg_build_unwrapped(&body, KG_OP_ADD, kg_loop_trip(loop), one);
-    kg_loop_set_next(total, kg_build_combine(&body, combiner, total, build_cell(&body, on, warp)));
-    return kg_loop_final(total);
-}
-
 static kg_value *build_block_total(kg_builder *b, kg_combiner combiner, const board *on)
 {
-    if (kg_serves_any_launch(b->module))
-        return build_chain(b, combiner, on);
     int warps = (int)count_warps(b->module);
     if (warps > FEW_WARPS && has_whole_warps(b->module))
         return build_second_ladder(b, combiner, on);
@@ -283,6 +265,8 @@ static void lower_batch(kg_function *function, kg_value *first)
 bool kg_lower_reductions(kg_function *function)
 {
     kg_module *module = function->module;
+    if (kg_serves_any_launch(module))
+        return false;
     kg_values reductions = {0};
     KG_WALK (inst, function->body)
         if (inst->op == KG_OP_WARP_REDUCE || inst->op == KG_OP_BLOCK_REDUCE)

@@ -88,10 +88,12 @@ typedef struct kg_usage {
 /* All that code is specialised on, apart from guards. It is compared as bytes. */
 typedef struct kg_variant {
     kg_switches switches;
-    uint32_t mode, block[3], shared_bytes;
+    uint32_t mode, block[3], shared_bytes; /* the block is zeros for code that serves any */
     kg_usage usages[];
 } kg_variant;
 
+/* Those that are on, less those whose memory would pass a budget. */
+kg_switches kg_allowed_switches(const kg_options *options);
 size_t kg_variant_size(const kg_kernel *kernel);
 /* Checks that the launch is complete, and fills in its variant. The caller marks sources and sinks,
  * then merges aliases. */

@@ -16,7 +16,7 @@ static void start_quantities(kg_module *module, const kg_launch *launch)
 
 static void fix_block(kg_module *module, const kg_variant *variant)
 {
-    for (unsigned axis = 0; axis < 3; axis++) {
+    for (unsigned axis = 0; axis < 3 && variant->block[0]; axis++) {
         module->block[axis] = variant->block[axis];
         kg_replace(kg_leaf(module, KG_OP_BLOCK_SIZE, KG_I32, axis, NULL),
                    kg_int(module, KG_I32, variant->block[axis]));

@@ -3,6 +3,13 @@
 
 #include <string.h>
 
+kg_switches kg_allowed_switches(const kg_options *options)
+{
+    kg_switches keeping = (kg_switches)1 << KG_SWITCH_KEEP_TAPE | (kg_switches)1
+                                                                      << KG_SWITCH_SUMMARIES;
+    return options->workspace ? options->switches & ~keeping : options->switches;
+}
+
 size_t kg_variant_size(const kg_kernel *kernel)
 {
     return sizeof(kg_variant) + kernel->parameter_count * sizeof(kg_usage);
@@ -31,7 +38,7 @@ kg_status kg_describe_launch(kg_launch *launch, kg_mode mode, kg_error **error)
     KG_TRY(check_complete(launch, error));
     kg_variant *variant = memset(launch->variant, 0, kg_variant_size(kernel));
     variant->mode = mode;
-    variant->switches = launch->options.switches;
+    variant->switches = kg_allowed_switches(&launch->options);
     variant->shared_bytes = (uint32_t)launch->shared_bytes;
     memcpy(variant->block, launch->block, sizeof variant->block);
     for (size_t i = 0; i < kernel->parameter_count; i++) {

@@ -1,0 +1,115 @@
+/* `diff`: prints a derivative as a source file. Its arguments are examples, and may be left out. */
+#include "arguments.h"
+#include "commands.h"
+#include "npy.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* NULL if there are none. */
+static const char *const *list_words(const cli_pairs *pairs)
+{
+    const char **words = (const char **)cli_keep(pairs->count + 1, sizeof *words);
+    for (size_t i = 0; i < pairs->count; i++) {
+        const cli_pair *pair = &pairs->items[i];
+        words[i] = pair->value ? cli_format("%s=%s", pair->name, pair->value) : pair->name;
+    }
+    return pairs->count ? words : NULL;
+}
+
+static bool read_integer(const char *text, int64_t *value)
+{
+    char *end;
+    errno = 0;
+    *value = strcmp(text, "true") == 0;
+    if (*value || strcmp(text, "false") == 0)
+        return true;
+    *value = strtoll(text, &end, strpbrk(text, "xX") ? 16 : 10);
+    return end != text && !*end && !errno;
+}
+
+static void measure_array(kg_example *example, const kg_parameter *parameter, const char *path)
+{
+    cli_array array =
+        cli_npy_read(path, cli_format("the example `%s` (%s)", parameter->name, path));
+    free(array.data);
+    bool counts_bytes = parameter->dtype == KG_DTYPE_UNKNOWN && !parameter->takes_any_type;
+    example->dtype = array.layout.dtype;
+    example->value = (int64_t)(counts_bytes ? array.layout.bytes : cli_layout_count(&array.layout));
+}
+
+static kg_example read_example(cli_session *session, const cli_pair *word)
+{
+    const kg_parameter *parameter;
+    cli_check(kg_kernel_find_parameter(session->kernel, word->name, &parameter, &session->error),
+              &session->error);
+    kg_example example = {.name = word->name};
+    if (!parameter->is_buffer && kg_dtype_is_float(parameter->dtype))
+        cli_parse_float(word->value, cli_format("the example `%s`", word->name));
+    else if (read_integer(word->value, &example.value))
+        return example;
+    else if (!parameter->is_buffer)
+        cli_fail("the example `%s` is `%s`, but the kernel takes an integer; write one such as 2",
+                 word->name, word->value);
+    else if (word->value[0] == '@')
+        example.same_as = word->value + 1;
+    else if (strcmp(word->value, "null") == 0)
+        example.is_null = true;
+    else
+        measure_array(&example, parameter, word->value);
+    return example;
+}
+
+static void write_source(const char *path, const char *source)
+{
+    if (strcmp(path, "-") == 0) {
+        fputs(source, stdout);
+        return;
+    }
+    FILE *file = fopen(path, "we");
+    bool is_written = file && fputs(source, file) >= 0;
+    if ((file && fclose(file) != 0) || !is_written)
+        cli_fail("cannot write %s: %s; name another file with -o", path, strerror(errno));
+}
+
+static bool is_same_file(const char *x, const char *y)
+{
+    struct stat first, second;
+    return stat(x, &first) == 0 && stat(y, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+void cli_diff(const cli_options *options)
+{
+    if (is_same_file(options->file, options->out))
+        cli_fail_usage("-o names the kernel's own source; name a new file");
+    cli_session session;
+    cli_session_open(&session, options);
+    kg_error **error = &session.error;
+    cli_check(kg_kernel_load(options->file, options->kernel, options->source_options,
+                             &session.kernel, error),
+              error);
+    kg_example *examples = cli_keep(options->arguments.count, sizeof *examples);
+    for (size_t i = 0; i < options->arguments.count; i++)
+        examples[i] = read_example(&session, &options->arguments.items[i]);
+    kg_diff diff = {.target = options->target,
+                    .is_forward = options->is_forward,
+                    .of = list_words(&options->of),
+                    .wrt = list_words(&options->wrt),
+                    .shared_bytes = options->shared_bytes,
+                    .examples = examples,
+                    .example_count = options->arguments.count,
+                    .options = list_words(&options->launch_options)};
+    memcpy(diff.block, options->block, sizeof diff.block);
+    memcpy(diff.grid, options->grid, sizeof diff.grid);
+
+    char *source;
+    cli_check(kg_kernel_diff(session.kernel, &diff, &source, error), error);
+    const char *text = cli_format("%s", source);
+    kg_source_destroy(source);
+    write_source(options->out, text);
+    cli_session_close(&session);
+}

@@ -1,0 +1,73 @@
+/* Laying out the lines of host code. */
+#include "host/writer.h"
+
+#include <string.h>
+
+enum { WIDTH = 100, INDENT = 4, DEEPEST_ALIGNMENT = 56 };
+
+void kg_write_line(kg_writer *w, const char *format, ...)
+{
+    kg_text_print(w->out, "%*s", INDENT * w->depth, "");
+    va_list arguments;
+    va_start(arguments, format);
+    kg_text_print_with(w->out, format, arguments);
+    va_end(arguments);
+    kg_text_append(w->out, "\n", 1);
+}
+
+void kg_write_list(kg_writer *w, const char *head, kg_strings items, const char *joint,
+                   const char *tail)
+{
+    int margin = INDENT * w->depth, column = margin + (int)strlen(head);
+    kg_text_print(w->out, "%*s%s", margin, "", head);
+    const char *bracket = strpbrk(head, "({");
+    margin += bracket ? (int)(bracket - head) + 1 : (int)strlen(head);
+    if (margin > DEEPEST_ALIGNMENT)
+        margin = INDENT * (w->depth + 1);
+    for (size_t i = 0; i < items.count; i++) {
+        const char *end = i + 1 < items.count ? joint : tail;
+        int length = (int)(strlen(items.items[i]) + strlen(end));
+        bool wraps = i > 0 && column + 1 + length > WIDTH;
+        kg_text_print(w->out, "%s%*s%s%s", wraps ? "\n" : "", wraps ? margin : i > 0, "",
+                      items.items[i], end);
+        column = (wraps ? margin : column + (i > 0)) + length;
+    }
+    kg_text_print(w->out, "%s\n", items.count ? "" : tail);
+}
+
+void kg_write_paragraph(kg_writer *w, const char *margin, const char *text)
+{
+    size_t room = WIDTH - strlen(margin);
+    while (*text) {
+        size_t length = strlen(text);
+        if (length > room) {
+            const char *space = memrchr(text, ' ', room + 1);
+            length = space ? (size_t)(space - text) : strcspn(text, " ");
+        }
+        kg_write_line(w, "%s%.*s", margin, (int)length, text);
+        text += length + (text[length] == ' ');
+    }
+}
+
+void kg_add_string(const kg_writer *w, kg_strings *list, const char *format, ...)
+{
+    kg_text text = {.arena = w->arena};
+    va_list arguments;
+    va_start(arguments, format);
+    kg_text_print_with(&text, format, arguments);
+    va_end(arguments);
+    KG_PUSH(w->arena, *list, text.data);
+}
+
+const char *kg_join_strings(const kg_writer *w, kg_strings list, const char *joint,
+                            const char *last_joint)
+{
+    const char *text = "";
+    for (size_t i = 0; i < list.count; i++)
+        text = kg_format(w->arena, "%s%s%s", text,
+                         i == 0               ? ""
+                         : i + 1 < list.count ? joint
+                                              : last_joint,
+                         list.items[i]);
+    return text;
+}

@@ -1,0 +1,12 @@
+/* What the parts of kg_kernel_diff share. */
+#ifndef KG_RUNTIME_DIFF_H
+#define KG_RUNTIME_DIFF_H
+
+#include "runtime/runtime.h"
+
+/* Fills in a likely grid, unless the launch has one, and the integers and lengths for which
+ * `is_given` (by parameter) is false. Under the arena's guard. No result depends on the guess:
+ * it only decides which launches the tuned kernels serve. */
+void kg_guess_launch(kg_arena *arena, kg_launch *launch, const bool *is_given);
+
+#endif
