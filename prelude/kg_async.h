@@ -53,7 +53,7 @@ __KG_FUNCTION void memcpy_async(const __Group &__group, __To *__to, const __From
                                 size_t __bytes, __Waiter &)
 { __kg_copy_together(__group, __to, __from, __bytes); }
 
-/* ---- Barriers. Arriving later than one might is always allowed, so that is left to the wait ---- */
+/* ---- Barriers. A thread may always arrive late, so it does when it waits ---- */
 
 template <thread_scope __scope> struct barrier {
     static_assert(__scope == thread_scope_block, "only a barrier of the block is supported");

@@ -75,7 +75,8 @@ public:
     __KG_FUNCTION unsigned thread_rank() { return __kg_thread_rank() % __n; }
     __KG_INLINE unsigned meta_group_rank() const { return __parent_rank / __n; }
     __KG_INLINE unsigned meta_group_size() const { return (__parent_size + __n - 1) / __n; }
-    __KG_FUNCTION void sync() { if constexpr (__n > 32) __syncthreads(); else __syncwarp(__mask()); }
+    __KG_FUNCTION void sync()
+    { if constexpr (__n > 32) __syncthreads(); else __syncwarp(__mask()); }
     __KG_FUNCTION int any(int __holds) { return __any_sync(__mask(), __holds); }
     __KG_FUNCTION int all(int __holds) { return __all_sync(__mask(), __holds); }
     __KG_FUNCTION unsigned ballot(int __holds)

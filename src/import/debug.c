@@ -156,7 +156,7 @@ bool kg_lies_outside(LLVMValueRef inst, kg_extent extent)
            place_in_file(at) > place_in_file(extent.end);
 }
 
-static kg_variable read_variable(kg_importer *importer, LLVMMetadataRef node)
+kg_variable kg_read_variable(kg_importer *importer, LLVMMetadataRef node)
 {
     return (kg_variable){
         text_operand(importer, node, VARIABLE_NAME), operand(importer, node, VARIABLE_TYPE),
@@ -171,7 +171,7 @@ kg_variables kg_function_variables(kg_importer *importer, LLVMValueRef function)
     for (size_t i = 0; i < nodes.count; i++) {
         LLVMMetadataRef node = LLVMValueAsMetadata(nodes.items[i]);
         if (LLVMGetMetadataKind(node) == LLVMDILocalVariableMetadataKind)
-            KG_PUSH(importer->arena, variables, read_variable(importer, node));
+            KG_PUSH(importer->arena, variables, kg_read_variable(importer, node));
     }
     return variables;
 }
@@ -187,7 +187,7 @@ kg_variable kg_global_variable(kg_importer *importer, LLVMValueRef global)
             found = LLVMDIGlobalVariableExpressionGetVariable(node);
     }
     LLVMDisposeValueMetadataEntries(entries);
-    return found ? read_variable(importer, found)
+    return found ? kg_read_variable(importer, found)
                  : (kg_variable){.name = kg_llvm_plain_name(importer->arena, global)};
 }
 
@@ -295,7 +295,7 @@ static LLVMMetadataRef innermost_element(const kg_importer *importer, LLVMMetada
     return type;
 }
 
-/* The hidden field of a wrapper such as __half, or an accessor's pointer, goes by the outer name. */
+/* The hidden field of a wrapper such as __half, or of an accessor, goes by the outer name. */
 static const char *member_name(const kg_importer *importer, const char *outer, node_list members,
                                size_t index)
 {

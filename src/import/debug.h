@@ -30,6 +30,7 @@ typedef struct kg_variable {
 
 typedef KG_VECTOR(kg_variable) kg_variables;
 
+kg_variable kg_read_variable(kg_importer *importer, LLVMMetadataRef node);
 /* The parameters in order, then the local variables. */
 kg_variables kg_function_variables(kg_importer *importer, LLVMValueRef function);
 /* `type` is NULL for a variable that is only declared. */
