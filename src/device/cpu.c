@@ -14,7 +14,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MOST_WORKERS = 1024, COMPILE_SECONDS = 600, LONG_SOURCE_BYTES = 128 << 10 };
+enum { MOST_WORKERS = 1024, COMPILE_SECONDS = 600 };
+enum { LONG_SOURCE_BYTES = 128 << 10, HUGE_SOURCE_BYTES = 384 << 10 };
 
 /* No flag may change a value: a replay must take the path that the kernel took, bit for bit.
  * GCC clears the upper halves of vector registers before calls only as an expensive optimisation.
@@ -162,11 +163,12 @@ static bool cpu_is_capturing(kg_backend *backend, void *stream)
 }
 
 /* A long source compiles in half the time at -O1, and runs little slower: its vectors are explicit.
- */
+ * In a huge one, allocating registers at -O1 would still take GCC many seconds. */
 static const char *optimisation_level(const char *source_path)
 {
     struct stat status;
-    return stat(source_path, &status) == 0 && status.st_size > LONG_SOURCE_BYTES ? "-O1" : "-O2";
+    off_t bytes = stat(source_path, &status) == 0 ? status.st_size : 0;
+    return bytes > HUGE_SOURCE_BYTES ? "-Og" : bytes > LONG_SOURCE_BYTES ? "-O1" : "-O2";
 }
 
 static kg_status cpu_compile(kg_backend *backend, const char *source_path, const char *binary_path,
