@@ -1,6 +1,6 @@
 """Times the files that `kerngrad diff` prints against the library, and compares their gradients.
 
-usage: python bench/printed.py [WORKLOAD]...
+usage: python bench/printed.py [WORKLOAD]...    # by default the ten that have targets
 
 Needs a GPU, nvcc, CuPy and PyTorch. Each cell is the time of the backward pass over the library's,
 with that of the forward pass in brackets.

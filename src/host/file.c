@@ -12,6 +12,8 @@ typedef struct assembly {
     kg_writer *w;
     kg_printer *printer;
     kg_text kernels;
+    kg_strings texts, names; /* of the kernels so far; the texts lack the names */
+    const kg_host_version *last_version;
     kg_strings sites; /* the rows of the table of faults */
 } assembly;
 
@@ -80,6 +82,12 @@ static const char *describe_kernel(const kg_writer *w, const kg_step *step, kg_p
     if (step->checkpoints)
         return "The same on a short tape: it keeps checkpoints, and runs its loops again from "
                "them.";
+    if (step->is_fallback)
+        return "For the threads whose kept tape overflowed: fills a tape anew, and runs in "
+               "reverse.";
+    if (step->kept_tape)
+        return step->replays ? "Runs the kernel in reverse, from the tape that it kept."
+                             : "The kernel, keeping a tape for the backward pass.";
     if (step->replays)
         return step->tape ? "Runs the kernel again to fill a tape, and then in reverse."
                           : "Recomputes what it needs of the kernel, and runs it in reverse.";
@@ -90,32 +98,53 @@ static const char *describe_kernel(const kg_writer *w, const kg_step *step, kg_p
     return step->log ? "The kernel, logging what cannot be recomputed." : "The kernel itself.";
 }
 
+static const char *name_kernel(kg_writer *w, const kg_host_version *version, const kg_step *step,
+                               kg_phase phase)
+{
+    const char *job = step->checkpoints                                ? "checkpoint"
+                      : step->is_fallback                              ? "fallback"
+                      : step->function->position.file || step->replays ? kg_phase_name(w, phase)
+                                                                       : "convert";
+    const char *stem = kg_format(w->arena, "%s_%s_%s_kernel", w->name, job, version->label);
+    const char *name = stem;
+    for (int number = 2; kg_names_holds(&w->names, name); number++)
+        name = kg_format(w->arena, "%s_%d", stem, number);
+    return name;
+}
+
+/* A kernel that an earlier version has too is printed once. */
 static void print_kernel(assembly *a, const kg_host_version *version, const kg_step *step,
                          kg_phase phase)
 {
     kg_writer *w = a->w;
     kg_function *function = step->function;
-    const char *job = step->checkpoints                          ? "checkpoint"
-                      : function->position.file || step->replays ? kg_phase_name(w, phase)
-                                                                 : "convert";
-    const char *stem = kg_format(w->arena, "%s_%s_%s_kernel", w->name, job, version->label);
-    function->name = stem;
-    for (int number = 2; !kg_names_add(&w->names, function->name); number++)
-        function->name = kg_format(w->arena, "%s_%d", stem, number);
     number_faults(a, function);
+    function->name = "";
+    const char *text = kg_print_kernel(a->printer, function);
+    for (size_t i = 0; i < a->texts.count; i++) {
+        if (strcmp(a->texts.items[i], text) == 0) {
+            function->name = a->names.items[i];
+            return;
+        }
+    }
+    function->name = name_kernel(w, version, step, phase);
+    kg_names_add(&w->names, function->name);
+    KG_PUSH(w->arena, a->texts, text);
+    KG_PUSH(w->arena, a->names, function->name);
+    if (a->last_version != version)
+        kg_text_print(&a->kernels, "\n/* ---- The %s kernels ---- */\n", version->label);
+    a->last_version = version;
     kg_text_print(&a->kernels, "\n/* %s */%s", describe_kernel(w, step, phase),
                   kg_print_kernel(a->printer, function));
-    if (step->with_checkpoints)
-        print_kernel(a, version, step->with_checkpoints, phase);
 }
 
 static void print_kernels(assembly *a, const kg_host_version *version)
 {
-    kg_text_print(&a->kernels, "\n/* ---- The %s kernels ---- */\n", version->label);
     for (kg_phase phase = KG_FORWARD; phase < KG_PHASE_COUNT; phase++)
         for (size_t i = 0; i < version->plan->steps[phase].count; i++)
-            if (version->plan->steps[phase].items[i]->kind == KG_STEP_LAUNCH)
-                print_kernel(a, version, version->plan->steps[phase].items[i], phase);
+            for (const kg_step *step = version->plan->steps[phase].items[i];
+                 step && step->kind == KG_STEP_LAUNCH; step = step->with_checkpoints)
+                print_kernel(a, version, step, phase);
 }
 
 /* ---- The file ---- */

@@ -144,9 +144,10 @@ static void describe_assumptions(kg_writer *w)
     const uint32_t *block = request->versions.items[0].plan->module->block;
     write_text(w, kg_format(w->arena,
                             "The tuned kernels are for blocks of %u x %u x %u, and %s_fits_tuned "
-                            "tests all else that they assume. Any other launch takes slower ones, "
-                            "with the same results.",
-                            block[0], block[1], block[2], w->name));
+                            "tests all else that they assume. %sAny other launch takes the general "
+                            "ones, which are slower, or fails if KG_TUNED_ONLY is defined.",
+                            block[0], block[1], block[2], w->name,
+                            request->versions.count > 2 ? "The flexible ones assume less. " : ""));
 }
 
 void kg_write_manual(kg_writer *w)

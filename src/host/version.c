@@ -191,6 +191,12 @@ static void write_phase(kg_version_writer *v, kg_phase phase)
     kg_text *outer = open_body(v);
     if (keeps)
         kg_write_line(w, "launch->kept.version = %td;", v->version - w->request->versions.items);
+    if (phase == KG_FORWARD && kg_serves_any_launch(v->plan->module) &&
+        w->request->versions.count > 1)
+        kg_text_print(w->out,
+                      "#ifdef KG_TUNED_ONLY\n"
+                      "    kg_fail(call, \"this launch does not pass %s_fits_tuned\");\n#endif\n",
+                      w->name);
     kg_write_steps(v, phase);
     close_body(v, outer, names);
 }

@@ -302,18 +302,27 @@ static size_t count_instructions(const kg_plan *plan)
     return count;
 }
 
-/* Rows in registers serve one range of lengths, so other lengths get a version with loops. */
+static bool serves_launch(const kg_plan *plan, const kg_launch *launch)
+{
+    kg_verdict verdict = kg_sample_verdict(plan->module->quantities);
+    kg_launch_facts facts = {
+        launch->scalars, launch->sizes, {launch->grid[0], launch->grid[1], launch->grid[2]}};
+    return kg_guards_hold(plan->module->quantities, &facts, &verdict);
+}
+
+/* The best code often counts on a row's length, or on sizes that fill their blocks. The launches
+ * that differ in that get a version of their own, which is nearly as fast. */
 static void add_tuned_versions(printing *p, kg_switches switches)
 {
     describe_variant(p, true, switches);
     kg_guess_launch(p->arena, p->launch, p->is_given);
     kg_host_version tuned = compile_version(p, "tuned", true, switches);
     KG_PUSH(p->arena, p->request.versions, tuned);
-    if (p->backend.target.dialect == KG_DIALECT_C)
-        return;
-    kg_host_version looped = compile_version(p, "looped", true, switches & ~SWITCH(ROWS));
-    if (count_instructions(looped.plan) != count_instructions(tuned.plan))
-        KG_PUSH(p->arena, p->request.versions, looped);
+    kg_roughen_launch(p->arena, p->launch);
+    kg_host_version flexible = compile_version(p, "flexible", true, switches & ~SWITCH(ROWS));
+    if (!serves_launch(tuned.plan, p->launch) ||
+        count_instructions(flexible.plan) != count_instructions(tuned.plan))
+        KG_PUSH(p->arena, p->request.versions, flexible);
 }
 
 static void print(void *data)

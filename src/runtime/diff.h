@@ -8,5 +8,7 @@
  * `is_given` (by parameter) is false. Under the arena's guard. No result depends on the guess:
  * it only decides which launches the tuned kernels serve. */
 void kg_guess_launch(kg_arena *arena, kg_launch *launch, const bool *is_given);
+/* Turns a launch into one nearby whose sizes are not multiples of a block, nor of a warp. */
+void kg_roughen_launch(kg_arena *arena, kg_launch *launch);
 
 #endif

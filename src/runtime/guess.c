@@ -26,13 +26,14 @@ typedef struct guesser {
     kg_launch *launch;
     const bool *is_given;
     bool has_grid, has_guesses;
+    bool has_launch; /* what cannot be worked out stays as it is */
     kg_function *function;
     kg_indices *indices;
     /* By the value of a block's index or of a trip: how many of its values pass the kernel's tests.
      * A fraction stands for the part of the block that passes at the last one. */
     kg_map reaches;
     bool is_tested[3];
-    double shared_used; /* the part of the dynamic shared memory that the accesses reach */
+    double used; /* the largest part that is needed of a given grid, buffer or shared memory */
 } guesser;
 
 static double reach_of(const guesser *g, const kg_value *value)
@@ -125,24 +126,33 @@ static void survey(guesser *g)
     }
 }
 
+static void note_use(guesser *g, double needed, double given)
+{
+    g->used = fmax(g->used, given > 0 ? needed / given : 0);
+}
+
 /* Returns whether the grid is within reason. */
 static bool choose_grid(guesser *g)
 {
     kg_module *module = g->function->module;
     uint32_t *grid = g->launch->grid;
     const uint32_t *limits = g->launch->device->backend->target.max_grid;
-    grid[0] = grid[1] = grid[2] = SMALLEST_SIZE;
+    const uint32_t usual[3] = {USUAL_BLOCKS_X, USUAL_BLOCKS, USUAL_BLOCKS};
+    if (!g->has_grid && !g->has_launch)
+        grid[0] = grid[1] = grid[2] = SMALLEST_SIZE;
     survey(g);
     double blocks = 1;
     for (unsigned axis = 0; axis < 3; axis++) {
         const kg_value *index = kg_leaf(module, KG_OP_BLOCK_INDEX, KG_I32, axis, NULL);
         double count = ceil(reach_of(g, index));
-        if (count < 1)
-            count = !kg_count_uses(g->function)[index->id] ? 1
-                    : axis                                 ? USUAL_BLOCKS
-                                                           : USUAL_BLOCKS_X;
-        grid[axis] = (uint32_t)fmin(count, limits[axis] - 1);
-        blocks *= count < limits[axis] ? count : INFINITY;
+        if (g->has_grid) {
+            note_use(g, reach_of(g, index), grid[axis]);
+            continue;
+        }
+        if (count < 1 && kg_count_uses(g->function)[index->id] > 0)
+            count = g->has_launch ? grid[axis] : usual[axis];
+        grid[axis] = (uint32_t)fmax(1, fmin(count, limits[axis] - 1));
+        blocks *= count < limits[axis] ? (double)grid[axis] : INFINITY;
     }
     return blocks <= MOST_BLOCKS;
 }
@@ -164,7 +174,7 @@ static double find_end(const guesser *g, const kg_linear *offset, unsigned bytes
 }
 
 /* A stencil overshoots as far as it undershoots, and its tests keep it from both. */
-static double measure_buffer(const guesser *g, const kg_buffer *buffer)
+static double measure_buffer(const guesser *g, const kg_buffer *buffer, double if_unknown)
 {
     double end = 0, start = 0;
     KG_WALK (inst, g->function->body) {
@@ -172,7 +182,7 @@ static double measure_buffer(const guesser *g, const kg_buffer *buffer)
             continue;
         const kg_linear *offset = kg_linear_of(g->indices, kg_arg(inst, 0));
         double own = find_end(g, offset, kg_type_size(kg_access_type(inst)));
-        end = fmax(end, own < 0 && buffer->space == KG_GLOBAL ? USUAL_BYTES : own);
+        end = fmax(end, own < 0 ? if_unknown : own);
         start = fmin(start, (double)offset->constant->sample);
     }
     return round(end + start > 0 ? end + start : end);
@@ -187,15 +197,20 @@ static bool choose_lengths(guesser *g)
     for (size_t i = 0; i < module->buffers.count; i++) {
         const kg_buffer *buffer = module->buffers.items[i];
         if (buffer->is_dynamic)
-            g->shared_used = measure_buffer(g, buffer) / (double)buffer->size;
-        if (buffer->parameter < 0 || buffer->size || g->is_given[buffer->parameter])
+            note_use(g, measure_buffer(g, buffer, 0), (double)g->launch->shared_bytes);
+        if (buffer->parameter < 0 || buffer->size)
             continue;
-        double bytes = measure_buffer(g, buffer);
+        if (g->is_given[buffer->parameter]) {
+            note_use(g, measure_buffer(g, buffer, 0), (double)g->launch->sizes[i]);
+            continue;
+        }
+        double bytes =
+            measure_buffer(g, buffer, g->has_launch ? (double)g->launch->sizes[i] : USUAL_BYTES);
         uint64_t unit = kg_dtype_size(buffer->dtype);
         g->launch->sizes[i] = (uint64_t)fmin(bytes, 0x1p40) / unit * unit;
         fits &= bytes <= MOST_BYTES;
     }
-    return fits && g->shared_used <= 1;
+    return fits;
 }
 
 /* The sizes differ, lest a pass rely on their being equal. */
@@ -218,8 +233,9 @@ static void choose_sizes(guesser *g, uint64_t size)
 static bool try_size(guesser *g, uint64_t size)
 {
     choose_sizes(g, size);
-    bool fits = g->has_grid || choose_grid(g);
-    return choose_lengths(g) && fits;
+    g->used = 0;
+    bool fits = choose_grid(g);
+    return choose_lengths(g) && fits && g->used <= 1;
 }
 
 static kg_function *prepare(kg_arena *arena, const kg_launch *launch)
@@ -235,20 +251,41 @@ static kg_function *prepare(kg_arena *arena, const kg_launch *launch)
     return function;
 }
 
+/* Code for a grid that overshoots also serves one that fits exactly. */
+static void finish(const guesser *g, bool overshoots)
+{
+    for (int axis = 0; axis < 3 && overshoots; axis++)
+        g->launch->grid[axis] += g->is_tested[axis];
+    kg_arena_clear(g->function->module->scratch);
+}
+
 void kg_guess_launch(kg_arena *arena, kg_launch *launch, const bool *is_given)
 {
     guesser g = {launch, is_given, launch->grid[0] > 0, .function = prepare(arena, launch)};
     uint64_t size = LARGEST_SIZE;
     while (!try_size(&g, size) && g.has_guesses && size > SMALLEST_SIZE)
         size /= 2;
-    /* A row that is kept in shared memory is as long as that allows. */
-    if (launch->shared_bytes > 0 && g.shared_used > 0 && g.shared_used < 1) {
-        try_size(&g, (uint64_t)fmin(round((double)size / g.shared_used), LARGEST_SIZE));
-        if (g.shared_used != 1)
+    /* What is given says more than what is usual, if some size uses it up exactly. */
+    if (g.has_guesses && g.used > 0 && g.used < 1) {
+        try_size(&g, (uint64_t)fmin(round((double)size / g.used), INT32_MAX / 4));
+        if (g.used != 1)
             try_size(&g, size);
     }
-    /* Code for a grid that overshoots also serves one that fits exactly. */
-    for (int axis = 0; axis < 3 && g.has_guesses && !g.has_grid; axis++)
-        launch->grid[axis] += g.is_tested[axis];
-    kg_arena_clear(g.function->module->scratch);
+    finish(&g, g.has_guesses && !g.has_grid);
+}
+
+void kg_roughen_launch(kg_arena *arena, kg_launch *launch)
+{
+    guesser g = {launch, KG_NEW_ARRAY(arena, bool, launch->kernel->parameter_count),
+                 .has_launch = true, .function = prepare(arena, launch)};
+    const kg_module *module = g.function->module;
+    for (size_t i = 0; i < module->scalars.count; i++) {
+        kg_type type = kg_dtype_type(module->scalars.items[i].dtype);
+        int64_t size = kg_type_is_integer(type) ? kg_bits_to_signed(type, launch->scalars[i]) : 0;
+        if (size > KG_WARP_THREADS && size % KG_WARP_THREADS == 0)
+            launch->scalars[i] -= KG_WARP_THREADS / 2; /* still whole vectors */
+    }
+    choose_grid(&g);
+    choose_lengths(&g);
+    finish(&g, true);
 }

@@ -128,7 +128,10 @@ static void kg_check_arrays(kg_call *call, const kg_array *arrays, int count)
             uintptr_t other = (uintptr_t)y->memory;
             if ((x->access == KG_WRITTEN || y->access == KG_WRITTEN) && y->count > 0 &&
                 other < end && start < other + y->count * y->element_bytes)
-                kg_fail(call, "%s and %s overlap, and one is written", y->name, x->name);
+                kg_fail(call,
+                        "%s and %s overlap, and one is written; `kerngrad diff` takes y=@x for a "
+                        "pair that is one array",
+                        y->name, x->name);
         }
         call->array_bytes += (long long)(end - start);
     }
