@@ -325,3 +325,19 @@ def test_other_routes_are_refused(launch, line):
         case.grad({"y": 1.0}, ["x"])
     with case.refuses(Status.UNSUPPORTED, "bits", "derivative", at=line):
         case.jvp({"x": 1.0})
+
+
+def test_a_store_over_part_of_a_float_is_a_fault_only_where_the_rest_is_used(launch):
+    body = """__shared__ float s[32];
+    s[t] = x[t];
+    for (int k = 0; k < bytes; k++) ((char *)(s + t))[k] = 0;
+    y[t] = s[t] + x[t]; // read
+    if (tear) ((short *)y)[2 * t] = 0; // result"""
+    x = uneven(32, seed=1)
+    source = kernel(body, more=", int bytes, bool tear")
+    case = launch(source, 1, 32, x=x, y=zeros(32), bytes=4, tear=False)
+    case.check_slopes(x, x=np.ones(32))
+    for changes, line in ({"bytes": 2}, "// read"), ({"bytes": 0, "tear": True}, "// result"):
+        case.arguments |= changes
+        with case.refuses(Status.KERNEL_FAULT, "only a part", at=line):
+            case.grad({"y": 1}, ["x"])

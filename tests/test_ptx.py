@@ -23,7 +23,9 @@ MATHS = {
     "mul.rz.f32 %0, %1, -1.5;": lambda a, b: -1.5 * a,
     "sub.sat.f32 %0, %1, %2;": lambda a, b: (a - b) * ((a - b).real > 0),
     "max.NaN.f32 %0, %1, %2;": lambda a, b: np.where(a.real > b.real, a, b),
-    "{ .reg .f64 d; cvt.f64.f32 d, %1; mul.f64 d, d, d; cvt.rn.f32.f64 %0, d; }": lambda a, b: a * a,
+    "{ .reg .f64 d; cvt.f64.f32 d, %1; mul.f64 d, d, d; cvt.rn.f32.f64 %0, d; }": lambda a, b: (
+        a * a
+    ),
     "{ .reg .pred p; .reg .f32 r<2>; setp.lt.f32 p, %1, %2; neg.f32 r0, %1; mov.b32 r1, %2;"
     "@p mov.f32 %0, r0; @!p add.f32 %0, r1, r1; }": lambda a, b: np.where(
         a.real < b.real, -a, 2 * b
@@ -50,7 +52,8 @@ def test_pairs_of_halves_keep_their_derivatives(launch):
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x[t]), "f"(x[t + 32]));
     asm("fma.rn.f16x2 %0, %0, %0, %0;" : "+r"(pair));
     asm("{ .reg .f16 low, high;\n\t mov.b32 {low, high}, %2; // split it\n"
-        "cvt.f32.f16 %0, high; cvt.f32.f16 %1, low; }" : "=f"(y[t]), "=f"(y[t + 32]) : "r"(pair));"""
+        "cvt.f32.f16 %0, high; cvt.f32.f16 %1, low; }"
+        : "=f"(y[t]), "=f"(y[t + 32]) : "r"(pair));"""
     x = np.float32(np.arange(64) / 8 - 3)
     case = launch(kernel("const float *x, float *y", body), 1, 32, x=x, y=zeros(64))
     case.check_slopes(x * x + x, x=2 * x + 1)

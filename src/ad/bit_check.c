@@ -5,6 +5,9 @@
  * same when the indices are unknown. Such a buffer gets a tag for each byte, which says in what
  * view a carrying value was last written there, and a doubtful read faults if that is not its own.
  * Tags are kept relative to the buffer's initial contents, so that they start as zeros.
+ *
+ * A store over part of a float clears its derivative. That is right if the rest is overwritten too,
+ * or never read as a float. The tags tell: a float must carry in all of its bytes or in none.
  */
 #include "ad/bit_flow.h"
 #include "ad/side_buffers.h"
@@ -94,7 +97,7 @@ static const char *describe(kg_arena *arena, const kg_value *cause)
         return describe_crossing(arena, cause);
     return "the bits of a differentiated float are worked on as an integer here and become a "
            "float again, so its derivative would be lost; use float operations such as rsqrtf, "
-           "ldexpf or __float2bfloat16 instead";
+           "ldexpf or __float2bfloat16 instead, or give the function a KG_REVERSE_RULE";
 }
 
 static void refuse_losses(const checker *c)
@@ -144,8 +147,8 @@ static kg_value *tag_of_read(checker *c, kg_value *read)
 {
     if (!kg_map_get(&c->read_tags, read)) {
         kg_builder b = kg_builder_before(c->module, read);
-        kg_value *kept =
-            kg_build_load(&b, tag_type(read->type), tags_of(c, read->buffer), kg_arg(read, 0));
+        kg_value *kept = kg_build_load(&b, tag_type(kg_access_type(read)), tags_of(c, read->buffer),
+                                       kg_arg(read, 0));
         kg_map_set(&c->read_tags, read, build_relative(c, &b, read->buffer, kept));
     }
     return kg_map_get(&c->read_tags, read);
@@ -192,6 +195,54 @@ static void guard_read(checker *c, kg_value *read)
                    describe_crossing(c->module->arena, read), NULL, NULL);
 }
 
+static bool may_tear_float(const checker *c, const kg_value *store)
+{
+    const kg_buffer *buffer = store->buffer;
+    if (store->op != KG_OP_STORE || !kg_dtype_is_float(buffer->dtype) || kg_is_untyped(buffer) ||
+        kg_type_size(kg_access_type(store)) >= kg_dtype_size(buffer->dtype))
+        return false;
+    const kg_part *part = kg_map_get(&c->flow.parts, store);
+    uint32_t node = part->node + kg_view_of(kg_dtype_type(buffer->dtype));
+    return c->flow.carried[node] && c->flow.needed[node];
+}
+
+/* A result may not be read again, so there the store itself is judged. */
+static void guard_tearing(checker *c, kg_value *access)
+{
+    kg_value *tag = tag_of_read(c, access);
+    kg_builder b = kg_builder_before(c->module, access);
+    kg_value *whole = tag_for(c, tag->type, kg_view_set(kg_dtype_type(access->buffer->dtype)));
+    kg_value *own = kg_build2(&b, KG_OP_AND, tag, whole),
+             *torn = kg_build2_int(&b, KG_OP_NE, own, 0);
+    if (access->op != KG_OP_STORE)
+        torn = kg_build2(&b, KG_OP_AND, torn, kg_build2(&b, KG_OP_NE, own, whole));
+    kg_build_fault(&b, torn,
+                   kg_format(c->module->arena,
+                             "meets a differentiated float in '%s' of which only a part is "
+                             "overwritten, so its derivative would be lost; store the whole float",
+                             access->buffer->name),
+                   NULL, NULL);
+}
+
+static kg_values find_tearing(const checker *c)
+{
+    kg_module *module = c->module;
+    kg_values found = {0};
+    bool *is_torn = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
+    KG_WALK (inst, c->function->body) {
+        if (!may_tear_float(c, inst))
+            continue;
+        is_torn[inst->buffer->id] = true;
+        if (c->flow.ends.sink_buffers[inst->buffer->id])
+            KG_PUSH(module->scratch, found, inst);
+    }
+    KG_WALK (inst, c->function->body)
+        if (inst->op == KG_OP_LOAD && is_torn[inst->buffer->id] && is_on_route(c, inst) &&
+            inst->type == kg_dtype_type(inst->buffer->dtype))
+            KG_PUSH(module->scratch, found, inst);
+    return found;
+}
+
 /* Tagging a write may give tags to the buffer that it copies from, whose writes then need them. */
 static void tag_writes(checker *c, kg_values *writes)
 {
@@ -214,7 +265,7 @@ bool kg_check_float_bits(kg_function *function, kg_ends ends)
                  (kg_map){.module = module}};
     refuse_losses(&c);
 
-    kg_values doubtful = {0}, writes = {0};
+    kg_values tearing = find_tearing(&c), doubtful = {0}, writes = {0};
     KG_WALK (inst, function->body) {
         if (kg_reads_memory(inst) && kg_read_crosses(&c.flow, inst))
             KG_PUSH(module->scratch, doubtful, inst);
@@ -223,6 +274,8 @@ bool kg_check_float_bits(kg_function *function, kg_ends ends)
     }
     for (size_t i = 0; i < doubtful.count; i++)
         guard_read(&c, doubtful.items[i]);
+    for (size_t i = 0; i < tearing.count; i++)
+        guard_tearing(&c, tearing.items[i]);
     tag_writes(&c, &writes);
-    return doubtful.count > 0;
+    return doubtful.count + tearing.count > 0;
 }

@@ -206,6 +206,11 @@ static kg_value *partial_sqrt(const site *s)
     return scale(s, times(s, of(s, KG_OP_RSQRT, s->x), 0.5));
 }
 
+static kg_value *partial_fast_reciprocal(const site *s)
+{
+    return scale(s, times(s, square(s, s->result), -1));
+}
+
 static kg_value *partial_rsqrt(const site *s)
 {
     kg_value *squared = square(s, s->result);

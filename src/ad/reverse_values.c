@@ -140,8 +140,9 @@ static void reverse_loop(kg_sweep *s, kg_builder *b, kg_value *loop)
     }
 
     kg_builder inside = kg_builder_inside(b, reversed->regions[0]);
-    kg_map_set(&s->replayed, kg_loop_trip(loop),
-               kg_build2(&inside, KG_OP_SUB, last, kg_loop_trip(reversed)));
+    kg_value *trip = kg_build2(&inside, KG_OP_SUB, last, kg_loop_trip(reversed));
+    trip->name = kg_loop_trip(loop)->name;
+    kg_map_set(&s->replayed, kg_loop_trip(loop), trip);
     kg_replay_region(s, &inside, body);
     for (size_t i = 1; i < count; i++)
         kg_add_adjoint(s, &inside, body->yields.items[i], carried[i]);

@@ -100,7 +100,7 @@ static kg_values translate_mark(kg_importer *importer, LLVMValueRef call, const 
 {
     kg_strings words = kg_strings_split(importer->arena, name, ".");
     kg_op op = kg_op_named(words.items[0], length_without_type(words.items[0]));
-    if (importer->is_foreign || op == KG_OP_COUNT)
+    if (op == KG_OP_COUNT)
         refuse_undefined(importer, call);
     kg_values inputs = {0};
     for (unsigned i = 0; op == KG_OP_RULE && i < LLVMGetNumArgOperands(call); i++)
@@ -157,6 +157,10 @@ static kg_op intrinsic_op(const char *name, size_t length)
 
 static bool has_plain_operands(LLVMValueRef call, kg_op op)
 {
+    bool counts_bits = op == KG_OP_LEADING_ZEROS || op == KG_OP_REVERSE_BITS;
+    if (LLVMGetIntrinsicID(LLVMGetCalledValue(call)) == 0 ||
+        (counts_bits && kg_llvm_scalar_type(LLVMTypeOf(call)) < KG_I32))
+        return false;
     for (int i = 0; i < kg_ops[op].operands; i++)
         if (LLVMTypeOf(LLVMGetOperand(call, i)) != LLVMTypeOf(call))
             return false;

@@ -64,8 +64,10 @@ static void add_search_options(const kg_request *request, kg_clang_job job, kg_s
     add_option(arena, command, "-I", kg_request_path(request, "prelude"));
     add_option(arena, command, "-idirafter", kg_request_path(request, KG_STAND_IN_FOLDER));
     add_option(arena, command, "-include", kg_request_path(request, "prelude/kg_cuda.h"));
-    if (job != KG_CLANG_COMPILE) /* a missing header may have brought it in */
+    if (job != KG_CLANG_COMPILE) { /* a missing header may have brought them in */
         add_option(arena, command, "-include", kg_request_path(request, "prelude/kg_std.h"));
+        add_option(arena, command, "-include", kg_request_path(request, "prelude/kerngrad.cuh"));
+    }
     if (first)
         add_option(arena, command, "-include", first);
     for (size_t i = 0; i < request->options.count; i++)

@@ -7,22 +7,29 @@
 #include "base/file.h"
 #include "import/clang.h"
 #include "import/debug.h"
+#include "import/foreign.h"
+#include "import/marks.h"
 #include "import/modules.h"
 #include "import/prelude.h"
 #include "import/whole_file.h"
 
+#include <assert.h>
 #include <string.h>
 
-static void check_language(const kg_request *request)
+/* Returns whether the file is LLVM IR. */
+static bool check_language(const kg_request *request)
 {
-    const char *extension = strrchr(request->file, '.');
-    if (!extension || (strcmp(extension, ".cu") != 0 && strcmp(extension, ".cuh") != 0))
+    const char *extension = strrchr(request->file, '.') ? strrchr(request->file, '.') : "";
+    bool is_foreign = strcmp(extension, ".ll") == 0 || strcmp(extension, ".bc") == 0;
+    if (!is_foreign && strcmp(extension, ".cu") != 0 && strcmp(extension, ".cuh") != 0)
         kg_raise(request->arena, KG_UNSUPPORTED, KG_NOWHERE,
-                 "the language of %s is not supported; give CUDA C++ in a .cu or .cuh file",
+                 "the language of %s is not supported; give CUDA C++ in a .cu or .cuh file, or "
+                 "LLVM IR in a .ll or .bc file",
                  request->file);
     if (!kg_file_exists(request->file))
         kg_raise(request->arena, KG_BAD_SOURCE, KG_NOWHERE, "there is no file %s; check the path",
                  request->file);
+    return is_foreign;
 }
 
 static bool is_template(const kg_request *request)
@@ -32,7 +39,6 @@ static bool is_template(const kg_request *request)
 
 static kg_sources prepare_sources(const kg_request *request)
 {
-    kg_unpack_prelude(request);
     if (!is_template(request))
         return (kg_sources){NULL, request->file};
     return (kg_sources){
@@ -42,6 +48,19 @@ static kg_sources prepare_sources(const kg_request *request)
 
 /* ---- Finding the kernel in LLVM's module ---- */
 
+/* A note is a function, and then pairs of a word and a number. */
+static bool notes_kernel(LLVMValueRef note, LLVMValueRef function)
+{
+    for (int i = 1; i < LLVMGetNumOperands(note) && LLVMGetOperand(note, 0) == function; i += 2) {
+        unsigned length = 0;
+        LLVMValueRef key = LLVMGetOperand(note, i);
+        const char *word = key ? LLVMGetMDString(key, &length) : NULL;
+        if (length == strlen("kernel") && memcmp(word, "kernel", length) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* LLVM 19 lists kernels in metadata; later versions give them a calling convention. */
 static bool is_kernel(const kg_importer *importer, LLVMValueRef function)
 {
@@ -50,7 +69,7 @@ static bool is_kernel(const kg_importer *importer, LLVMValueRef function)
     LLVMValueRef *notes = KG_NEW_ARRAY(importer->arena, LLVMValueRef, count);
     LLVMGetNamedMetadataOperands(importer->source, list, notes);
     for (unsigned i = 0; i < count; i++)
-        if (LLVMGetOperand(notes[i], 0) == function)
+        if (notes_kernel(notes[i], function))
             return true;
     return LLVMGetFunctionCallConv(function) == LLVMPTXKernelCallConv;
 }
@@ -98,12 +117,65 @@ static void load_slice(kg_importer *importer, kg_request *request, kg_sources in
                  "--kernel '%s<...>'",
                  slice.kernel, request->file, slice.kernel);
     importer->slice = kg_read_text(request->arena, kg_request_path(request, "slice.cu"));
-    kg_refuse_unusable(importer, &slice.unusable);
+    kg_diagnostics *unusable = KG_NEW(request->arena, kg_diagnostics);
+    *unusable = slice.unusable;
+    importer->unusable = unusable;
+}
+
+/* Here a template's instances exist already, so its arguments choose among them. */
+static bool is_instance(const kg_importer *importer, LLVMValueRef function)
+{
+    const kg_request *request = importer->request;
+    if (!is_template(request))
+        return true;
+    const char *own = kg_spell(request->arena, function).template_arguments;
+    for (const char *at = strchr(request->kernel, '<');; at++, own++) {
+        at += strspn(at, " ");
+        own += strspn(own, " ");
+        if (*at != *own || !*at)
+            return *at == *own;
+    }
+}
+
+static void load_foreign(kg_importer *importer)
+{
+    const char *wanted = importer->request->kernel;
+    kg_read_foreign(importer);
+    importer->layout = LLVMGetModuleDataLayout(importer->source);
+    kg_llvm_values kernels = {0};
+    kg_strings names = {0};
+    KG_EACH_FUNCTION(function, importer->source)
+    {
+        if (LLVMIsDeclaration(function) || !is_kernel(importer, function))
+            continue;
+        const char *name = kg_qualified_name(importer, function);
+        if (!strchr(name, '<'))
+            name = kg_format(importer->arena, "%s%s", name,
+                             kg_spell(importer->arena, function).template_arguments);
+        if (wanted && strcmp(wanted, kg_llvm_name(function)) == 0)
+            name = wanted;
+        else if (!is_instance(importer, function))
+            continue;
+        KG_PUSH(importer->arena, kernels, function);
+        KG_PUSH(importer->arena, names, name);
+    }
+    if (kernels.count == 0 && wanted)
+        kg_raise(importer->arena, KG_BAD_SOURCE, KG_NOWHERE,
+                 "%s has no kernel called '%s'; name one that it defines", importer->request->file,
+                 wanted);
+    size_t chosen = kg_request_choose(importer->request, &names);
+    assert(chosen < kernels.count);
+    importer->kernel = kernels.items[chosen];
 }
 
 void kg_load_kernel(kg_importer *importer, kg_request *request)
 {
-    check_language(request);
+    importer->is_foreign = check_language(request);
+    kg_unpack_prelude(request);
+    if (importer->is_foreign) {
+        load_foreign(importer);
+        return;
+    }
     kg_sources input = prepare_sources(request);
     kg_clang_result whole = kg_run_clang(request, KG_CLANG_COMPILE, input.first, input.main);
     request->read = whole.includes;

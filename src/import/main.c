@@ -1,5 +1,5 @@
-/* kerngrad-import: reads one kernel from a CUDA file, and writes it as IR text. It is a program of
- * its own so that the library never loads LLVM.
+/* kerngrad-import: reads one kernel from CUDA or LLVM IR, and writes it as IR text. It is a program
+ * of its own so that the library never loads LLVM.
  *
  *     kerngrad-import --output OUT --dependencies LIST [--kernel NAME] [-DX]... [-IDIR]... -- FILE
  *
@@ -8,6 +8,7 @@
  */
 #include "base/file.h"
 #include "import/debug.h"
+#include "import/foreign.h"
 #include "import/includes.h"
 #include "import/marks.h"
 #include "import/targets.h"
@@ -105,6 +106,8 @@ static kg_function *translate_kernel(kg_importer *importer, const kg_mark *pairi
 
     if (pairing)
         kg_declare_backward_arguments(importer, pairing);
+    else if (importer->is_foreign)
+        kg_declare_foreign_arguments(importer);
     else
         kg_declare_arguments(importer);
     kg_prepare_kernel(importer);
@@ -112,6 +115,8 @@ static kg_function *translate_kernel(kg_importer *importer, const kg_mark *pairi
     kg_find_targets(importer);
     kg_nest_blocks(importer);
     kg_zero_written_variables(function);
+    if (importer->is_foreign)
+        kg_infer_buffer_types(function);
     kg_validate(function, "import");
     return function;
 }

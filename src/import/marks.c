@@ -146,7 +146,7 @@ kg_marks kg_find_marks(kg_importer *importer)
     kg_marks marks = {0};
     KG_EACH_GLOBAL(global, importer->source)
     {
-        if (importer->is_foreign || !strstr(kg_llvm_name(global), "__kg_mark_"))
+        if (!strstr(kg_llvm_name(global), "__kg_mark_"))
             continue;
         kg_mark mark = read_mark(importer, global);
         KG_PUSH(importer->arena, marks, mark);

@@ -31,10 +31,25 @@ static const char *find_variable(const kg_table *variables, const char *name)
     return NULL;
 }
 
+/* A call loses its name when it is inlined, so a copy of its result takes it. */
+static LLVMValueRef store_copy(LLVMValueRef store)
+{
+    LLVMValueRef call = LLVMGetOperand(store, 0);
+    LLVMBuilderRef builder = LLVMCreateBuilderInContext(LLVMGetTypeContext(LLVMTypeOf(call)));
+    LLVMPositionBuilderBefore(builder, store);
+    LLVMValueRef copy = LLVMBuildFreeze(builder, call, "");
+    LLVMDisposeBuilder(builder);
+    LLVMSetOperand(store, 0, copy);
+    return copy;
+}
+
 static void mark_stored_value(kg_arena *arena, LLVMValueRef store)
 {
     LLVMValueRef value = LLVMGetOperand(store, 0), place = LLVMGetOperand(store, 1);
     const char *name = LLVMIsAAllocaInst(place) ? kg_marked_name(arena, place) : NULL;
+    LLVMTypeKind kind = LLVMGetTypeKind(LLVMTypeOf(value));
+    if (name && LLVMIsACallInst(value) && (kind == LLVMFloatTypeKind || kind == LLVMDoubleTypeKind))
+        value = store_copy(store);
     if (name && LLVMIsAInstruction(value) && !LLVMIsAAllocaInst(value) &&
         !kg_marked_name(arena, value))
         mark(arena, value, name);

@@ -9,6 +9,7 @@
 #include "import/marks.h"
 #include "import/names.h"
 #include "import/stand_ins.h"
+#include "import/unusable.h"
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Comdat.h>
@@ -46,7 +47,8 @@ static void settle_variable(kg_importer *importer, LLVMValueRef global)
         return;
     LLVMMetadataRef type = kg_global_variable(importer, global).type;
     bool is_table = !LLVMIsDeclaration(global) &&
-                    (type ? kg_is_declared_const(importer, type) : LLVMIsGlobalConstant(global));
+                    (type ? kg_is_declared_const(importer, type)
+                          : LLVMIsGlobalConstant(global) && !LLVMIsExternallyInitialized(global));
     LLVMSetGlobalConstant(global, is_table);
     LLVMSetExternallyInitialized(global, !is_table);
 }
@@ -155,6 +157,8 @@ void kg_prepare_kernel(kg_importer *importer)
     kg_mark_names(importer, function);
     check_size(importer);
     kg_install_wrappers(importer);
+    if (importer->unusable)
+        kg_refuse_unusable(importer, importer->unusable);
     kg_run_llvm_passes(importer, "globaldce");
     kg_rewrite_special_accesses(importer);
     if (kg_link_stand_ins(importer))

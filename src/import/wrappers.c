@@ -167,7 +167,7 @@ static kg_llvm_values find_ruled(kg_importer *importer, kg_table *partners)
     kg_llvm_values ruled = {0};
     KG_EACH_GLOBAL(global, importer->source)
     {
-        if (importer->is_foreign || !kg_starts_with(kg_llvm_name(global), KG_BINDING_PREFIX))
+        if (!kg_starts_with(kg_llvm_name(global), KG_BINDING_PREFIX))
             continue;
         LLVMValueRef function = function_in(LLVMGetOperand(LLVMGetInitializer(global), 0));
         LLVMValueRef wrapper = function_in(LLVMGetOperand(LLVMGetInitializer(global), 1));
@@ -206,7 +206,7 @@ static void redirect(kg_importer *importer, LLVMValueRef function, const kg_tabl
 
 void kg_install_wrappers(kg_importer *importer)
 {
-    if (importer->is_foreign || !LLVMGetNamedFunction(importer->source, "__kg_each_number"))
+    if (!LLVMGetNamedFunction(importer->source, "__kg_each_number"))
         return;
     kg_table partners = {.arena = importer->arena};
     kg_llvm_values ruled = find_ruled(importer, &partners);
@@ -261,7 +261,7 @@ bool kg_release_objects(kg_importer *importer)
 {
     bool found = false;
     kg_llvm_values all = kg_llvm_instructions(importer->arena, importer->kernel);
-    for (size_t i = 0; !importer->is_foreign && i < all.count; i++) {
+    for (size_t i = 0; i < all.count; i++) {
         LLVMValueRef call = all.items[i];
         if (strcmp(kg_llvm_callee(call), "__kg_one_object") != 0)
             continue;
