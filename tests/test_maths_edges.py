@@ -241,10 +241,10 @@ def test_directed_rounding_is_exact(launch):
 
 def test_directed_rounding_in_double_is_refused_by_name(launch):
     source = """__global__ void k(double *x) {
-        x[0] = __dadd_rd(x[0], x[1]);
+        x[0] = __fma_rd(x[0], x[1], x[1]);
     }"""
     case = launch(source, 1, 1, x=np.ones(2))
-    with case.refuses(Status.UNSUPPORTED, "__dadd_rd", "_rn", at="__dadd_rd"):
+    with case.refuses(Status.UNSUPPORTED, "__fma_rd", "_rn", at="__fma_rd"):
         case.run()
 
 

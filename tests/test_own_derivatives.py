@@ -326,6 +326,16 @@ def test_a_backward_kernel_that_does_not_fit_is_an_error(launch, parameters, bod
         case.run()
 
 
+def test_diff_prints_the_backward_kernel_with_what_it_takes_and_gives(command, tmp_path):
+    (tmp_path / "pair.cu").write_text(PAIR)
+    words = "diff pair.cu --kernel scale<float> --target c -o pair.c"
+    subprocess.run([command, *words.split()], cwd=tmp_path, check=True)
+    subprocess.run(["cc", "-fsyntax-only", "-Werror", "pair.c"], cwd=tmp_path, check=True)
+    printed = (tmp_path / "pair.c").read_text()
+    assert "of y, z, by x, a, bias, z" in printed.replace(" and", ",")
+    assert "z_before[" in printed
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 def test_the_marks_are_nothing_to_nvcc(tmp_path):
     path = tmp_path / "marked.cu"

@@ -25,14 +25,23 @@ typedef struct subject {
     const kg_quantity *bytes;
 } subject;
 
-static kg_buffer *find_shadow(const pairing *p, const char *name)
+static kg_buffer *find_shadow(const kg_module *module, size_t buffer_count, const char *name)
 {
-    for (size_t i = 0; i < p->buffer_count; i++) {
-        kg_buffer *buffer = p->module->buffers.items[i];
+    for (size_t i = 0; i < buffer_count; i++) {
+        kg_buffer *buffer = module->buffers.items[i];
         if (buffer->role == KG_ROLE_SHADOW && strcmp(buffer->name + strlen("d_"), name) == 0)
             return buffer;
     }
     return NULL;
+}
+
+bool kg_own_backward_serves(const kg_module *module, const char *name, bool is_gradient)
+{
+    const kg_buffer *shadow = find_shadow(module, module->buffers.count, name);
+    KG_WALK (inst, module->backward->body)
+        if (shadow && inst->buffer == shadow && (!is_gradient || kg_writes_memory(inst)))
+            return true;
+    return false;
 }
 
 static kg_value *address_of(const pairing *p, kg_buffer *buffer)
@@ -68,7 +77,7 @@ static kg_buffer *add_seed(const pairing *p, subject x)
 static void provide_shadow(const pairing *p, subject x)
 {
     kg_plan *plan = p->plan;
-    kg_buffer *shadow = find_shadow(p, x.name);
+    kg_buffer *shadow = find_shadow(p->module, p->buffer_count, x.name);
     check_request(p, x, shadow);
     if (!shadow)
         return;
@@ -86,6 +95,19 @@ static void provide_shadow(const pairing *p, subject x)
         kg_plan_copy(plan, KG_BACKWARD, shadow, plan->given[x.parameter]);
 }
 
+/* A printed file learns only at the launch that `origin` is null. */
+static void share_nullness(const pairing *p, kg_buffer *buffer)
+{
+    kg_builder b = kg_builder_at_start(p->module, p->backward->body);
+    kg_value *null = kg_zero(p->module, KG_I64), *own = address_of(p, buffer);
+    kg_value *is_null = kg_build2(&b, KG_OP_EQ, address_of(p, buffer->origin), null);
+    kg_value *address = kg_build_select(&b, is_null, null, own);
+    kg_map map = {.module = p->module};
+    kg_map_set(&map, own, address);
+    kg_substitute(p->backward->body, &map);
+    address->args.items[2] = own;
+}
+
 /* Specialising has replaced the address of a buffer that is null, or that is another one. */
 static void follow_binding(const pairing *p, kg_buffer *buffer)
 {
@@ -98,6 +120,8 @@ static void follow_binding(const pairing *p, kg_buffer *buffer)
                  "`%s` and `%s` are one buffer, but the backward kernel `%s` takes them as two; "
                  "pass a copy",
                  bound->buffer->name, origin->name, p->backward->name);
+    else if (buffer->origin)
+        share_nullness(p, buffer);
 }
 
 static void provide_for_buffer(const pairing *p, kg_buffer *buffer)

@@ -60,5 +60,7 @@ const kg_value *kg_find_nonlinearity(kg_module *module, const kg_rule *rule);
 
 /* Plans the kernel and then `module->backward`, both launched as the user wrote them. */
 void kg_plan_own_backward(kg_plan *plan, const kg_request *request);
+/* Whether that kernel uses a seed of the parameter `name`, or writes its gradient. */
+bool kg_own_backward_serves(const kg_module *module, const char *name, bool is_gradient);
 
 #endif
