@@ -270,9 +270,20 @@ static kg_dtype basic_dtype(const kg_importer *importer, LLVMMetadataRef type)
     }
 }
 
+/* The toolkit's own headers keep these as integers. */
+static kg_dtype short_float_dtype(const kg_importer *importer, LLVMMetadataRef type)
+{
+    const char *name = is_record(type) ? text_operand(importer, type, SCOPE_NAME) : "";
+    if (strcmp(name, "__half") == 0)
+        return KG_DTYPE_FLOAT16;
+    return strcmp(name, "__nv_bfloat16") == 0 ? KG_DTYPE_BFLOAT16 : KG_DTYPE_UNKNOWN;
+}
+
 kg_dtype kg_declared_dtype(const kg_importer *importer, LLVMMetadataRef type)
 {
     type = bare(importer, type);
+    if (short_float_dtype(importer, type) != KG_DTYPE_UNKNOWN)
+        return short_float_dtype(importer, type);
     if (tag_of(type) == TAG_BASE || tag_of(type) == TAG_ENUMERATION)
         return basic_dtype(importer, type);
     if (tag_of(type) == TAG_ARRAY)
@@ -416,7 +427,7 @@ static void add_leaf(field_walk *walk, LLVMMetadataRef type, const char *name, u
 
 static void add_fields(field_walk *walk, LLVMMetadataRef type, const char *name, uint64_t offset)
 {
-    if (is_record(type))
+    if (is_record(type) && short_float_dtype(walk->importer, type) == KG_DTYPE_UNKNOWN)
         add_members(walk, type, name, offset);
     else if (tag_of(type) == TAG_ARRAY)
         add_elements(walk, type, 0, name, offset, LLVMDITypeGetSizeInBits(type) / 8);
