@@ -24,16 +24,34 @@ __KG_FUNCTION void __pipeline_memcpy_async(__To *__to, const __From *__from, siz
 __KG_FUNCTION void __pipeline_commit() {}
 __KG_FUNCTION void __pipeline_wait_prior(size_t) {}
 
-/* The threads of a group take elements in turn, since a float cut into bytes has no derivative. */
+/* ---- Copies by a group, whose threads take pieces in turn ---- */
+
+template <class __T, class __Group>
+__KG_FUNCTION void __kg_copy_pieces(const __Group &__group, void *__to, const void *__from,
+                                    size_t __bytes)
+{
+    for (size_t __i = __group.thread_rank(); __i < __bytes / sizeof(__T); __i += __group.size())
+        memcpy((__T *)__to + __i, (const __T *)__from + __i, sizeof(__T));
+}
+
+/* Pieces are as large as can be, since a float cut into bytes has no derivative. */
 template <class __Group, class __To, class __From>
 __KG_FUNCTION void __kg_copy_together(const __Group &__group, __To *__to, const __From *__from,
                                       size_t __bytes)
 {
-    typedef __kg_word<std::conditional_t<__is_void(__From), __To, __From>> __T;
-    if (__bytes % sizeof(__T) != 0)
-        __kg_fault("a group copies part of an element; make the size a multiple of the element's");
-    for (size_t __i = __group.thread_rank(); __i < __bytes / sizeof(__T); __i += __group.size())
-        memcpy((__T *)__to + __i, (const __T *)__from + __i, sizeof(__T));
+    typedef std::conditional_t<__is_void(__From), char, __From> __T;
+    size_t __bits = __bytes | (size_t)__to | (size_t)__from;
+    if constexpr (sizeof(__T) > 1) {
+        if (__bytes % sizeof(__T) != 0)
+            __kg_fault("a group copies part of an element; make the size a multiple of its size");
+        __kg_copy_pieces<__T>(__group, __to, __from, __bytes);
+    } else if (__bits % 4 == 0) {
+        __kg_copy_pieces<int>(__group, __to, __from, __bytes);
+    } else if (__bits % 2 == 0) {
+        __kg_copy_pieces<short>(__group, __to, __from, __bytes);
+    } else {
+        __kg_copy_pieces<char>(__group, __to, __from, __bytes);
+    }
 }
 
 namespace cuda {

@@ -33,7 +33,7 @@ def test_asynchronous_copies_arrive_by_the_wait(launch):
     product *= b[t ^ 32];
     pipe.consumer_release();
 
-    cg::memcpy_async(block, c, x, sizeof c);
+    cg::memcpy_async(block, (char *)c, (const char *)x, sizeof c);
     cg::wait(block);
     __pipeline_memcpy_async((void *)(d + 2 * t), (const void *)(x + 2 * t), 8, 4);
     __pipeline_commit();
