@@ -4,7 +4,7 @@
  */
 #include "ad/defer_adds.h"
 
-#include "ad/accumulate.h"
+#include "ad/last_adds.h"
 #include "analysis/effects.h"
 #include "opt/slice.h"
 
@@ -59,14 +59,6 @@ static kg_value *find_last_loop(const kg_value *loop, const kg_value *add)
     return last;
 }
 
-static bool only_takes_adds(const kg_function *function, const kg_buffer *buffer)
-{
-    KG_WALK (inst, function->body)
-        if (inst->buffer == buffer && !kg_is_shadow_add(inst))
-            return false;
-    return true;
-}
-
 static int count_new_loads(kg_module *module, const kg_slice *slice, const kg_value *later)
 {
     const uint8_t *uses = kg_buffer_uses(module, later->regions[0]);
@@ -81,7 +73,7 @@ static bool defer(kg_function *function, kg_value *loop, kg_value *inst)
 {
     kg_module *module = function->module;
     kg_value *add = add_in(inst), *later = add ? find_last_loop(loop, add) : NULL;
-    if (!later || !only_takes_adds(function, add->buffer))
+    if (!later || !kg_only_takes_adds(function, add->buffer))
         return false;
     kg_value *needs[] = {kg_arg(add, 0), kg_arg(add, 1), kg_arg(inst, 0)};
     const kg_slice *slice =

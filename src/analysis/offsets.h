@@ -17,4 +17,8 @@ bool kg_footprints_meet(const kg_footprint *x, const kg_footprint *y);
 /* Whether offset `to` is offset `from` plus a small constant, which goes to `distance`. */
 bool kg_offset_distance(const kg_value *from, const kg_value *to, int64_t *distance);
 
+/* Loads or stores that stand side by side and fill aligned bytes may be marked as a run, which is
+ * printed as one access. The first has their number for `imm`, and the others have this. */
+enum { KG_RUN_GOES_ON = 1 };
+
 #endif

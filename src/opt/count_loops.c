@@ -10,20 +10,22 @@
 
 #include <stdlib.h>
 
-enum { LARGEST_EXIT = 200, DEEPEST_CHOICE = 8, LARGEST_STEP = 1 << 24 };
+enum { LARGEST_EXIT = 200, DEEPEST_CHOICE = 8, MOST_OFFSETS = 3, LARGEST_STEP = 1 << 24 };
 
 typedef struct counter {
-    kg_value *param, *step;
-    const kg_value *update; /* the ADD or SUB */
+    kg_value *param, *start, *step;
+    kg_op op; /* ADD or SUB */
+    bool cannot_wrap;
 } counter;
 
-/* The loop goes on while `counter + offset`, perhaps widened, stands in `op` to `bound`. */
+/* The loop goes on while `tested` stands in `op` to `bound`. That is `counter * scale` plus
+ * offsets, perhaps widened. */
 typedef struct exit_test {
-    kg_value *compare, *bound;
-    const kg_value *widening, *shift; /* a SEXT or ZEXT, and an ADD; either may be NULL */
+    kg_value *compare, *tested, *bound;
+    kg_value *scale; /* a constant, or NULL */
     const counter *counter;
     kg_op op;
-    bool counter_first, goes_on_if;
+    bool is_widened, counter_first, goes_on_if;
 } exit_test;
 
 typedef struct counting {
@@ -92,21 +94,28 @@ static void find_counters(counting *c)
         size_t own = update->op == KG_OP_ADD && kg_arg(update, 1) == param;
         if (kg_arg(update, own) == param && !kg_is_inside(kg_arg(update, !own), c->loop))
             KG_PUSH(c->module->scratch, c->counters,
-                    (counter){param, kg_arg(update, !own), update});
+                    (counter){param, kg_arg(c->loop, i), kg_arg(update, !own), update->op,
+                              update->flags & KG_NO_WRAP});
     }
+}
+
+/* The operand of a sum that changes in the loop, if only one does; else NULL. */
+static kg_value *moving_operand(const counting *c, const kg_value *sum)
+{
+    bool first = kg_is_inside(kg_arg(sum, 0), c->loop);
+    return first != kg_is_inside(kg_arg(sum, 1), c->loop) ? kg_arg(sum, !first) : NULL;
 }
 
 static bool match_counter(const counting *c, kg_value *value, exit_test *test)
 {
-    test->widening = test->shift = NULL;
-    if (value->op == KG_OP_SEXT || value->op == KG_OP_ZEXT) {
-        test->widening = value;
-        value = kg_arg(value, 0);
-    }
-    if (value->op == KG_OP_ADD && !kg_is_inside(kg_arg(value, 1), c->loop)) {
-        test->shift = value;
-        value = kg_arg(value, 0);
-    }
+    test->tested = value;
+    test->is_widened = value->op == KG_OP_SEXT || value->op == KG_OP_ZEXT;
+    value = test->is_widened ? kg_arg(value, 0) : value;
+    for (int i = 0; i < MOST_OFFSETS && value->op == KG_OP_ADD && moving_operand(c, value); i++)
+        value = moving_operand(c, value);
+    bool is_scaled = value->op == KG_OP_MUL && kg_is_const(kg_arg(value, 1));
+    test->scale = is_scaled ? kg_arg(value, 1) : NULL;
+    value = is_scaled ? kg_arg(value, 0) : value;
     for (size_t i = 0; i < c->counters.count; i++) {
         test->counter = &c->counters.items[i];
         if (test->counter->param == value)
@@ -129,22 +138,25 @@ static bool is_positive(const kg_module *module, const kg_value *step, int depth
 /* Whether the counter moves toward its bound, and so the number of trips can be worked out. */
 static bool approaches_bound(const counting *c, const exit_test *test)
 {
-    const kg_value *step = test->counter->step, *update = test->counter->update;
+    const kg_value *step = test->counter->step;
+    bool adds = test->counter->op == KG_OP_ADD;
     bool is_signed = test->op == KG_OP_SLT || test->op == KG_OP_SLE;
-    bool cannot_wrap = is_signed && update->flags & KG_NO_WRAP;
+    bool cannot_wrap = is_signed && test->counter->cannot_wrap;
     if (test->op == KG_OP_EQ)
         return false;
+    if (test->scale)
+        return test->op != KG_OP_NE && test->counter_first && adds && kg_is_const(step) &&
+               is_positive(c->module, step, 0) && is_positive(c->module, test->scale, 0) &&
+               step->imm * test->scale->imm < LARGEST_STEP;
     if (test->op == KG_OP_NE)
-        return update->op == KG_OP_ADD && !test->widening &&
-               (kg_is_int(step, 1) || kg_is_int(step, -1));
+        return adds && !test->is_widened && (kg_is_int(step, 1) || kg_is_int(step, -1));
     if (test->counter_first)
-        return update->op == KG_OP_ADD &&
-               (is_positive(c->module, step, 3) || (cannot_wrap && !kg_is_const(step)));
-    if (update->op == KG_OP_SUB)
+        return adds && (is_positive(c->module, step, 3) || (cannot_wrap && !kg_is_const(step)));
+    if (!adds)
         return cannot_wrap;
     return kg_is_const(step) && kg_const_signed(step) < 0 &&
            kg_const_signed(step) > -LARGEST_STEP &&
-           (cannot_wrap || (kg_is_int(step, -1) && test->op != KG_OP_ULE && !test->widening));
+           (cannot_wrap || (kg_is_int(step, -1) && test->op != KG_OP_ULE && !test->is_widened));
 }
 
 static bool match_test(counting *c, kg_value *compare, exit_test *test)
@@ -215,14 +227,23 @@ bool kg_expand_trips(kg_function *function)
     return changed;
 }
 
-static kg_value *build_limit(kg_builder *b, const kg_value *loop, const exit_test *test)
+/* What `value`, a part of the tested expression, is in the first trip. */
+static kg_value *build_first(kg_builder *b, const counter *count, kg_value *value)
 {
-    kg_value *start = kg_arg(loop, test->counter->param->imm), *step = test->counter->step;
+    if (value == count->param || !kg_is_inside(value, count->param->owner))
+        return value == count->param ? count->start : value;
+    kg_value *args[2];
+    for (size_t i = 0; i < value->args.count; i++)
+        args[i] = build_first(b, count, kg_arg(value, i));
+    return kg_build(b, value->op, value->type, value->args.count, args);
+}
+
+static kg_value *build_limit(kg_builder *b, const exit_test *test)
+{
+    kg_value *start = build_first(b, test->counter, test->tested), *step = test->counter->step;
     kg_type type = test->bound->type;
-    if (test->shift)
-        start = kg_build2(b, KG_OP_ADD, start, kg_arg(test->shift, 1));
-    if (test->widening)
-        start = kg_build_convert(b, test->widening->op, type, start);
+    if (test->scale)
+        step = kg_int(b->module, step->type, (int64_t)(step->imm * test->scale->imm));
     if (test->op == KG_OP_NE)
         return kg_is_int(step, 1) ? kg_build2(b, KG_OP_SUB, test->bound, start)
                                   : kg_build2(b, KG_OP_SUB, start, test->bound);
@@ -236,9 +257,8 @@ static kg_value *build_counter(kg_builder *b, const counter *count, kg_value *tr
 {
     kg_value *moved =
         kg_build2(b, KG_OP_MUL, kg_build_resize(b, count->param->type, trip, false), count->step);
-    kg_value *value =
-        kg_build2(b, count->update->op, kg_arg(count->param->owner, count->param->imm), moved);
-    value->flags = moved->flags = count->update->flags & KG_NO_WRAP;
+    kg_value *value = kg_build2(b, count->op, count->start, moved);
+    value->flags = moved->flags = count->cannot_wrap ? KG_NO_WRAP : 0;
     value->name = count->param->name;
     return value;
 }
@@ -304,6 +324,11 @@ static bool peel_exit(counting *c, const exit_test *test, kg_value *limit)
     kg_value *going = kg_loop_add_variable(module, loop, kg_arg(loop, 0));
     kg_loop_set_next(going, go_of(loop));
     exit->args.items[0] = kg_loop_final(going);
+    if (!kg_is_int(kg_loop_limit(loop), -1)) {
+        kg_builder before = kg_builder_before(module, exit);
+        kg_value *comes_first = kg_build2(&before, KG_OP_ULT, limit, kg_loop_limit(loop));
+        exit->args.items[0] = kg_build2(&before, KG_OP_AND, kg_loop_final(going), comes_first);
+    }
     kg_replace(test->compare, kg_int(module, KG_BOOL, test->goes_on_if));
     return true;
 }
@@ -312,7 +337,7 @@ static bool set_limit(counting *c, const exit_test *test)
 {
     kg_value *loop = c->loop;
     kg_builder b = kg_builder_before(c->module, loop);
-    kg_value *limit = build_limit(&b, loop, test);
+    kg_value *limit = build_limit(&b, test);
     if (!peel_exit(c, test, limit)) {
         /* A do-while loop: the trip that fails the test is a whole one. */
         if (go_given(c, test->compare, test->goes_on_if) != 1)
@@ -320,9 +345,32 @@ static bool set_limit(counting *c, const exit_test *test)
         limit = kg_build2_int(&b, KG_OP_ADD, kg_build2_int(&b, KG_OP_UMIN, limit, -2), 1);
         kg_loop_set_go(loop, kg_int(c->module, KG_BOOL, 1));
     }
+    if (!kg_is_int(kg_loop_limit(loop), -1))
+        limit = kg_build2(&b, KG_OP_UMIN, kg_loop_limit(loop), limit);
     loop->args.items[loop->args.count - 1] = limit;
     kg_loop_trip(loop)->type = loop->results.items[0]->type = limit->type;
     return true;
+}
+
+static bool limit_by_a_test(counting *c)
+{
+    const kg_value *limit = kg_loop_limit(c->loop);
+    exit_test test;
+    KG_WALK (inst, c->loop->regions[0])
+        if (kg_class(inst) == KG_CLASS_COMPARE && match_test(c, inst, &test))
+            return (kg_is_int(limit, -1) || test.bound->type == limit->type) && set_limit(c, &test);
+    return false;
+}
+
+/* A loop that has a limit may end on a second test too, whose counter is the trip by now. */
+static bool tighten_limit(counting *c)
+{
+    kg_value *trip = kg_loop_trip(c->loop);
+    c->counters.count = 0;
+    KG_PUSH(c->module->scratch, c->counters,
+            (counter){trip, kg_zero(c->module, trip->type), kg_int(c->module, trip->type, 1),
+                      KG_OP_ADD, false});
+    return limit_by_a_test(c);
 }
 
 static bool count_loop(counting *c, kg_value *loop, const uint32_t *uses)
@@ -332,17 +380,12 @@ static bool count_loop(counting *c, kg_value *loop, const uint32_t *uses)
     kg_resolve_all(&loop->args);
     kg_resolve_region(body);
     find_counters(c);
+    bool has_limit = !kg_is_int(kg_loop_limit(loop), -1);
+    bool is_free = !uses[loop->results.items[0]->id];
     if (c->counters.count == 0)
-        return false;
-    if (kg_is_int(kg_loop_limit(loop), -1) && !uses[kg_loop_trip(loop)->id] &&
-        !uses[loop->results.items[0]->id]) {
-        exit_test test;
-        KG_WALK (inst, body)
-            if (kg_class(inst) == KG_CLASS_COMPARE && match_test(c, inst, &test)) {
-                set_limit(c, &test);
-                break;
-            }
-    }
+        return has_limit && is_free && !kg_loop_is_counted(loop) && tighten_limit(c);
+    if (!has_limit && is_free && !uses[kg_loop_trip(loop)->id])
+        limit_by_a_test(c);
     kg_builder b = kg_builder_at_start(c->module, body);
     bool changed = false;
     for (size_t i = 0; i < c->counters.count; i++) {
@@ -359,7 +402,7 @@ static bool count_loop(counting *c, kg_value *loop, const uint32_t *uses)
     return changed;
 }
 
-bool kg_count_loops(kg_function *function)
+static bool count_once(kg_function *function)
 {
     kg_module *module = function->module;
     const uint32_t *uses = kg_count_uses(function);
@@ -374,4 +417,19 @@ bool kg_count_loops(kg_function *function)
         changed |= count_loop(&c, loops.items[i], uses);
     kg_resolve_region(function->body);
     return changed;
+}
+
+static bool may_end_early(const kg_value *inst)
+{
+    return inst->op == KG_OP_LOOP && !kg_loop_is_counted(inst);
+}
+
+bool kg_count_loops(kg_function *function)
+{
+    if (!count_once(function))
+        return false;
+    kg_clean_up(function);
+    if (kg_region_holds(function->body, may_end_early))
+        count_once(function);
+    return true;
 }

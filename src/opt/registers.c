@@ -10,7 +10,7 @@
 #include "analysis/ownership.h"
 #include "opt/opt.h"
 
-enum { MOST_ROW_TRIPS = 32, MOST_GRID_TRIPS = 8 };
+enum { MOST_ROW_TRIPS = 32, MOST_UNEVEN_TRIPS = 4, MOST_GRID_TRIPS = 8 };
 enum { LARGEST_ROW_CODE = 4000, MOST_CELLS = 64, MOST_ACCESSES = 512 };
 
 static bool is_heavy(const kg_value *inst)
@@ -87,7 +87,9 @@ static bool strides_over_row(kg_indices *indices, const kg_value *loop)
         !(is_of_thread_alone(kg_linear_of(indices, kg_arg(limit, 0)), NULL) ||
           (kg_is_const(kg_arg(limit, 0)) && moves_by_chunks(indices, loop))))
         return false;
-    return is_short(indices, loop, MOST_ROW_TRIPS);
+    /* Where rows differ in length, each trip would wait for memory under a test of its own. */
+    kg_span end = kg_value_span(&indices->spans, kg_arg(limit, 1));
+    return is_short(indices, loop, end.low == end.high ? MOST_ROW_TRIPS : MOST_UNEVEN_TRIPS);
 }
 
 static bool reads_weights(kg_indices *indices, const kg_value *loop)

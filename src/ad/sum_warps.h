@@ -1,0 +1,10 @@
+/* Sums over a block's warps what each of them adds to the same cells of a gradient. For GPUs. */
+#ifndef KG_AD_SUM_WARPS_H
+#define KG_AD_SUM_WARPS_H
+
+#include "ir/builder.h"
+
+/* It follows kg_reduce_adds, which brings such adds out of branches and loops. */
+bool kg_sum_across_warps(kg_function *function, const kg_target *target);
+
+#endif
