@@ -176,3 +176,9 @@ def test_flags_and_counts_share_a_word(launch):
     check(case)
     usual_saves = dump.read_text().split("// after ")[2].count(" save.") - 2  # less the rare ones
     assert usual_saves == 2
+
+
+def test_a_budget_keeps_no_tape(launch):
+    case = make_case(launch, [300, 0, 77])
+    case.launch_options = {"workspace": 8192}
+    assert check(case).workspace_bytes <= 8192 + 8  # the count of an overflow

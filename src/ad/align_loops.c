@@ -73,6 +73,16 @@ static void count_down_together(kg_module *module, kg_value *loop, kg_group grou
             kg_if_add_result(module, guard, body->yields.items[i], body->params.items[i]);
 }
 
+/* Whether the threads that skip the loop can work out the same limit as the others. */
+static bool shares_limit(const kg_indices *indices, kg_value *loop, kg_group group)
+{
+    kg_value *outermost = loop, *limit = kg_loop_limit(loop);
+    while (outermost->parent->owner && outermost->parent->owner->op == KG_OP_IF)
+        outermost = outermost->parent->owner;
+    return kg_value_group(indices->uniformity, limit) <= group &&
+           kg_make_available(limit, outermost);
+}
+
 void kg_run_in_step(kg_function *function, const kg_indices *indices, const kg_values *loops,
                     kg_group group)
 {
@@ -81,7 +91,7 @@ void kg_run_in_step(kg_function *function, const kg_indices *indices, const kg_v
     kg_values reversed = {0}, markers = {0};
     for (size_t i = 0; i < loops->count; i++) {
         kg_value *loop = loops->items[i];
-        if (kg_loop_is_counted(loop) && !kg_is_const(kg_loop_limit(loop)) &&
+        if (kg_loop_is_counted(loop) && !shares_limit(indices, loop, group) &&
             !uses[loop->results.items[0]->id] &&
             kg_region_group(indices->uniformity, loop->regions[0]) > group &&
             (group == KG_WARP || find_countdowns(module, loop).count))

@@ -171,7 +171,7 @@ static kg_value *build_quotient(const kg_sweep *s, kg_builder *b, kg_value *x, k
 {
     if (x->type != KG_F32 || !s->request->is_for_gpu)
         return kg_build2(b, KG_OP_FDIV, x, y);
-    kg_value *reciprocal = kg_build2(b, KG_OP_FAST_DIVIDE, kg_float(b->module, KG_F32, 1), y);
+    kg_value *reciprocal = kg_build1(b, KG_OP_FAST_RECIPROCAL, y);
     kg_value *guess = kg_build2(b, KG_OP_FMUL, x, reciprocal);
     kg_value *rest = kg_build3(b, KG_OP_FMA, kg_build1(b, KG_OP_FNEG, guess), y, x);
     return kg_build3(b, KG_OP_FMA, rest, reciprocal, guess);

@@ -18,8 +18,6 @@ enum {
     MOST_CARRIED = 40,   /* variables of a loop, likewise, since each holds a register */
     LARGEST_BODY = 6000, /* likewise */
     FEWEST_WARPS = 12,   /* on each multiprocessor, to hide latency */
-    PROCESSOR_REGISTERS = 65536,
-    MOST_REGISTERS = 96,
     SPECULATIONS = 5
 };
 
@@ -134,10 +132,13 @@ static void open_branches(kg_function *function, const kg_values *loops)
     for (int round = 0; round < SPECULATIONS; round++) {
         kg_clean_up(function);
         kg_indices *indices = kg_analyse_indices(function);
-        bool changed = false;
+        kg_values left = {0};
         KG_WALK (inst, function->body)
             if (kg_is_listed(loops, inst))
-                changed |= kg_speculate_trip(indices, inst);
+                KG_PUSH(function->module->scratch, left, inst);
+        bool changed = false;
+        for (size_t i = 0; i < left.count; i++)
+            changed |= kg_speculate_trip(indices, left.items[i]);
         if (!changed)
             return;
     }
@@ -171,9 +172,5 @@ bool kg_join_threads(kg_function *function, const kg_target *target, bool is_for
     kg_copy_threads(function, join, first_vote);
     memcpy(function->block, module->block, sizeof function->block);
     function->block[join.axis] /= join.copies;
-    /* The vendor's compiler would spend registers on the paths that are seldom taken. */
-    if (kg_region_holds(function->body, kg_is_rare))
-        function->least_blocks =
-            PROCESSOR_REGISTERS / (MOST_REGISTERS * kg_function_threads(function));
     return true;
 }

@@ -28,26 +28,39 @@ static kg_value *from_lane_below(kg_builder *b, kg_value *value)
                             KG_WARP_THREADS);
 }
 
-/* Hands a lane's `high` add to the lane above, if that one's `low` add has the same address. */
-static void merge_with_neighbour(kg_builder *b, kg_add *low, kg_add *high)
+/* Hands a lane's `given` add to the lane above, if that one's `taken` add has the same address. */
+static void merge_with_neighbour(kg_builder *b, kg_add *taken, kg_add *given)
 {
     kg_module *module = b->module;
-    kg_value *offered =
-        from_lane_below(b, kg_build_select(b, high->on, high->offset, kg_int(module, KG_I64, -1)));
-    kg_value *lane = kg_build_lane(b), *amount = from_lane_below(b, high->amount);
-    kg_value *takes =
-        kg_build2(b, KG_OP_AND, low->on, kg_build2(b, KG_OP_EQ, offered, low->offset));
-    kg_value *takers = kg_build2_int(b, KG_OP_LSHR, kg_build_ballot(b, takes), 1);
-    kg_value *gives =
-        kg_build_convert(b, KG_OP_TRUNC, KG_BOOL, kg_build2(b, KG_OP_LSHR, takers, lane));
-    high->last = high->on = kg_build2(b, KG_OP_AND, high->on, kg_build_not(b, gives));
-    low->last = low->amount = kg_build_sum(
-        b, low->amount, kg_build_select(b, takes, amount, kg_zero(module, amount->type)));
+    kg_value *offered = from_lane_below(
+        b, kg_build_select(b, given->on, given->offset, kg_int(module, KG_I64, -1)));
+    kg_value *lane = kg_build_lane(b), *amount = from_lane_below(b, given->amount);
+    kg_value *matches =
+        kg_build2(b, KG_OP_AND, taken->on, kg_build2(b, KG_OP_EQ, offered, taken->offset));
+    /* Lane 0 has seen its own offer; and a lane that hands an add on must not take into it. */
+    kg_value *takers = kg_build2_int(b, KG_OP_AND, kg_build_ballot(b, matches), ~INT64_C(1));
+    if (taken == given)
+        takers =
+            kg_build2(b, KG_OP_AND, takers,
+                      kg_build2_int(b, KG_OP_XOR, kg_build2_int(b, KG_OP_LSHR, takers, 1), -1));
+    kg_value *own = kg_build2(b, KG_OP_LSHR, takers, lane);
+    kg_value *takes = kg_build_convert(b, KG_OP_TRUNC, KG_BOOL, own);
+    kg_value *gives = kg_build2_int(b, KG_OP_NE, kg_build2_int(b, KG_OP_AND, own, 2), 0);
+    given->last = given->on = kg_build2(b, KG_OP_AND, given->on, kg_build_not(b, gives));
+    taken->last = taken->amount = kg_build_sum(
+        b, taken->amount, kg_build_select(b, takes, amount, kg_zero(module, amount->type)));
 }
 
-static void merge_with_neighbours(const kg_indices *indices, kg_builder *b, kg_adds *adds)
+typedef struct pair {
+    kg_add *low, *high;
+} pair;
+
+typedef KG_VECTOR(pair) pairs;
+
+static pairs find_pairs(const kg_indices *indices, const kg_adds *adds)
 {
-    bool *is_paired = KG_NEW_ARRAY(b->module->scratch, bool, adds->count);
+    pairs found = {0};
+    bool *is_paired = KG_NEW_ARRAY(indices->module->scratch, bool, adds->count);
     for (size_t i = 0; i < adds->count; i++) {
         for (size_t j = 0; j < adds->count && !is_paired[i]; j++) {
             kg_add *low = &adds->items[i], *high = &adds->items[j];
@@ -57,10 +70,29 @@ static void merge_with_neighbours(const kg_indices *indices, kg_builder *b, kg_a
                 !kg_same(indices->q, high->form->constant,
                          kg_shifted(indices->q, low->form->constant, 4)))
                 continue;
-            merge_with_neighbour(b, low, high);
+            KG_PUSH(indices->module->scratch, found, (pair){low, high});
             is_paired[i] = is_paired[j] = true;
         }
     }
+    return found;
+}
+
+/* Two pairs are the rows of a bilinear sample, between which a line of lanes may cross. */
+static void merge_with_neighbours(const kg_indices *indices, kg_builder *b, kg_adds *adds)
+{
+    pairs rows = find_pairs(indices, adds);
+    bool may_cross = rows.count == 2 && rows.items[0].low->buffer == rows.items[1].low->buffer &&
+                     rows.items[0].low->amount->type == rows.items[1].low->amount->type;
+    for (size_t i = 0; i < rows.count; i++) {
+        const pair *row = &rows.items[i];
+        if (may_cross) {
+            merge_with_neighbour(b, row->low, row->low);
+            merge_with_neighbour(b, row->high, row->high);
+        }
+        merge_with_neighbour(b, row->low, row->high);
+    }
+    for (size_t i = 0; may_cross && i < 2; i++)
+        merge_with_neighbour(b, rows.items[!i].low, rows.items[i].high);
 }
 
 static bool is_rounded(const kg_value *index, int depth)

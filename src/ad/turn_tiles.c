@@ -228,6 +228,8 @@ static void apply_turn(turner *t, const turn *n)
                                         kg_build_unwrapped(&b, KG_OP_MUL, kg_loop_trip(rounds),
                                                            kg_int(module, KG_I32, n->role.extent)));
     b = kg_build_when(&b, kg_build2_int(&b, KG_OP_SLT, trip, (int64_t)limit->imm));
+    /* A reversed loop counts down, and so the thread gets the cell that it filled. */
+    trip = kg_build_unwrapped(&b, KG_OP_SUB, kg_int(module, KG_I32, (int64_t)limit->imm - 1), trip);
     build_turned(t, n, &b, kg_build_resize(&b, limit->type, trip, true));
     for (size_t i = 0; i < n->adds.count; i++)
         kg_remove(n->adds.items[i]);

@@ -156,10 +156,21 @@ static bool can_stay_unguarded(const flattening *f, const kg_value *inst)
     return true;
 }
 
-static void place_plain(flattening *f, kg_value *inst)
+static bool is_index_arithmetic(const kg_value *inst)
 {
-    if (can_stay_unguarded(f, inst)) {
+    return kg_can_speculate(inst) && kg_type_is_integer(inst->type);
+}
+
+static void place_plain(const converger *c, flattening *f, kg_value *inst)
+{
+    if (can_stay_unguarded(f, inst) && (!f->guard || !c->is_for_speed)) {
         kg_insert(f->b.region, f->guard ? f->guard : f->b.before, inst);
+        return;
+    }
+    /* Handed out of a guard, indices would no longer show how they are related. */
+    if (c->is_for_speed && (is_index_arithmetic(inst) || can_stay_unguarded(f, inst))) {
+        kg_insert(f->b.region, f->b.before, inst);
+        f->guard = NULL;
         return;
     }
     if (!f->guard)
@@ -229,7 +240,7 @@ static void flatten_arm(const converger *c, kg_value *branch, int arm)
         kg_remove(inst);
         kg_resolve_all(&inst->args);
         if (!kg_holds(inst, c->is_collective)) {
-            place_plain(&f, inst);
+            place_plain(c, &f, inst);
             continue;
         }
         f.guard = NULL;

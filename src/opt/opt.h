@@ -37,6 +37,8 @@ bool kg_privatise_shared(kg_function *function);
 bool kg_lay_out_tiles(kg_function *function);
 /* Turns private buffers that are accessed at constant offsets alone into values. */
 bool kg_promote_private(kg_function *function);
+/* Makes bools of the bytes that only ever hold one. */
+bool kg_narrow_flags(kg_function *function);
 /* Makes one `if` of nested ones that only add a condition, as `a && b` and `a || b` do. */
 bool kg_join_branches(kg_function *function);
 bool kg_join_branches_in(kg_module *module, kg_region *region); /* such as a loop's body */

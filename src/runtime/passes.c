@@ -102,6 +102,7 @@ static void shape_loops(const pipeline *p, kg_function *function)
 {
     for (int round = 0; round < MOST_UNROLL_ROUNDS; round++) {
         optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
+        optimise(p, KG_SWITCH_PROMOTE, "narrow-flags", kg_narrow_flags, function);
         optimise(p, KG_SWITCH_HOIST, "hoist", kg_hoist, function);
         optimise(p, KG_SWITCH_COUNT_LOOPS, "count-loops", kg_count_loops, function);
         if (!optimise(p, KG_SWITCH_UNROLL, "unroll", kg_unroll, function))
@@ -302,6 +303,10 @@ static void lower_derivative(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
     kg_find_kept_values(p->program->findings, step);
+    /* A turned tile's gradient may now stay with the thread that filled the cell. */
+    if (is_gpu(p) && step->replays &&
+        optimise(p, KG_SWITCH_TURN_TILES, "privatise", kg_privatise_shared, function))
+        optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
     optimise(p, KG_SWITCH_FUSE, "constant-factors", kg_gather_constant_factors, function);
     optimise(p, KG_SWITCH_REFILL_TILES, "share-tiles", kg_share_tiles_between_sweeps, function);
     optimise(p, KG_SWITCH_PRUNE_BARRIERS, "prune-barriers", kg_prune_barriers, function);
