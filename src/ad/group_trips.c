@@ -55,6 +55,12 @@ static int choose_group(kg_indices *indices, const kg_value *loop)
                          (size_t)trips * size > LARGEST_GROUP ||
                          (kg_is_const(limit) && limit->imm < (uint64_t)trips)))
         trips /= 2;
+    /* Where counts differ, groups that are nearly as long as the longest are seldom reached. */
+    kg_span count = kg_value_span(&indices->spans, limit);
+    while (trips > 1 && count.low != count.high && count.low->sample == 0 &&
+           kg_most_trips(&indices->spans, loop) &&
+           kg_likely_at_most(indices->q, count.high, kg_number(indices->q, 2 * trips)))
+        trips /= 2;
     return loads || tile_loads || shared_adds ? trips : 1;
 }
 

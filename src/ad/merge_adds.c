@@ -9,7 +9,7 @@
 #include "analysis/effects.h"
 #include "opt/opt.h"
 
-enum { MOST_WAITING = 96 };
+enum { MOST_WAITING = 96, MOST_CARRIED = 64 };
 
 typedef struct merger {
     kg_module *module;
@@ -151,6 +151,12 @@ static bool export_offset(const merger *m, const kg_adds *adds, kg_add *add)
     return false;
 }
 
+/* A loop that carries a large state has no registers for sums that shared memory can hold. */
+static bool is_crowded(const kg_value *loop, const kg_add *add)
+{
+    return add->buffer->space == KG_SHARED && loop->results.count > MOST_CARRIED;
+}
+
 static kg_adds merge_in(merger *m, kg_region *region);
 
 static void merge_from(merger *m, kg_value *control, kg_adds *waiting)
@@ -160,9 +166,10 @@ static void merge_from(merger *m, kg_value *control, kg_adds *waiting)
         kg_adds adds = merge_in(m, inner), stuck = {0};
         for (kg_add *add = adds.items; add < adds.items + adds.count; add++) {
             bool is_loop = control->op == KG_OP_LOOP;
-            bool leaves = !(is_loop && observes(m, control, add->buffer)) &&
-                          (kg_make_available(add->offset, control) ||
-                           (!is_loop && export_offset(m, &adds, add)));
+            bool leaves =
+                !(is_loop && (observes(m, control, add->buffer) || is_crowded(control, add))) &&
+                (kg_make_available(add->offset, control) ||
+                 (!is_loop && export_offset(m, &adds, add)));
             if (!leaves) {
                 KG_PUSH(m->module->scratch, stuck, *add);
                 continue;

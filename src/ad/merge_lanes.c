@@ -3,7 +3,7 @@
  * A thread that adds to two floats in a row, as in interpolation, often shares one of them with the
  * next lane. And where an index is a rounded position, nearby lanes often find the very same cell.
  */
-#include "ad/accumulate.h"
+#include "ad/merge_rows.h"
 
 enum { DEEPEST_INDEX = 3, FEWEST_COLLIDING = 4 };
 
@@ -175,6 +175,7 @@ static void merge_collisions(const kg_indices *indices, kg_builder *b, kg_adds *
 
 void kg_merge_lanes(const kg_indices *indices, kg_builder *b, kg_adds *adds)
 {
+    kg_merge_rows(indices, b, adds);
     merge_collisions(indices, b, adds);
     merge_with_neighbours(indices, b, adds);
 }

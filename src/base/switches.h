@@ -33,6 +33,10 @@
     X(RESCALED_SUMS, "rescaled-sums")                                                              \
     X(STABILISERS, "stabilisers")                                                                  \
     X(EARLY_LOADS, "early-loads")                                                                  \
+    X(PLAIN_KERNEL, "plain-kernel")                                                                \
+    X(SCHEDULE, "schedule")                                                                        \
+    X(SUM_WARPS, "sum-warps")                                                                      \
+    X(WIDE_ACCESSES, "wide-accesses")                                                              \
     X(SUMMARIES, "summaries")                                                                      \
     X(LATE_ADDS, "late-adds")                                                                      \
     X(DEFER_ADDS, "defer-adds")                                                                    \

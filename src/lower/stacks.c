@@ -10,7 +10,7 @@
 #include "ir/shape.h"
 #include "lower/workspace.h"
 
-enum { WORD = 4 };
+enum { WORD = 4, SHORTEST_SAVED_RUN = 8 };
 
 typedef struct cursor {
     kg_module *module;
@@ -166,6 +166,58 @@ static kg_type bits_type(kg_type type)
     return type == KG_BOOL ? type : kg_integer_type(kg_type_size(type));
 }
 
+/* How many single words `first`, and the saves or restores right behind it, move. */
+static int64_t count_run(const cursor *c, const kg_value *first)
+{
+    int64_t count = 0;
+    for (const kg_value *edge = first; edge && edge->op == first->op; edge = edge->next, count++)
+        if ((edge->op == KG_OP_SAVE ? kg_arg(edge, 0) : edge)->type != KG_F32 ||
+            edge->flags & KG_RARE)
+            break;
+    return kg_is_const(c->stride) && c->room->type == KG_I64 ? count : 0;
+}
+
+/* A run, such as an array's elements, shares one address and one test for room. */
+static void lower_run(const cursor *c, kg_value *edge, int64_t count)
+{
+    kg_builder b = kg_builder_before(c->module, edge);
+    bool saves = edge->op == KG_OP_SAVE;
+    kg_value *place = move_top(c, &b, saves ? count : -count);
+    kg_value *start = word_offset(c, &b, place, 0, false);
+    if (saves)
+        b = kg_build_when(&b, kg_build2(&b, KG_OP_ULE, load_top(c, &b), c->room));
+    kg_value *first = edge;
+    for (int64_t i = 0; i < count; i++, edge = edge->next) {
+        int64_t distance = (saves ? i : count - 1 - i) * (int64_t)c->stride->imm * WORD;
+        kg_value *offset = kg_build2_int(&b, KG_OP_ADD, start, distance);
+        if (saves) {
+            kg_build_store(&b, c->words, offset,
+                           kg_build_convert(&b, KG_OP_BITCAST, KG_I32, kg_arg(edge, 0)));
+            continue;
+        }
+        kg_value *bits = kg_build_load(&b, KG_I32, c->words, offset);
+        bits->flags = edge->flags;
+        kg_replace(edge, kg_build_convert(&b, KG_OP_BITCAST, KG_F32, bits));
+    }
+    for (kg_value *next; first != edge; first = next) {
+        next = first->next;
+        kg_remove(first);
+    }
+}
+
+static void lower_runs(const cursor *c, kg_function *function)
+{
+    kg_values edges = {0};
+    KG_WALK (inst, function->body)
+        if (inst->op == KG_OP_SAVE || inst->op == KG_OP_RESTORE)
+            KG_PUSH(c->module->scratch, edges, inst);
+    for (size_t i = 0; i < edges.count; i++) {
+        int64_t count = edges.items[i]->parent ? count_run(c, edges.items[i]) : 0;
+        if (count >= (edges.items[i]->op == KG_OP_SAVE ? SHORTEST_SAVED_RUN : 2))
+            lower_run(c, edges.items[i], count);
+    }
+}
+
 static void lower_write(const cursor *c, kg_value *write)
 {
     kg_builder b = kg_builder_before(c->module, write);
@@ -227,6 +279,8 @@ static void lower_saves_fit(const cursor *c, kg_value *fits, const kg_function *
 
 static void lower_edges(kg_function *function, const cursor *c, kg_op write, kg_op read)
 {
+    if (write == KG_OP_SAVE)
+        lower_runs(c, function);
     KG_WALK (inst, function->body) {
         if (inst->op == write)
             lower_write(c, inst);

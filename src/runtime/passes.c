@@ -2,9 +2,11 @@
 #include "ad/accumulate.h"
 #include "ad/ad.h"
 #include "ad/join_threads.h"
+#include "ad/plain_kernel.h"
 #include "ad/prepare.h"
 #include "ad/rules.h"
 #include "ad/stabilisers.h"
+#include "ad/sum_warps.h"
 #include "analysis/effects.h"
 #include "base/file.h"
 #include "emit/emit.h"
@@ -12,8 +14,10 @@
 #include "ir/text.h"
 #include "lower/coarsen.h"
 #include "lower/lower.h"
+#include "lower/wide_accesses.h"
 #include "opt/early_loads.h"
 #include "opt/opt.h"
+#include "opt/schedule.h"
 #include "opt/trips.h"
 #include "runtime/runtime.h"
 
@@ -218,13 +222,26 @@ static void make_products_plain(const pipeline *p, kg_function *function)
              is_forced() ? kg_make_all_products_plain : kg_make_products_plain, function);
 }
 
+static void try_plain_kernel(const pipeline *p, const kg_step *step)
+{
+    kg_function *function = step->function;
+    const kg_buffer *tape = step->tape ? step->tape->words : NULL;
+    if (kg_is_on(p->options->switches, KG_SWITCH_PLAIN_KERNEL) && !step->checkpoints &&
+        after(p, "plain-kernel", function, kg_try_plain_kernel(function, tape, is_forced())))
+        optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
+}
+
 /* With no other block to hide its latency, a loop is better off spending registers on that. */
 static bool runs_alone(const pipeline *p, const kg_step *step)
 {
     kg_quantities *q = p->module->quantities;
+    /* So many threads can each have all the registers that a thread can address. */
+    const int64_t roomy_threads = 256, threads = kg_most_block_threads(p->module);
+    int64_t blocks = threads < roomy_threads ? roomy_threads / threads : 1;
     return kg_is_on(p->options->switches, KG_SWITCH_GROUP_TRIPS) && !step->grid[0] &&
            kg_region_holds(step->function->body, kg_is_loop) &&
-           kg_likely_at_most(q, kg_grid_block_count(q), kg_number(q, p->target->processors));
+           kg_likely_at_most(q, kg_grid_block_count(q),
+                             kg_number(q, p->target->processors * blocks));
 }
 
 static void lower_for_gpu(const pipeline *p, kg_step *step)
@@ -238,6 +255,8 @@ static void lower_for_gpu(const pipeline *p, kg_step *step)
     clean_up(p, function);
     if (kg_is_on(p->options->switches, KG_SWITCH_WIDE_ADDS) && p->target->architecture >= 90)
         after(p, "wide-adds", function, kg_lower_wide_adds(function, p->plan));
+    if (kg_is_on(p->options->switches, KG_SWITCH_WIDE_ACCESSES))
+        after(p, "wide-accesses", function, kg_line_up_accesses(function));
     after(p, "faults", function, kg_lower_faults(p->plan, function, p->kernel, &p->program->sites));
     after(p, "shared-layout", function, kg_lower_shared_layout(function, p->target));
 }
@@ -324,14 +343,20 @@ static void lower_derivative(const pipeline *p, kg_step *step)
         optimise(p, KG_SWITCH_GROUP_TRIPS, "group-trips", kg_group_trips, function);
         optimise(p, KG_SWITCH_REDUCE_ADDS, "reduce-adds", kg_reduce_adds, function);
         optimise(p, KG_SWITCH_SKIP_ZEROS, "skip-zeros", kg_skip_zeros, function);
+        if (kg_is_on(p->options->switches, KG_SWITCH_SUM_WARPS))
+            after(p, "sum-warps", function, kg_sum_across_warps(function, p->target));
         coarsen(p, step);
         optimise(p, KG_SWITCH_EARLY_LOADS, "early-loads", kg_load_early, function);
     }
     kg_find_accumulation(p->program->findings, step);
-    if (is_gpu(p))
+    if (is_gpu(p)) {
+        try_plain_kernel(p, step);
         make_products_plain(p, function);
+    }
     optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
     optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
+    if (is_gpu(p) && kg_is_on(p->options->switches, KG_SWITCH_SCHEDULE))
+        after(p, "schedule", function, kg_relieve_registers(function, is_forced()));
 }
 
 static void lower(const pipeline *p, kg_step *step)
