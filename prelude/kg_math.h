@@ -359,8 +359,36 @@ template <class __T> __KG_MATH __T __kg_directed_sum(double __x, double __y, flo
     return __kg_direct((__T)__sum, __dadd_rn(__dsub_rn(__sum, (__T)__sum), __lost), __to);
 }
 
+/* In double, a fused multiply-add finds the error, on fractions so that it cannot underflow. */
+__KG_MATH double __kg_double_sum(double __x, double __y, float __to)
+{
+    double __sum = __kg_directed_sum<double>(__x, __y, __to);
+    bool __overflows = isinf(__dadd_rn(__x, __y)) & isfinite(__x) & isfinite(__y);
+    return __kg_direct(__sum, __overflows ? -__sum : 0, __to);
+}
+
+__KG_MATH double __kg_double_product(double __x, double __y, float __to)
+{
+    int __m, __n;
+    double __a = frexp(__x, &__m), __b = frexp(__y, &__n), __product = __dmul_rn(__x, __y);
+    return __kg_direct(__product, fma(__a, __b, -ldexp(__product, -__m - __n)), __to);
+}
+
+__KG_MATH double __kg_double_quotient(double __x, double __y, float __to)
+{
+    int __m, __n;
+    double __a = frexp(__x, &__m), __b = frexp(__y, &__n), __quotient = __ddiv_rn(__x, __y);
+    return __kg_direct(__quotient, fma(-ldexp(__quotient, __n - __m), __b, __a) * __b, __to);
+}
+
+__KG_MATH double __kg_double_root(double __x, float __to)
+{
+    double __root = sqrt(__x), __scale = __x < 1 ? 0x1p200 : 1, __r = __root * __scale;
+    return __kg_direct(__root, fma(-__r, __r, __x * __scale * __scale), __to);
+}
+
 #define __KG_REFUSED(__name, __n) \
-    __attribute__((unavailable("kerngrad has no directed rounding in double; use the _rn form"))) \
+    __attribute__((unavailable("fma in double has no directed rounding; use the _rn form"))) \
     __host__ __device__ double __name(__KG_PARAMS##__n(double, double, double));
 #define __KG_FROM_INTEGER(__T, __name, __I, __to) \
     __KG_MATH __T __name(__I __x) \
@@ -385,9 +413,16 @@ template <class __T> __KG_MATH __T __kg_directed_sum(double __x, double __y, flo
     __KG_FROM_INTEGER(float, __ull2float_##__mode, unsigned long long, __to) \
     __KG_FROM_INTEGER(double, __ll2double_##__mode, long long, __to) \
     __KG_FROM_INTEGER(double, __ull2double_##__mode, unsigned long long, __to) \
-    __KG_REFUSED(__dadd_##__mode, 2) __KG_REFUSED(__dsub_##__mode, 2) \
-    __KG_REFUSED(__dmul_##__mode, 2) __KG_REFUSED(__ddiv_##__mode, 2) \
-    __KG_REFUSED(__drcp_##__mode, 1) __KG_REFUSED(__dsqrt_##__mode, 1) \
+    __KG_MATH double __dadd_##__mode(double __x, double __y) \
+    { return __kg_double_sum(__x, __y, __to); } \
+    __KG_MATH double __dsub_##__mode(double __x, double __y) \
+    { return __dadd_##__mode(__x, -__y); } \
+    __KG_MATH double __dmul_##__mode(double __x, double __y) \
+    { return __kg_double_product(__x, __y, __to); } \
+    __KG_MATH double __ddiv_##__mode(double __x, double __y) \
+    { return __kg_double_quotient(__x, __y, __to); } \
+    __KG_MATH double __drcp_##__mode(double __x) { return __ddiv_##__mode(1, __x); } \
+    __KG_MATH double __dsqrt_##__mode(double __x) { return __kg_double_root(__x, __to); } \
     __KG_REFUSED(__fma_##__mode, 3)
 __KG_DIRECTED(rz, 0) __KG_DIRECTED(ru, INFINITY) __KG_DIRECTED(rd, -INFINITY)
 

@@ -91,13 +91,13 @@ __device__ void step_reverse(float v, float *, float sum,
 }
 KG_REVERSE_RULE(step, step_reverse);
 
-__device__ float total(const float (&v)[40]) {
+__device__ float total(const float (&v)[6]) {
     float s = 0;
-    for (int k = 0; k < 40; k++) s += v[k];
+    for (int k = 0; k < 6; k++) s += v[k];
     return s;
 }
-__device__ void total_reverse(const float (&v)[40], float, float d_total, float (&d_v)[40]) {
-    for (int k = 0; k <= threadIdx.x; k++) d_v[k] = d_total * v[39 - k];
+__device__ void total_reverse(const float (&v)[6], float, float d_total, float (&d_v)[6]) {
+    for (int k = 0; k < threadIdx.x % 7; k++) d_v[k] = d_total * v[5 - k];
 }
 KG_REVERSE_RULE(total, total_reverse);
 
@@ -108,34 +108,37 @@ __device__ void scale_reverse(Scale, float, float, float d, Scale &d_scale, floa
 KG_REVERSE_RULE(&Scale::operator(), scale_reverse);
 __device__ const float table[] = {1, 2, 3};
 """
-SHAPES_BODY = """float a = x[t], b = x[31 - t], fresh = a, sum = b, row[40];
+SHAPES_BODY = """float a = x[t], b = x[31 - t], fresh = a, sum = b, row[6];
     y[t] = geometry::gain<float, 2>(a) + geometry::gain<double, 5>(b);
     float2 h = hit(geometry::Ray{{a, b, 0}, t % 3, {0, b}}, a, table);
     y[32 + t] = h.x * h.y;
     step(a, &fresh, sum);
     y[64 + t] = fresh * sum;
-    for (int k = 0; k < 40; k++) row[k] = x[k % 32];
+    for (int k = 0; k < 6; k++) row[k] = x[k];
     y[96 + t] = total(row);
     y[128 + t] = Scale{a}(b);"""
 
 
 def shapes_reference(x):
-    a, b, row, entry = x, x[::-1], x[np.arange(40) % 32], LANES % 3 + 1
+    a, b, row, entry = x, x[::-1], x[:6], LANES % 3 + 1
     gains = with_slopes(2 * a + 5 * b, (3, a), (6, b))
     hits = with_slopes(a * a, (a, b), (entry, a)) * with_slopes(b + entry, (a, b))
     step = with_slopes(a * a, (b, a)) * with_slopes(a + b, (3, a), (a, b))
-    total = with_slopes(row.sum(), *(((k <= LANES) * row[39 - k], row[k]) for k in range(40)))
+    total = with_slopes(row.sum(), *(((k < LANES % 7) * row[5 - k], row[k]) for k in range(6)))
     return np.concatenate([gains, hits, step, total, with_slopes(a * b, (1, a), (2, b))])
 
 
-@pytest.mark.parametrize("host_code", ["", "#include <vector>\nint main() { std::vector<int> v; }"])
-def test_templates_structs_outputs_arrays_and_members(launch, host_code):
+def test_templates_structs_outputs_arrays_and_members_in_a_file_with_host_code(launch):
+    host_code = "#include <vector>\nint main() { std::vector<int> v; }"
     check(case_of(launch, SHAPES + host_code, SHAPES_BODY, 160), shapes_reference)
 
 
 def test_each_mode_takes_its_own_rule_and_overloads_share_a_mark(launch):
     before = """#include <cuda_fp16.h>
     struct Other { __device__ float f(int, int) { return 0; } };
+    __device__ float noise(int n) { return 0 * n; }
+    __device__ void noise_reverse(int, float, float) {}
+    KG_REVERSE_RULE(noise, noise_reverse);
     template <class T> __device__ T f(T v) { return v; }
     __device__ float f(float v, float w) { return v + w; }
     template <class T> __device__ T ahead(T, T, T d) { return 2 * float(d); }
@@ -143,7 +146,8 @@ def test_each_mode_takes_its_own_rule_and_overloads_share_a_mark(launch):
     __device__ void back(half, half, half d, half &d_v) { d_v = 4 * float(d); }
     __device__ void back(float, float, float, float d, float &, float &d_w) { d_w = 8 * d; }
     KG_FORWARD_RULE(f, ahead); KG_REVERSE_RULE(f, back);"""
-    case = case_of(launch, before, "y[t] = f(float(f(half(x[t]))), x[t]) + Other().f(1, 2);")
+    body = "y[t] = f(float(f(half(x[t]))), x[t]) + Other().f(1, 2) * noise(t);"
+    case = case_of(launch, before, body)
     assert_equal(case.jvp({"x": 1}).tangents["y"], np.full(32, 2))
     assert_equal(case.grad({"y": 1}, ["x"]).gradients["x"], np.full(32, 8))
 
@@ -221,6 +225,10 @@ MISFITS = {
         "__device__ void r(float, int, float, float) {} // here\nKG_FORWARD_RULE(f, r);",
         "float (float, int, float, float)",
     ),
+    "twice": (
+        f"__device__ void r(float, int, float, float, float &) {{}}\n{MARK}\n{MARK} // here",
+        "two reverse rules",
+    ),
     "undeclared": (MARK + " // here", "'r'"),
 }
 
@@ -241,6 +249,7 @@ WRITES = """__device__ void f(float v, float *p) {
     %s // body
 }
 __device__ void r(float, float *, float &d_v, float *d_p) { d_v = *d_p; }"""
+DEEP = "".join(f"if (x[{k}] < 9) " for k in range(30))
 LEAKS = {
     "a hidden input": (READS % "p[0]", "y[t] = f(x[t], x); // call", "// call", "also reads"),
     "stale memory": (READS % "2", "y[t] = f(x[t], y + t);", "// rule", "`y`, which the kernel"),
@@ -250,6 +259,7 @@ LEAKS = {
         "// call",
         "also hands on",
     ),
+    "deep branches": (READS % "2", DEEP + "y[t] = f(x[t], x);", "y[t] =", "branches"),
     "an array": (WRITES % "p[1] = v;", "f(x[t], y);", "// body", "one object"),
 }
 

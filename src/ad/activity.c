@@ -60,6 +60,12 @@ static void link_control(graph *g, const kg_value *control)
 /* Through a function that has a rule, each input may reach each output, and the body is cut off. */
 static void link_mark(graph *g, const kg_value *mark)
 {
+    if (mark->op == KG_OP_RULE_OUTPUT &&
+        (kg_arg(mark, 0)->op != KG_OP_RULE_CALL || kg_arg(mark, 0)->parent != mark->parent))
+        kg_raise(
+            g->module->arena, KG_INTERNAL_ERROR, mark->position,
+            "a result of `%s` has been parted from its rule; please report this bug in kerngrad",
+            mark->text);
     if (mark->op == KG_OP_RULE_OUTPUT)
         link_nodes(g, kg_arg(mark, 0)->id, mark->id);
     if (mark->op == KG_OP_RULE_CALL)

@@ -154,6 +154,17 @@ static void extract_all(kg_module *module, kg_region *region)
     }
 }
 
+/* A reverse rule gives nothing where there is no input, so clean-up has removed its branch. */
+static void extract_empty(kg_function *function)
+{
+    KG_WALK (inst, function->body) {
+        if (inst->op != KG_OP_RULE || inst->args.count > 0)
+            continue;
+        kg_builder b = kg_builder_after(function->module, inst);
+        extract(function->module, kg_build_if(&b, inst));
+    }
+}
+
 /* ---- Settling the calls ---- */
 
 /* The body reads an input through its mark, and the call takes it from before that. What a
@@ -212,6 +223,7 @@ bool kg_extract_rules(kg_function *function)
     if (!kg_region_holds(function->body, is_rule))
         return false;
     extract_all(function->module, function->body);
+    extract_empty(function);
     kg_resolve_region(function->body);
     kg_clean_up(function);
     settle_calls(function);

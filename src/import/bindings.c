@@ -16,6 +16,7 @@ typedef struct binding {
     const char *function;           /* an expression in the mark's scope */
     const char *parameters;         /* that pick among its overloads, or NULL */
     const char *template_arguments; /* to give the rule */
+    size_t name_length;             /* with namespaces: the longer name hides the shorter */
     bool is_certain, is_dropped;
 } binding;
 
@@ -33,7 +34,8 @@ static const char *key_of(kg_arena *arena, const binding *b)
 
 static binding bind(kg_arena *arena, const kg_mark *mark, kg_spelling found)
 {
-    binding made = {mark, .is_certain = kg_mark_means(arena, mark, found.name)};
+    binding made = {mark, .name_length = strlen(found.name),
+                    .is_certain = kg_mark_means(arena, mark, found.name)};
     bool is_explicit = strchr(mark->subject, '<') != NULL;
     made.template_arguments =
         is_explicit || strchr(mark->rule, '<') ? "" : found.template_arguments;
@@ -178,12 +180,20 @@ static _Noreturn void report(const kg_importer *importer, const binding *culprit
     kg_raise_diagnostic(importer->request, found);
 }
 
+static bool may_be_namesake(const bindings *all, const binding *b)
+{
+    for (const binding *other = all->items; other < all->items + all->count; other++)
+        if (other->mark == b->mark && other->is_certain && other->name_length > b->name_length)
+            return true;
+    return !b->is_certain;
+}
+
 static void give_up_an_assumption(const kg_importer *importer, bindings *all, const char *log)
 {
     binding *unnamed = find_in_log(all, log, "<function ");
     binding *culprit = unnamed ? unnamed : find_in_log(all, log, "<rule ");
     culprit = culprit ? culprit : find_in_log(all, log, "<wrapper ");
-    if (unnamed && !unnamed->is_certain && !unnamed->is_dropped)
+    if (unnamed && !unnamed->is_dropped && may_be_namesake(all, unnamed))
         unnamed->is_dropped = true;
     else if (!unnamed && culprit && *culprit->template_arguments)
         culprit->template_arguments = "";
