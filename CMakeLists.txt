@@ -77,7 +77,7 @@ set_target_properties(kerngrad_shared PROPERTIES VERSION ${PROJECT_VERSION}
 target_link_options(kerngrad_shared PRIVATE LINKER:--no-undefined)
 
 install(TARGETS kerngrad_static kerngrad_shared)
-install(FILES include/kerngrad.h TYPE INCLUDE)
+install(FILES include/kerngrad.h include/kerngrad.cuh TYPE INCLUDE)
 
 # ---- The command and the example, which see the public header alone ----
 

@@ -34,7 +34,7 @@ class Recipe:
 
 
 RECIPES = {
-    "example": Recipe(True, True, ("-arch=native",)),
+    "example": Recipe(True, True, ("-arch=native", "-DKG_TUNED_ONLY")),
     "example, no flags": Recipe(True, True, ()),
     "block only": Recipe(True, False, ("-arch=native",)),
     "any launch": Recipe(False, False, ("-arch=native",)),

@@ -64,7 +64,7 @@ class PrintedFile:
         if verb == "release":
             self._launch = c_void_p()
         if message:
-            raise Error(Status.BAD_ARGUMENT, text(message))
+            raise Error(Status.BAD_ARGUMENT, text(message))  # a file has no kinds of error
 
     def _convert(self, declared: str, value: Shape | Any) -> object:
         if "_launch *" in declared:

@@ -252,6 +252,8 @@ static void check_complete(const cli_options *options, const bool *given)
     const char *command = command_names[options->command];
     if (takes_source(options->command) && !options->file)
         cli_fail_usage("%s needs the kernel's source file; " SEE_HELP, command);
+    if (options->command == CLI_DIFF && given[BLOCK] && !options->block[0])
+        cli_fail_usage("--block has no threads; give some, or leave it out to serve any launch");
     for (flag_id id = 0; id < FLAG_COUNT; id++)
         if (!given[id] && flags[id].needed_by & 1U << options->command)
             cli_fail_usage("%s needs %s %s; " SEE_HELP, command, flags[id].name, flags[id].value);

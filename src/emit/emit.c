@@ -157,7 +157,8 @@ static bool may_join_accesses(const kg_printer *p, const kg_function *function,
                               const kg_buffer *buffer)
 {
     KG_WALK (inst, function->body) {
-        if (inst->buffer != buffer || (inst->op != KG_OP_LOAD && inst->op != KG_OP_STORE))
+        if (inst->buffer != buffer || (inst->op != KG_OP_LOAD && inst->op != KG_OP_STORE) ||
+            inst->imm)
             continue;
         unsigned unit = kg_notes(p, inst)->takes_index ? 1 : kg_type_size(kg_access_type(inst));
         if (kg_known_low_zeros(kg_arg(inst, 0)) > (unsigned)__builtin_ctz(unit))

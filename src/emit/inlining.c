@@ -56,7 +56,8 @@ static bool is_cheap(const kg_value *inst)
 
 static bool is_movable(const kg_value *inst)
 {
-    return kg_op_is_pure(inst->op) || (inst->op == KG_OP_LOAD && !(inst->flags & KG_VOLATILE));
+    return kg_op_is_pure(inst->op) ||
+           (inst->op == KG_OP_LOAD && !(inst->flags & KG_VOLATILE) && !inst->imm);
 }
 
 static bool can_inline(const chooser *c, const kg_value *inst, uint32_t effects_after)

@@ -42,6 +42,7 @@ typedef struct kg_value_notes {
     bool tests_first;            /* a loop whose `go` is tested before each trip, not after */
     const char *job;             /* a name for it, from how it is used */
     const kg_value *last_reader; /* the statement in its region; NULL for the region's end */
+    bool is_in_run;              /* an access that is printed together with its neighbours */
     bool is_pinned;              /* float arithmetic that is spelled so that it cannot be fused */
 } kg_value_notes;
 
@@ -155,6 +156,9 @@ typedef KG_VECTOR(kg_parameter_text) kg_parameter_texts;
 
 /* The kg_cpu_kernel that calls kg_block_of_NAME for each block. */
 void kg_print_cpu_entry(kg_printer *p, const kg_function *function, const kg_parameter_texts *list);
+
+/* Prints the run of accesses that starts at `inst`. Returns whether `inst` is part of one. */
+bool kg_print_run(kg_printer *p, const kg_value *inst);
 
 void kg_print_line(kg_printer *p, const char *format, ...) KG_PRINTF(2);
 /* In a file that is kept, a comment with that line, unless there has just been one. */

@@ -413,6 +413,8 @@ void kg_print_region(kg_printer *p, const kg_region *region)
     KG_FOR_EACH (inst, region) {
         if (!kg_notes(p, inst)->is_inlined && is_worth_a_quote(inst))
             kg_quote_source(p, inst->position);
+        if (kg_print_run(p, inst))
+            continue;
         if (!p->in_one_lane && kg_involves_lanes(p, inst))
             print_for_all_lanes(p, inst);
         else if (!kg_notes(p, inst)->is_inlined)

@@ -8,7 +8,13 @@
 
 #include <string.h>
 
-enum { LARGEST_CARRY = 2, PROOF_DEPTH = 3, PROOF_STEPS = 2000, ALL_PROOF_STEPS = 400000 };
+enum {
+    LARGEST_CARRY = 2,
+    LEAST_SIZE = 16, /* an integer that is as large in the example is taken to be positive */
+    PROOF_DEPTH = 3,
+    PROOF_STEPS = 2000,
+    ALL_PROOF_STEPS = 400000
+};
 
 kg_conditions *kg_conditions_create(kg_arena *arena, const kg_quantities *quantities)
 {
@@ -199,6 +205,31 @@ static bool multiply_out(kg_conditions *c, const kg_multinomial *x, size_t index
     return true;
 }
 
+/* Says as much, or more, without a minimum or a maximum, if term `index` is a multiple of one. */
+static bool take_apart(kg_conditions *c, const kg_multinomial *x, size_t index)
+{
+    const kg_monomial *term = &x->terms[index];
+    kg_atom atom = term->degree == 1 ? c->atoms.items[term->atoms[0]] : (kg_atom){0};
+    if (atom.kind != KG_SMALLER && atom.kind != KG_LARGER)
+        return false;
+    kg_multinomial alone = kg_atom_multinomial(term->atoms[0]);
+    kg_multinomial rest = kg_multinomial_sum(x, &alone, -term->coefficient);
+    kg_multinomial first = kg_multinomial_sum(&rest, atom.x, term->coefficient);
+    kg_multinomial second = kg_multinomial_sum(&rest, atom.y, term->coefficient);
+    if (first.is_lost || second.is_lost || (c->budget -= PROOF_DEPTH) < 0)
+        return false;
+    bool needs_both = (atom.kind == KG_SMALLER) == (term->coefficient > 0);
+    if (!needs_both && (is_natural(c, &first) || is_natural(c, &second)))
+        return true;
+    bool prefers_first =
+        kg_multinomial_sample(&c->atoms, &first) >= kg_multinomial_sample(&c->atoms, &second);
+    if (needs_both || prefers_first)
+        require_natural(c, first);
+    if (needs_both || !prefers_first)
+        require_natural(c, second);
+    return true;
+}
+
 /* A test against overflow of 64 bits may as well ask for a round number, and say no more. */
 static kg_multinomial with_margin(const kg_conditions *c, const kg_multinomial *x)
 {
@@ -222,6 +253,9 @@ static void require_natural(kg_conditions *c, kg_multinomial x)
     x = in_lowest_terms(with_margin(c, &x));
     if (take_as_bound(c, &x) || is_natural(c, &x))
         return;
+    for (size_t i = 0; i < x.count; i++)
+        if (take_apart(c, &x, i))
+            return;
     for (size_t i = 0; i < x.count; i++)
         if (multiply_out(c, &x, i))
             return;
@@ -312,28 +346,39 @@ static kg_multinomial divide(kg_conditions *c, const kg_quantity *quantity, cons
     return is_below(c, &zero, &rest, 0) && is_below(c, &rest, y, 1) ? quotient : lost;
 }
 
-/* Sizes rank before the grid, and that before lengths of buffers. */
-static kg_quantity_kind least_telling_fact(const kg_conditions *c, const kg_multinomial *x)
+/* What is likelier to be the smaller ranks lower: a size fits its buffer, and a grid covers both.
+ */
+typedef enum rank { OF_SCALARS, OF_BUFFERS, OF_GRID, OF_OPERATIONS } rank;
+
+static rank rank_facts(const kg_conditions *c, const kg_multinomial *x)
 {
-    kg_quantity_kind worst = KG_NUMBER;
-    for (const kg_monomial *term = x->terms; term < x->terms + x->count; term++)
-        for (size_t i = 0; i < term->degree; i++)
-            if (c->atoms.items[term->atoms[i]].kind > worst)
-                worst = c->atoms.items[term->atoms[i]].kind;
-    return worst;
+    rank highest = OF_SCALARS;
+    for (const kg_monomial *term = x->terms; term < x->terms + x->count; term++) {
+        for (size_t i = 0; i < term->degree; i++) {
+            const kg_atom *atom = &c->atoms.items[term->atoms[i]];
+            rank own = atom->x                         ? OF_OPERATIONS
+                       : atom->kind == KG_GRID_BLOCKS  ? OF_GRID
+                       : atom->kind == KG_BUFFER_BYTES ? OF_BUFFERS
+                                                       : OF_SCALARS;
+            highest = own > highest ? own : highest;
+        }
+    }
+    return highest;
 }
 
-/* The smaller or the larger operand. At a tie, a grid is taken to cover its data. */
+/* The smaller or the larger operand.  */
 static kg_multinomial choose(kg_conditions *c, const kg_quantity *quantity, const kg_multinomial *x,
                              const kg_multinomial *y)
 {
     bool x_is_low = is_below(c, x, y, 0);
     if (!x_is_low && !is_below(c, y, x, 0)) {
-        if (!c->may_assume)
+        /* To say how a clamped count of trips comes out would rule out whole ranges of sizes. */
+        bool clamps_count = quantity->y->kind == KG_NUMBER && rank_facts(c, x) == OF_OPERATIONS;
+        if (!c->may_assume || clamps_count)
             return (kg_multinomial){.is_lost = true};
         x_is_low = quantity->x->sample != quantity->y->sample
                        ? quantity->x->sample < quantity->y->sample
-                       : least_telling_fact(c, x) < least_telling_fact(c, y);
+                       : rank_facts(c, x) < rank_facts(c, y);
         require_below(c, x_is_low ? x : y, x_is_low ? y : x, 0);
     }
     return x_is_low == (quantity->kind == KG_SMALLER) ? *x : *y;
@@ -442,6 +487,9 @@ void kg_assume_guards(kg_conditions *c)
 {
     const kg_quantities *q = c->quantities;
     c->may_assume = true;
+    for (kg_atom *fact = c->atoms.items; fact < c->atoms.items + c->atoms.count; fact++)
+        if (fact->kind == KG_SCALAR_VALUE && fact->sample >= LEAST_SIZE)
+            fact->range.low = 1;
     /* The second round knows from the start the bounds that the first has found. */
     for (int round = 0; round < 2; round++) {
         c->natural.count = 0;
@@ -457,6 +505,27 @@ void kg_assume_guards(kg_conditions *c)
     c->may_assume = false;
     drop_implied(c);
     rule_out_overflow(c);
+}
+
+bool kg_conditions_admit(kg_conditions *c, const kg_launch_facts *launch)
+{
+    const kg_quantities *q = c->quantities;
+    int64_t *values = KG_NEW_ARRAY(c->arena, int64_t, q->wanted_count);
+    kg_evaluate_wanted(q, launch, values);
+    for (size_t i = 0; i < q->fact_count; i++) {
+        const kg_monomial *term = c->facts[i]->terms;
+        if (term->degree == 0)
+            continue;
+        kg_atom *fact = &c->atoms.items[term->atoms[0]];
+        fact->sample = values[i] / term->coefficient;
+        if (fact->sample < fact->range.low || fact->sample > fact->range.high)
+            return false;
+    }
+    kg_update_samples(&c->atoms);
+    for (size_t i = 0; i < c->natural.count; i++)
+        if (kg_multinomial_sample(&c->atoms, &c->natural.items[i]) < 0)
+            return false;
+    return true;
 }
 
 /* ---- Spelling ---- */

@@ -31,6 +31,9 @@ void kg_define_fact(kg_conditions *c, const kg_quantity *fact, int64_t scale, co
 /* Takes in the guards that the code relies on. Everything below assumes that they hold. */
 void kg_assume_guards(kg_conditions *c);
 
+/* Whether they hold for `launch`, which then takes the example's place. */
+bool kg_conditions_admit(kg_conditions *c, const kg_launch_facts *launch);
+
 /* C expressions that must all be true, tested in order. */
 kg_strings kg_spell_conditions(kg_conditions *c);
 /* A C expression whose value fits 63 bits. */

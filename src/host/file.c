@@ -93,6 +93,8 @@ static const char *describe_kernel(const kg_writer *w, const kg_step *step, kg_p
                           : "Recomputes what it needs of the kernel, and runs it in reverse.";
     if (!step->function->position.file)
         return "Converts derivatives between float and 16 bits.";
+    if (step->function == step->function->module->backward)
+        return "The backward kernel that the source pairs with it.";
     if (kg_takes_derivatives(w, phase))
         return "The kernel, with a tangent beside each value.";
     return step->log ? "The kernel, logging what cannot be recomputed." : "The kernel itself.";
@@ -207,7 +209,17 @@ static void write_versions(kg_writer *w)
         kg_write_version(w, &w->request->versions.items[i]);
 }
 
-void kg_print_host_file(kg_text *out, const kg_host_request *request)
+static void drop_needless_versions(kg_writer *w, kg_host_request *request)
+{
+    kg_host_version *versions = request->versions.items;
+    size_t count = 1;
+    for (size_t i = 1; i < request->versions.count; i++)
+        if (i + 1 == request->versions.count || !kg_version_is_needless(w, &versions[i], versions))
+            versions[count++] = versions[i];
+    request->versions.count = count;
+}
+
+void kg_print_host_file(kg_text *out, kg_host_request *request)
 {
     kg_arena *arena = out->arena;
     kg_dialect dialect = request->target->dialect;
@@ -216,6 +228,7 @@ void kg_print_host_file(kg_text *out, const kg_host_request *request)
     assembly a = {&w, kg_printer_create(arena, dialect), .kernels = {.arena = arena}};
     w.name = kg_name_stem(arena, request->name);
     kg_name_arguments(&w);
+    drop_needless_versions(&w, request);
     for (size_t i = 0; i < request->versions.count; i++)
         print_kernels(&a, &request->versions.items[i]);
     w.has_faults = a.sites.count > 0;

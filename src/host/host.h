@@ -22,6 +22,8 @@ typedef struct kg_host_version {
     const char *label; /* part of its functions' names */
     kg_plan *plan;
     uint64_t shared_bytes; /* the most dynamic shared memory that a launch may ask for */
+    /* Unless its sizes are NULL, the version is left out if the first one serves this launch. */
+    kg_launch_facts sample;
 } kg_host_version;
 
 typedef struct kg_host_request {
@@ -36,7 +38,7 @@ typedef struct kg_host_request {
 } kg_host_request;
 
 /* Under the guard of `out`'s arena, which must be that of the plans. It renames their functions
- * and renumbers their faults. */
-void kg_print_host_file(kg_text *out, const kg_host_request *request);
+ * and renumbers their faults, and may drop versions. */
+void kg_print_host_file(kg_text *out, kg_host_request *request);
 
 #endif

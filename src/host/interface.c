@@ -81,8 +81,10 @@ unsigned kg_derivative_alignment(const kg_writer *w)
 static const char *declare(const kg_writer *w, const kg_host_argument *argument, const char *name,
                            bool is_written)
 {
-    if (!argument->parameter->is_buffer && !is_written)
-        return kg_format(w->arena, "%s %s", argument->type, name);
+    const kg_host_parameter *parameter = argument->parameter;
+    bool is_wide_tangent = name == argument->given && kg_dtype_size(parameter->dtype) == 2;
+    if (!parameter->is_buffer && !is_written)
+        return kg_format(w->arena, "%s %s", is_wide_tangent ? "float" : argument->type, name);
     return kg_format(w->arena, "%s%s *%s", is_written ? "" : "const ", argument->type, name);
 }
 

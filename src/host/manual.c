@@ -106,6 +106,10 @@ static void describe_arguments(kg_writer *w)
                       kg_format(w->arena, "the length of %s, in %s%s", argument->name,
                                 dtype == KG_DTYPE_UNKNOWN ? "bytes" : kg_dtype_name(dtype),
                                 dtype == KG_DTYPE_UNKNOWN ? "" : " elements"));
+        else if (!argument->parameter->is_buffer && kg_dtype_is_float(dtype) &&
+                 kg_dtype_size(dtype) == 2)
+            write_row(w, argument->name,
+                      kg_format(w->arena, "the bits of a %s", kg_dtype_name(dtype)));
         else if (argument->parameter->is_buffer)
             write_row(w, argument->name,
                       kg_format(w->arena, "stands for the variable, and has its %" PRIu64 " bytes",

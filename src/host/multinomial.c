@@ -250,6 +250,21 @@ void kg_update_ranges(kg_atoms *atoms, size_t first)
                                           kg_multinomial_range(atoms, atom->y));
 }
 
+void kg_update_samples(kg_atoms *atoms)
+{
+    for (kg_atom *atom = atoms->items; atom < atoms->items + atoms->count; atom++) {
+        if (!atom->x)
+            continue;
+        kg_wide x = kg_multinomial_sample(atoms, atom->x),
+                y = kg_multinomial_sample(atoms, atom->y);
+        if (atom->kind == KG_AT_MOST || (atom->kind == KG_QUOTIENT && y < 1))
+            atom->sample = atom->kind == KG_AT_MOST && x <= y;
+        else
+            atom->sample =
+                operation_range(atom->kind, (kg_interval){x, x}, (kg_interval){y, y}).low;
+    }
+}
+
 kg_wide kg_multinomial_magnitude(const kg_atoms *atoms, const kg_multinomial *x)
 {
     kg_wide sum = 0, inner = 0;

@@ -36,7 +36,7 @@ typedef struct kg_atom {
     const char *name, *source;   /* of a fact: its variable, and what that is set from */
     kg_interval range;           /* in the launches that are considered */
     kg_interval natural;         /* of a fact: in any launch */
-    int64_t sample;              /* for the example */
+    kg_wide sample;              /* for the example */
     bool is_mentioned;           /* by what has been spelled */
 } kg_atom;
 
@@ -55,6 +55,7 @@ kg_wide kg_constant_term(const kg_multinomial *x);
 kg_wide kg_floor_quotient(kg_wide x, kg_wide y); /* `y` is positive */
 
 kg_wide kg_multinomial_sample(const kg_atoms *atoms, const kg_multinomial *x);
+void kg_update_samples(kg_atoms *atoms); /* of the operations, from those of the facts */
 kg_interval kg_multinomial_range(const kg_atoms *atoms, const kg_multinomial *x);
 /* Works out the operations' ranges from those of the facts. */
 void kg_update_ranges(kg_atoms *atoms, size_t first);

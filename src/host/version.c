@@ -201,7 +201,7 @@ static void write_phase(kg_version_writer *v, kg_phase phase)
     close_body(v, outer, names);
 }
 
-void kg_write_version(kg_writer *w, const kg_host_version *version)
+static kg_version_writer start_version(kg_writer *w, const kg_host_version *version)
 {
     const kg_module *module = version->plan->module;
     const kg_quantities *q = module->quantities;
@@ -216,7 +216,24 @@ void kg_write_version(kg_writer *w, const kg_host_version *version)
     for (size_t i = 0; i < w->arguments.count; i++)
         bind_argument(&v, &w->arguments.items[i]);
     kg_assume_guards(v.conditions);
-    if (!kg_serves_any_launch(module))
+    return v;
+}
+
+bool kg_version_is_needless(kg_writer *w, const kg_host_version *version,
+                            const kg_host_version *first)
+{
+    kg_conditions *own = start_version(w, version).conditions,
+                  *earlier = start_version(w, first).conditions;
+    if (strcmp(kg_join_strings(w, kg_spell_conditions(own), " ", " "),
+               kg_join_strings(w, kg_spell_conditions(earlier), " ", " ")) == 0)
+        return true;
+    return version->sample.sizes && kg_conditions_admit(earlier, &version->sample);
+}
+
+void kg_write_version(kg_writer *w, const kg_host_version *version)
+{
+    kg_version_writer v = start_version(w, version);
+    if (!kg_serves_any_launch(version->plan->module))
         write_fit(&v);
     else if (kg_spell_conditions(v.conditions).count > 0)
         kg_raise(w->arena, KG_INTERNAL_ERROR, w->request->position,

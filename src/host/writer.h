@@ -67,6 +67,9 @@ void kg_write_manual(kg_writer *w);
 
 /* ---- version.c ---- */
 
+/* Whether the first version takes the launches that a later tuned one is for. */
+bool kg_version_is_needless(kg_writer *w, const kg_host_version *version,
+                            const kg_host_version *first);
 /* NAME_fits_LABEL unless it is the last version, and NAME_PHASE_LABEL for each phase. */
 void kg_write_version(kg_writer *w, const kg_host_version *version);
 

@@ -6,6 +6,7 @@
  */
 #include "runtime/diff.h"
 
+#include "ad/rules.h"
 #include "analysis/effects.h"
 #include "host/host.h"
 
@@ -236,13 +237,21 @@ static bool is_input(const printing *p, size_t index)
     return is_read && !parameter->is_built_in;
 }
 
+/* A backward kernel of the user's may leave out some seeds and gradients. */
+static bool is_offered(const printing *p, size_t index, bool is_source)
+{
+    const kg_module *module = p->kernel->module;
+    return !module->backward || !p->request.is_reverse ||
+           kg_own_backward_serves(module, p->kernel->parameters[index].name, is_source);
+}
+
 static void mark_all(const printing *p, const char *const *names, bool are_sources)
 {
     size_t count = 0;
     for (; names && names[count]; count++)
         mark(p, index_of(p, names[count]), are_sources);
     for (size_t i = 0; !names && i < p->kernel->parameter_count; i++) {
-        if (holds_floats(p, i) &&
+        if (holds_floats(p, i) && is_offered(p, i, are_sources) &&
             (are_sources ? is_input(p, i) : p->kernel->parameters[i].is_written)) {
             mark(p, i, are_sources);
             count++;
@@ -291,7 +300,7 @@ static kg_host_version compile_version(printing *p, const char *label, bool is_t
     kg_arena_clear(plan->module->scratch);
     for (size_t i = 0; !is_tuned && i < plan->allocations.count; i++)
         plan->allocations.items[i].buffer->is_aligned = false;
-    return (kg_host_version){label, plan, program.variant->shared_bytes};
+    return (kg_host_version){label, plan, .shared_bytes = program.variant->shared_bytes};
 }
 
 static size_t count_instructions(const kg_plan *plan)
@@ -300,14 +309,6 @@ static size_t count_instructions(const kg_plan *plan)
     for (size_t i = 0; i < plan->module->functions.count; i++)
         count += kg_region_size(plan->module->functions.items[i]->body);
     return count;
-}
-
-static bool serves_launch(const kg_plan *plan, const kg_launch *launch)
-{
-    kg_verdict verdict = kg_sample_verdict(plan->module->quantities);
-    kg_launch_facts facts = {
-        launch->scalars, launch->sizes, {launch->grid[0], launch->grid[1], launch->grid[2]}};
-    return kg_guards_hold(plan->module->quantities, &facts, &verdict);
 }
 
 /* The best code often counts on a row's length, or on sizes that fill their blocks. The launches
@@ -320,9 +321,11 @@ static void add_tuned_versions(printing *p, kg_switches switches)
     KG_PUSH(p->arena, p->request.versions, tuned);
     kg_roughen_launch(p->arena, p->launch);
     kg_host_version flexible = compile_version(p, "flexible", true, switches & ~SWITCH(ROWS));
-    if (!serves_launch(tuned.plan, p->launch) ||
-        count_instructions(flexible.plan) != count_instructions(tuned.plan))
-        KG_PUSH(p->arena, p->request.versions, flexible);
+    const kg_launch *rough = p->launch;
+    if (count_instructions(flexible.plan) == count_instructions(tuned.plan))
+        flexible.sample = (kg_launch_facts){
+            rough->scalars, rough->sizes, {rough->grid[0], rough->grid[1], rough->grid[2]}};
+    KG_PUSH(p->arena, p->request.versions, flexible);
 }
 
 static void print(void *data)

@@ -15,6 +15,7 @@
 enum {
     LARGEST_SIZE = 1 << 24,
     SMALLEST_SIZE = 4,
+    SMALLEST_ROUGHENED = 48,
     MOST_BYTES = 1 << 27,
     MOST_BLOCKS = 1 << 22,
     USUAL_BYTES = 1 << 24, /* of a buffer whose indices come from data */
@@ -32,7 +33,6 @@ typedef struct guesser {
     /* By the value of a block's index or of a trip: how many of its values pass the kernel's tests.
      * A fraction stands for the part of the block that passes at the last one. */
     kg_map reaches;
-    bool is_tested[3];
     double used; /* the largest part that is needed of a given grid, buffer or shared memory */
 } guesser;
 
@@ -75,8 +75,6 @@ static void note_test(guesser *g, const kg_value *test)
         !counts_trips && gap->count == 1 && (test->op == KG_OP_EQ || test->op == KG_OP_NE);
     extend_reach(g, term->variable->value,
                  is_last - (double)gap->constant->sample / (double)term->factor->sample);
-    if (term->variable->kind == KG_BLOCK_AXIS && gap->count > 1)
-        g->is_tested[term->variable->value->imm] = true;
 }
 
 /* An index that is folded into an axis runs along that axis. */
@@ -251,14 +249,6 @@ static kg_function *prepare(kg_arena *arena, const kg_launch *launch)
     return function;
 }
 
-/* Code for a grid that overshoots also serves one that fits exactly. */
-static void finish(const guesser *g, bool overshoots)
-{
-    for (int axis = 0; axis < 3 && overshoots; axis++)
-        g->launch->grid[axis] += g->is_tested[axis];
-    kg_arena_clear(g->function->module->scratch);
-}
-
 void kg_guess_launch(kg_arena *arena, kg_launch *launch, const bool *is_given)
 {
     guesser g = {launch, is_given, launch->grid[0] > 0, .function = prepare(arena, launch)};
@@ -271,7 +261,7 @@ void kg_guess_launch(kg_arena *arena, kg_launch *launch, const bool *is_given)
         if (g.used != 1)
             try_size(&g, size);
     }
-    finish(&g, g.has_guesses && !g.has_grid);
+    kg_arena_clear(g.function->module->scratch);
 }
 
 void kg_roughen_launch(kg_arena *arena, kg_launch *launch)
@@ -282,10 +272,10 @@ void kg_roughen_launch(kg_arena *arena, kg_launch *launch)
     for (size_t i = 0; i < module->scalars.count; i++) {
         kg_type type = kg_dtype_type(module->scalars.items[i].dtype);
         int64_t size = kg_type_is_integer(type) ? kg_bits_to_signed(type, launch->scalars[i]) : 0;
-        if (size > KG_WARP_THREADS && size % KG_WARP_THREADS == 0)
-            launch->scalars[i] -= KG_WARP_THREADS / 2; /* still whole vectors */
+        if (size >= SMALLEST_ROUGHENED) /* about 5/6 of it, in an odd number of vectors of 4 */
+            launch->scalars[i] = (uint64_t)(size / 48 * 40 + 4);
     }
     choose_grid(&g);
     choose_lengths(&g);
-    finish(&g, true);
+    kg_arena_clear(module->scratch);
 }

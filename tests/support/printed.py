@@ -3,8 +3,8 @@
 import itertools
 import re
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,15 @@ class PrintedCase(Case):
 
     tuning: str = "none"
     flags: Sequence[str] = ()
+    edit: Callable[[str], str] = str  # of the text before it is built
     source: str = ""  # of the file that was last used
-    _files: dict[object, tuple[PrintedFile, str]] = field(default_factory=dict)
+    files: dict[object, tuple[PrintedFile, str]] = field(default_factory=dict)
+
+    def in_library(self) -> Case:
+        """The same launch, as the library runs it."""
+        case = Case(**{own.name: getattr(self, own.name) for own in fields(Case)})
+        case.kernel = self.kernel
+        return case
 
     def jvp(self, tangents: Mapping[str, ArrayLike]) -> Result:
         written = self._written(tangents)
@@ -111,7 +118,7 @@ class PrintedCase(Case):
         is_cuda = self.device.kind == "cuda"
         if is_cuda and not shutil.which("nvcc"):
             pytest.skip("nvcc is not on PATH")
-        if key not in self._files:
+        if key not in self.files:
             source = self.kernel.diff(
                 "cuda" if is_cuda else "c",
                 is_forward=is_forward,
@@ -124,10 +131,11 @@ class PrintedCase(Case):
                 options={name: str(value) for name, value in self.launch_options.items()},
             )
             path = self.path.with_name(f"printed{next(_numbers)}.{'cu' if is_cuda else 'c'}")
+            source = self.edit(source)
             path.write_text(source)
             build(path, self.flags)
-            self._files[key] = PrintedFile(path), source
-        file, self.source = self._files[key]
+            self.files[key] = PrintedFile(path), source
+        file, self.source = self.files[key]
         return file
 
 
