@@ -143,7 +143,7 @@ template <size_t __n> using first_places = typename __make_integer_seq<count_up,
 
 template <class __Rule, class __Result, class... __A>
 __device__ auto test_call(int) -> only_if<__is_same(decltype(__Rule::template __kg_call_as<void>(some<__A>()...)), __Result), int>;
-template <class...> __device__ list<> test_call(...);
+template <class...> __device__ list<> test_call(long);
 template <class... __T> constexpr bool can_call = __is_same(decltype(test_call<__T...>(0)), list<int>);
 
 /* A rule that takes by value what it should write would silently give zero. */
