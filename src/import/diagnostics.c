@@ -65,11 +65,11 @@ kg_diagnostic kg_first_diagnostic(const kg_request *request, const char *log)
 
 static const char *absent_feature_message(const char *text)
 {
-    if (kg_starts_with(text, "kernel launch from"))
+    if (kg_starts_with(text, "kernel launch from") ||
+        kg_starts_with(text, "reference to __global__"))
         return no_launch;
-    bool is_unknown = strstr(text, "undeclared") ||
-                      strstr(text, "unknown type") || strstr(text, "no template named") ||
-                      strstr(text, "no matching function");
+    bool is_unknown = strstr(text, "undeclared") || strstr(text, "unknown type") ||
+                      strstr(text, "no template named") || strstr(text, "no matching function");
     const char *name = is_unknown ? strchr(text, '\'') : NULL;
     for (size_t i = 0; name && i < KG_LENGTH(absent_features); i++)
         for (const char *const *prefix = absent_features[i].prefixes; *prefix; prefix++)
