@@ -169,6 +169,20 @@ def test_an_infinite_winner_takes_all(launch):
     assert_close(gradients["v"], np.isinf(x) * seed[2])
 
 
+@pytest.mark.parametrize(
+    "update",
+    [
+        f"if (m == -INFINITY) {{ m = a; s = 1; o = b; }} else {{ {PLAIN} }}",
+        BRANCHY.replace("a > m", "a >= m").replace("= expf(m", "= m == -INFINITY ? 0 : expf(m"),
+    ],
+    ids=["restart", "guarded"],
+)
+def test_a_row_that_is_wholly_masked_may_keep_its_last_value(launch, update):
+    case = make(launch, update, x=np.full((TRIPS, THREADS), -np.inf, np.float32))
+    seed = uneven((3, THREADS), seed=4)
+    assert_close(case.grad({"y": seed}, ["v"]).gradients["v"], np.outer(np.eye(TRIPS)[-1], seed[2]))
+
+
 def step_by_step(update):
     def reference(x, v, **_):
         m, s, o = np.full(THREADS, -9.0), 0, 0

@@ -121,6 +121,9 @@ static bool only_chooses(chain *c, kg_value *value)
     if (op == KG_OP_COUNT ? !kg_choice_condition(value) : c->op != KG_OP_COUNT && c->op != op)
         return false;
     c->op = op == KG_OP_COUNT ? c->op : op;
+    c->running->is_assigned |=
+        kg_choice_condition(value) && !(is_derived(c->running, candidate(value, 0)) &&
+                                        is_derived(c->running, candidate(value, 1)));
     kg_map_set(&c->copies, value, value);
     return only_chooses(c, candidate(value, 0)) && only_chooses(c, candidate(value, 1));
 }

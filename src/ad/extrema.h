@@ -10,6 +10,7 @@ typedef struct kg_running {
     kg_value *loop, *extremum; /* the latter is one of the former's parameters */
     kg_values sums;            /* the other active variables that depend on it */
     kg_map derived;            /* the floats of a trip that depend on any of these variables */
+    bool is_assigned;          /* some arm sets it to a value that does not depend on it */
     kg_map exports;
     kg_map replacements; /* for the loop's results */
     kg_region after;     /* code that is to follow the loop, and sees its true results */

@@ -23,6 +23,7 @@ struct kg_rescaling {
     const kg_value *exponential; /* one of the user's, to be imitated */
     kg_monomial rate;
     kg_polynomial *gains; /* by sum: the terms that a trip adds */
+    bool drops_empty;     /* an arm drops the sums while the maximum is minus infinity */
 };
 
 typedef struct prover {
@@ -32,6 +33,7 @@ typedef struct prover {
     kg_map ranks; /* a choice -> a number that grows along the trip */
     size_t rank_count;
     bool starts_constant; /* the sum in hand */
+    bool has_restored;
 } prover;
 
 /* ---- The proof ---- */
@@ -108,18 +110,22 @@ static kg_polynomial unscaled(prover *p, kg_value *sum, kg_value *extremum)
 }
 
 /* Where the maximum so far is minus infinity, the sum so far counts for nothing. An arm for that
- * case may leave it out; this gives it back. */
+ * case may leave it out; this gives it back. If m is never assigned, each term that is added at
+ * such a time holds the user's own exp(-inf + inf), so it is a NaN or is dropped in turn. */
 static void restore_empty_sum(prover *p, const kg_value *test, kg_polynomial *arms)
 {
     const kg_monomial *rate = p->rate.items;
     if ((test->op != KG_OP_FEQ && test->op != KG_OP_FNE) || !p->starts_constant ||
-        !kg_is_float(kg_arg(test, 1), -INFINITY) || rate->count || rate->number < 0)
+        p->running->is_assigned || !kg_is_float(kg_arg(test, 1), -INFINITY) || rate->count ||
+        rate->number < 0)
         return;
     int empty = test->op == KG_OP_FNE;
     kg_polynomial old = dependent_part(p, arms[!empty]);
-    if (old.count == 1 && dependent_part(p, arms[empty]).count == 0 &&
-        kg_same_polynomial(old.items->exponent, times_rate(p, kg_arg(test, 0))))
-        kg_polynomial_add(&p->expander, &arms[empty], *old.items);
+    if (old.count != 1 || dependent_part(p, arms[empty]).count > 0 ||
+        !kg_same_polynomial(old.items->exponent, times_rate(p, kg_arg(test, 0))))
+        return;
+    kg_polynomial_add(&p->expander, &arms[empty], *old.items);
+    p->has_restored = true;
 }
 
 static kg_polynomial join_arms(prover *p, kg_value *condition, const kg_polynomial *arms)
@@ -224,6 +230,7 @@ static bool prove(prover *p, kg_rescaling *found)
     for (size_t i = 0; i < sums->count; i++)
         if (!prove_sum(p, sums->items[i], &found->gains[i]))
             return false;
+    found->drops_empty = p->has_restored;
     return true;
 }
 
@@ -315,7 +322,8 @@ static kg_value *build_multiple(writer *w, const kg_monomial *term, kg_value *x)
     return x;
 }
 
-/* An infinite r was never subtracted from itself, or the sum would be a NaN. */
+/* An infinite r was never subtracted from itself, or the sum would be a NaN or have been dropped.
+ */
 static kg_value *build_weight(writer *w, kg_value *x)
 {
     if (kg_map_get(&w->weights, x))
@@ -326,7 +334,8 @@ static kg_value *build_weight(writer *w, kg_value *x)
     kg_value *r = convert(w, type, w->reference);
     kg_value *is_level = kg_build2(&w->b, KG_OP_AND, kg_build2(&w->b, KG_OP_FEQ, wide, r),
                                    build_is_infinite(&w->b, r));
-    kg_value *gap = choose(w, is_level, kg_zero(w->b.module, type), build2(w, KG_OP_FSUB, wide, r));
+    kg_value *level = kg_float(w->b.module, type, w->found->drops_empty ? -INFINITY : 0);
+    kg_value *gap = choose(w, is_level, level, build2(w, KG_OP_FSUB, wide, r));
     kg_value *exponent = convert(w, model->type, build_multiple(w, &w->found->rate, gap));
     kg_value *weight = kg_activate(w->running, kg_build1(&w->b, model->op, exponent));
     kg_map_set(&w->weights, x, weight);
