@@ -98,7 +98,7 @@ static void find_owners(const gatherer *g, scatter *s)
         s->owners[i] = kg_calculate(q, KG_SMALLER, cells, c->threads);
         owned = kg_calculate(q, KG_PRODUCT, owned, s->owners[i]);
     }
-    s->is_covered = kg_at_most(q, bytes, owned);
+    s->is_covered = kg_shown_at_most(q, bytes, owned);
 }
 
 /* Whether most adds find an owner, which steps as long as the launch do not. */

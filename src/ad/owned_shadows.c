@@ -247,9 +247,30 @@ static void use_ownership(owner *o, kg_shadow *shadow, const accesses *found)
     make_plain(o, &found->writes);
 }
 
+/* Nobody looks at a shadow that is not wanted once the last take has been made. */
+static void drop_unseen_adds(kg_function *function, const kg_shadow *shadow)
+{
+    const kg_value *last = NULL;
+    KG_WALK (inst, function->body)
+        if (inst->buffer == shadow->buffer && !kg_is_shadow_add(inst))
+            last = inst;
+    while (last && kg_enclosing_loop(last->parent))
+        last = kg_enclosing_loop(last->parent);
+    bool is_past = false;
+    KG_WALK (inst, function->body) {
+        is_past |= inst == last;
+        if (is_past && inst->buffer == shadow->buffer && kg_is_shadow_add(inst) &&
+            !kg_is_inside(inst, last))
+            kg_remove(inst);
+    }
+}
+
 bool kg_use_ownership(kg_function *function, kg_shadows *shadows, bool keeps_global_adds)
 {
     kg_module *module = function->module;
+    for (const kg_shadow *shadow = shadows->of; shadow < shadows->of + shadows->count; shadow++)
+        if (shadow->buffer && shadow->given && !shadow->wanted && !shadow->is_contested)
+            drop_unseen_adds(function, shadow);
     accesses *found = KG_NEW_ARRAY(module->scratch, accesses, module->buffers.count);
     KG_WALK (inst, function->body) {
         if (kg_class(inst) != KG_CLASS_MEMORY)

@@ -267,14 +267,12 @@ static void detach(kg_function *function, kg_value *value)
 {
     kg_module *module = function->module;
     kg_builder b = kg_builder_after(module, value->op == KG_OP_RESULT ? value->owner : value);
-    kg_value *bits =
-        kg_build_convert(&b, KG_OP_BITCAST, kg_integer_type(kg_type_size(value->type)), value);
-    kg_value *constant = kg_build_convert(&b, KG_OP_BITCAST, value->type, bits);
+    kg_value *constant = kg_build1(&b, KG_OP_STOP, value);
     constant->name = value->name;
     kg_map map = {.module = module};
     kg_map_set(&map, value, constant);
     kg_substitute(function->body, &map);
-    bits->args.items[0] = value;
+    constant->args.items[0] = value;
 }
 
 static const bool *find_what_matters(const kg_function *function, const kg_request *request)

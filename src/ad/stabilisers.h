@@ -4,8 +4,7 @@
 
 #include "ad/ad.h"
 
-/* Cuts each stabiliser off from both derivatives, by a detour through its bits. That lasts only
- * until the next clean-up, so this comes last before differentiating. Needs convergence. */
+/* Cuts each stabiliser off from both derivatives. Needs convergence. */
 bool kg_detach_stabilisers(kg_function *function, const kg_request *request);
 
 #endif

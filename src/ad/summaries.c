@@ -17,6 +17,7 @@ typedef struct summariser {
     kg_module *module;
     kg_map originals; /* a loop of the forward sweep, or a result of one -> the user's */
     kg_map spans;
+    int64_t words; /* that each thread leaves so far */
 } summariser;
 
 static bool is_touched_outside(const kg_function *function, const kg_buffer *buffer,
@@ -71,7 +72,8 @@ static kg_value *users_variable(const summariser *m, const kg_value *result)
     return kg_map_get(&m->originals, extremum ? extremum : result);
 }
 
-static bool pays(summariser *m, const kg_value *loop, const uint32_t *uses)
+/* Takes the room, if it pays and all summaries stay smaller than the kernel's own buffers. */
+static bool reserve(summariser *m, const kg_value *loop, const uint32_t *uses)
 {
     int64_t words = 0;
     for (size_t i = 0; i < loop->results.count; i++) {
@@ -81,8 +83,13 @@ static bool pays(summariser *m, const kg_value *loop, const uint32_t *uses)
         words += uses[result->id] ? 1 + (kg_type_size(result->type) > 4) : 0;
     }
     kg_quantities *q = m->module->quantities;
-    return kg_likely_at_most(q, kg_number(q, words * COST_OF_WORD * INSTRUCTIONS_PER_LOAD),
-                             cost_of(m, loop));
+    const kg_quantity *bytes = kg_scaled(q, kg_launch_threads(m->module), 4 * (m->words + words));
+    if (!kg_likely_at_most(q, kg_number(q, words * COST_OF_WORD * INSTRUCTIONS_PER_LOAD),
+                           cost_of(m, loop)) ||
+        !kg_likely_at_most(q, bytes, kg_plan_user_bytes(m->sweep->plan)))
+        return false;
+    m->words += words;
+    return true;
 }
 
 static void hand_over(const summariser *m, kg_value *result, kg_group group)
@@ -149,13 +156,13 @@ static kg_value *next_loop(summariser *m)
 /* Later loops go first, since earlier ones may then be of no use at all. */
 void kg_keep_summaries(kg_sweep *s)
 {
-    summariser m = {s, s->module, {.module = s->module}, {.module = s->module}};
+    summariser m = {s, s->module, {.module = s->module}, {.module = s->module}, 0};
     KG_WALK (inst, s->user->body)
         if (inst->op == KG_OP_LOOP)
             note_originals(&m, inst);
     for (kg_value *loop; (loop = next_loop(&m));) {
         const uint32_t *uses = kg_count_uses(s->function);
-        if (leaves_only_results(s->function, loop) && pays(&m, loop, uses))
+        if (leaves_only_results(s->function, loop) && reserve(&m, loop, uses))
             summarise(&m, loop, uses);
     }
 }

@@ -417,7 +417,7 @@ bool kg_site_is_within(kg_indices *indices, const kg_site *site, const kg_quanti
 {
     kg_span span = kg_site_span(indices, site, site->offset);
     return kg_span_is_natural(indices->q, span) &&
-           kg_at_most(indices->q, kg_shifted(indices->q, span.high, site->size), bytes);
+           kg_shown_at_most(indices->q, kg_shifted(indices->q, span.high, site->size), bytes);
 }
 
 bool kg_sites_cover(kg_indices *indices, const kg_sites *sites, const kg_quantity *bytes)
@@ -431,5 +431,5 @@ bool kg_sites_cover(kg_indices *indices, const kg_sites *sites, const kg_quantit
             return false;
         touched = kg_calculate(q, KG_SUM, touched, kg_scaled(q, count, site->size));
     }
-    return kg_at_most(q, bytes, touched);
+    return kg_shown_at_most(q, bytes, touched);
 }

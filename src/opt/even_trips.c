@@ -100,7 +100,7 @@ static bool even_out(kg_map *spans, kg_value *trips)
         low.low->kind != KG_NUMBER || low.high->kind != KG_NUMBER)
         return false;
     kg_span count = kg_value_span(spans, trips);
-    if (!kg_same(spans->module->quantities, count.low, count.high))
+    if (!kg_shown_at_most(spans->module->quantities, count.high, count.low))
         return false;
     trips->args.items[0] = kg_int(spans->module, trips->type, low.low->imm);
     return true;

@@ -59,7 +59,7 @@ static bool is_short(kg_indices *indices, const kg_value *loop, int64_t trips)
     kg_quantities *q = indices->q;
     const kg_value *limit = kg_loop_limit(loop);
     const kg_quantity *most = kg_most_trips(&indices->spans, loop);
-    if (!most || !kg_at_most(q, most, kg_number(q, trips)))
+    if (!most || !kg_shown_at_most(q, most, kg_number(q, trips)))
         return false;
     kg_span start = kg_value_span(&indices->spans, kg_arg(limit, 0));
     kg_span end = kg_value_span(&indices->spans, kg_arg(limit, 1));
@@ -180,7 +180,7 @@ static kg_values find_rows(kg_indices *indices, const kg_function *function)
     bool pays = loops.count > 1 ||
                 (loops.count == 1 && !kg_is_const(kg_arg(kg_loop_limit(loops.items[0]), 0)) &&
                  reads_weights(indices, loops.items[0]));
-    if (!pays || !kg_at_most(indices->q, size, kg_number(indices->q, LARGEST_ROW_CODE)))
+    if (!pays || !kg_likely_at_most(indices->q, size, kg_number(indices->q, LARGEST_ROW_CODE)))
         return (kg_values){0};
     return loops;
 }
