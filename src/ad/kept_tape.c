@@ -5,13 +5,13 @@
 #include "ad/handover.h"
 #include "analysis/effects.h"
 #include "analysis/span.h"
-#include "opt/opt.h"
+#include "opt/fold.h"
+#include "opt/stretch.h"
 
 enum {
     WORD = 4,
     FEWEST_INNER_TRIPS = 32,
     FEWEST_TRIPS_KEPT = 2,
-    SPARE_WORDS = 8 /* for rare saves */,
     MOST_WORDS = 1 << 20 /* so that a block's words can be counted in 32 bits */
 };
 
@@ -165,7 +165,7 @@ static const kg_quantity *choose_capacity(const kg_sweep *s, const kg_sweep_spli
         kg_calculate(q, KG_QUOTIENT, kg_shifted(q, share, -cell_bytes), kg_number(q, WORD));
     if (!kg_likely_at_most(q, needed, words))
         return NULL;
-    words = kg_calculate(q, KG_SMALLER, words, ample ? kg_shifted(q, ample, SPARE_WORDS) : words);
+    words = kg_calculate(q, KG_SMALLER, words, ample ? ample : words);
     words = kg_calculate(q, KG_SMALLER, words, kg_number(q, MOST_WORDS));
     return kg_calculate(q, KG_LARGER, words, kg_number(q, 1));
 }
@@ -246,6 +246,40 @@ static void build_quick(kg_sweep *s, kg_sweep_split *split, const kg_values *loo
     confine(split->quick, split->tape, false);
 }
 
+static kg_values find_rare_branches(kg_module *module, const kg_region *region)
+{
+    kg_values branches = {0};
+    KG_WALK (inst, region)
+        if (kg_rare_arm(inst) >= 0)
+            KG_PUSH(module->scratch, branches, inst);
+    return branches;
+}
+
+/* A rare save gives its block up, and so the quick kernel never meets a rare restore. */
+static void drop_rare_edges(kg_module *module, kg_region *region, bool is_forward)
+{
+    kg_values branches = find_rare_branches(module, region);
+    for (size_t i = 0; i < branches.count; i++) {
+        kg_value *branch = branches.items[i], *test = kg_arg(branch, 0);
+        int arm = kg_rare_arm(branch);
+        kg_builder b = kg_builder_before(module, branch);
+        if (is_forward) {
+            b = kg_build_when(&b, arm ? kg_build_not(&b, test) : test);
+            kg_build(&b, KG_OP_SAVE, KG_VOID, 1, &test)->flags = KG_RARE | KG_LOGGED;
+        }
+        kg_inline_arm(branch, !arm);
+    }
+    kg_resolve_region(region);
+}
+
+static bool can_drop_rare_edges(const kg_region *region)
+{
+    KG_WALK (inst, region)
+        if (kg_is_rare(inst) && !(inst->parent->owner && kg_rare_arm(inst->parent->owner) >= 0))
+            return false;
+    return true;
+}
+
 /* Neither end of an edge may now be taken for dead, since the other lies in another function. */
 static void fix_edges(const kg_sweep *s, const kg_sweep_split *split)
 {
@@ -270,11 +304,14 @@ bool kg_finish_sweep_split(kg_sweep *s, kg_function *user)
     kg_values loops = find_saving_loops(s->function);
     const kg_quantity *capacity =
         loops.count && !s->parts && !s->late ? choose_capacity(s, split, &loops) : NULL;
-    if (!capacity)
+    if (!capacity || !can_drop_rare_edges(s->function->body) ||
+        !can_drop_rare_edges(split->forward))
         return false;
     split->tape = add_tape(s->plan, capacity);
     build_quick(s, split, &loops);
     fix_edges(s, split);
+    drop_rare_edges(s->module, split->forward, true);
+    drop_rare_edges(s->module, split->quick->body, false);
     user->body = split->forward;
     confine(s->function, split->tape, true);
     s->function->name = kg_format(s->module->arena, "%s_replaying", s->function->name);

@@ -2,7 +2,8 @@
  * the backward kernel need not run those loops again.
  *
  * That tape is for the whole grid, and no larger than the kernel's own buffers. The blocks that
- * overflow it are left to a second backward kernel, which replays as usual.
+ * overflow it, or that would make a rare save, are left to a second backward kernel, which replays
+ * as usual.
  */
 #ifndef KG_AD_KEPT_TAPE_H
 #define KG_AD_KEPT_TAPE_H

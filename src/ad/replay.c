@@ -11,9 +11,9 @@
 #include "analysis/effects.h"
 #include "analysis/ownership.h"
 #include "analysis/range.h"
-#include "opt/opt.h"
+#include "opt/suppose.h"
 
-enum { LONGEST_BOUNDED_LOOP = 1 << 16 };
+enum { LONGEST_BOUNDED_LOOP = 1 << 16, LARGEST_REPEAT = 400 };
 
 kg_value *kg_primal(const kg_sweep *s, kg_value *value)
 {
@@ -130,6 +130,36 @@ static void replay_branch(kg_sweep *s, kg_builder *b, kg_value *branch, bool ref
     }
 }
 
+/* Whether a trip of `loop` can work `value` out again with nothing from the tape. */
+static bool needs_no_tape(const kg_sweep *s, const kg_value *value, const kg_value *loop,
+                          int *budget)
+{
+    if (!kg_is_inside(value, loop) || value == kg_loop_trip(loop))
+        return true;
+    if ((*budget)-- <= 0)
+        return false;
+    if (value->op == KG_OP_RESULT && value->owner->op == KG_OP_IF)
+        return needs_no_tape(s, kg_choice_condition(value), loop, budget) &&
+               needs_no_tape(s, kg_choice_arm(value, 0), loop, budget) &&
+               needs_no_tape(s, kg_choice_arm(value, 1), loop, budget);
+    if (!kg_op_is_pure(value->op) && !kg_op_is_shuffle(value->op) &&
+        value->op != KG_OP_WARP_REDUCE && !kg_map_get(&s->settled, value))
+        return false;
+    for (size_t i = 0; i < value->args.count; i++)
+        if (!needs_no_tape(s, kg_resolve(kg_arg(value, i)), loop, budget))
+            return false;
+    return true;
+}
+
+/* A few shuffles cost less than a word on the tape. */
+static bool repeats_across_lanes(const kg_sweep *s, const kg_value *inst)
+{
+    const kg_value *loop = kg_enclosing_loop(inst->parent);
+    int budget = LARGEST_REPEAT;
+    return loop && kg_class(inst) == KG_CLASS_WARP && s->request->is_for_gpu &&
+           needs_no_tape(s, inst, loop, &budget);
+}
+
 static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *region, bool refills)
 {
     KG_FOR_EACH (inst, region) {
@@ -147,7 +177,7 @@ static void replay_instructions(kg_sweep *s, kg_builder *b, const kg_region *reg
         } else if (kg_map_get(&s->exit_tests, inst)) {
             kg_map_set(&s->replayed, inst, kg_map_get(&s->exit_tests, inst));
         } else if (kg_op_is_pure(inst->op) || kg_class(inst) == KG_CLASS_RULE ||
-                   kg_map_get(&s->repeatable, inst)) {
+                   kg_map_get(&s->repeatable, inst) || repeats_across_lanes(s, inst)) {
             kg_value *copy = kg_clone(b, inst, &s->replayed);
             if (inst->op == KG_OP_LOAD && !kg_map_get(&s->settled, inst))
                 kg_map_set(&s->undoing, copy, copy);

@@ -37,6 +37,7 @@
     X(SCHEDULE, "schedule")                                                                        \
     X(SUM_WARPS, "sum-warps")                                                                      \
     X(WIDE_ACCESSES, "wide-accesses")                                                              \
+    X(OWN_OUTPUTS, "own-outputs")                                                                  \
     X(SUMMARIES, "summaries")                                                                      \
     X(LATE_ADDS, "late-adds")                                                                      \
     X(DEFER_ADDS, "defer-adds")                                                                    \

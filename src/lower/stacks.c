@@ -300,7 +300,8 @@ static kg_value *find_op(const kg_function *function, kg_op op)
     return NULL;
 }
 
-/* A thread that overflows keeps writing its last word, and the whole of its tape is ignored. */
+/* A thread that overflows keeps writing its last word, and the whole of its tape is ignored.
+ * A rare save counts as an overflow. */
 static void lower_kept_tape(const kg_step *step, const kg_target *target)
 {
     kg_function *function = step->function;
@@ -316,6 +317,13 @@ static void lower_kept_tape(const kg_step *step, const kg_target *target)
     } else {
         b = kg_builder_at_end(module, function->body);
         kg_build_store(&b, tape->tops, cell, load_top(&c, &b));
+    }
+    KG_WALK (save, function->body) {
+        if (save->op != KG_OP_SAVE || !kg_is_rare(save))
+            continue;
+        b = kg_builder_before(module, save);
+        kg_build_store(&b, c.top, kg_zero(module, KG_I64), kg_int(module, KG_I32, INT32_MAX));
+        kg_remove(save);
     }
     lower_edges(function, &c, KG_OP_SAVE, KG_OP_RESTORE);
 }

@@ -17,6 +17,7 @@
 #include "lower/wide_accesses.h"
 #include "opt/early_loads.h"
 #include "opt/opt.h"
+#include "opt/own_outputs.h"
 #include "opt/schedule.h"
 #include "opt/trips.h"
 #include "runtime/runtime.h"
@@ -182,10 +183,14 @@ static void prepare_for_derivatives(const pipeline *p, kg_function *kernel,
         clean_up(p, kernel);
     after(p, "atomic-products", kernel, kg_expand_atomic_products(kernel));
     provide_side_buffers(p->plan, own_buffers);
-    if (!is_gpu(p))
-        return;
-    optimise(p, KG_SWITCH_ROWS, "rows", kg_unroll_rows, kernel);
-    if (optimise(p, KG_SWITCH_ROWS, "privatise", kg_privatise_shared, kernel))
+    bool has_new_variables = false;
+    if (is_gpu(p)) {
+        optimise(p, KG_SWITCH_ROWS, "rows", kg_unroll_rows, kernel);
+        has_new_variables = optimise(p, KG_SWITCH_ROWS, "privatise", kg_privatise_shared, kernel);
+    }
+    has_new_variables |=
+        optimise(p, KG_SWITCH_OWN_OUTPUTS, "own-outputs", kg_hold_own_outputs, kernel);
+    if (has_new_variables)
         optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, kernel);
 }
 
@@ -309,6 +314,7 @@ static void join_threads(const pipeline *p, const kg_step *step)
     after(p, "join-threads", function, true);
     clean_up(p, function);
     optimise(p, KG_SWITCH_HOIST, "hoist", kg_hoist, function);
+    optimise(p, KG_SWITCH_MERGE_ADDS, "merge-adds", kg_merge_adds, function);
 }
 
 static void coarsen(const pipeline *p, kg_step *step)
