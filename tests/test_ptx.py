@@ -75,9 +75,9 @@ INTEGERS = {
     "activemask.b32 %0;": lambda a, b: a | -1,
     "mad.lo.s32 %0, %1, %2, -7;": lambda a, b: signed(a) * signed(b) - 7,
     "mul.hi.s32 %0, %1, %2;": lambda a, b: signed(a) * signed(b) >> 32,
-    "shr.s32 %0, %1, %laneid;": lambda a, b: signed(a) >> LANES,
+    "shr.s32 %0, %1, %3;": lambda a, b: signed(a) >> LANES,
     "shl.b32 %0, %1, 40;": lambda a, b: 0 * a,
-    "bfe.u32 %0, %1, %laneid, 5;": lambda a, b: field(a, LANES, 5),
+    "bfe.u32 %0, %1, %3, 5;": lambda a, b: field(a, LANES, 5),
     "bfe.s32 %0, %1, 4, 6;": lambda a, b: signed(field(a, 4, 6), 6),
     "bfi.b32 %0, %1, %2, 8, 4;": lambda a, b: b & ~0xF00 | (a & 15) << 8,
     "lop3.b32 %0, %1, %2, 0xff00, 0xEA;": lambda a, b: a & b | 0xFF00,
@@ -85,7 +85,7 @@ INTEGERS = {
         b & 255 | a & 0xFF00 | field(b, 8, 8) << 16 | -field(a, 7, 1) << 24
     ),
     "cvt.sat.u8.s32 %0, %1;": lambda a, b: np.clip(signed(a), 0, 255),
-    "{ .reg .f32 f; cvt.rn.f32.u32 f, %laneid; mul.f32 f, f, -0.75; cvt.rmi.s32.f32 %0, f; }": (
+    "{ .reg .f32 f; cvt.rn.f32.u32 f, %3; mul.f32 f, f, -0.75; cvt.rmi.s32.f32 %0, f; }": (
         lambda a, b: -3 * LANES // 4
     ),
     "{ .reg .pred p; setp.hi.u32 p, %1, %2; vote.sync.ballot.b32 %0, p, -1; }": lambda a, b: (
@@ -98,7 +98,7 @@ INTEGERS = {
 
 def test_integer_instructions_and_lane_registers(launch):
     body = "".join(
-        f'asm("{text}" : "=r"(y[{n} * 32 + t]) : "r"(a[t]), "r"(b[t]));\n'
+        f'asm("{text}" : "=r"(y[{n} * 32 + t]) : "r"(a[t]), "r"(b[t]), "r"(t));\n'
         for n, text in enumerate(INTEGERS)
     )
     a, b = np.random.default_rng(3).integers(0, 1 << 32, (2, 32))
