@@ -239,6 +239,7 @@ static void list_indices(kg_printer *p, kg_parameter_texts *list, const kg_value
 }
 
 static const char vector_preamble[] = "#pragma GCC diagnostic ignored \"-Wpsabi\"\n"
+ "#pragma GCC diagnostic ignored \"-Warray-bounds\" /* on paths that lanes never take */\n"
                                       "#define $N(lanes) _Pragma(\"GCC unroll 1\") \\\n"
                                       "    for (int kg_lane = 0; kg_lane < lanes; kg_lane++)\n";
 

@@ -344,17 +344,16 @@ static kg_expression spell_bitwise(kg_printer *p, const kg_value *inst)
 /* A constant goes to the right. */
 static kg_expression compare(kg_printer *p, const kg_value *inst, bool is_opposite)
 {
-    /* By the op, then whether it is opposite, then whether its operands are swapped. */
-    static const char *const symbols[][2][2] = {{{"==", "=="}, {"!=", "!="}},
-                                                {{"!=", "!="}, {"==", "=="}},
-                                                {{"<", ">"}, {">=", "<="}},
-                                                {{"<=", ">="}, {">", "<"}}};
+    /* By whether it is strict, whether it is opposite, and whether its operands are swapped. */
+    static const char *const orders[2][2][2] = {{{"<=", ">="}, {">", "<"}}, {{"<", ">"}, {">=", "<="}}};
     bool is_unsigned = inst->op == KG_OP_ULT || inst->op == KG_OP_ULE;
     bool swaps =
         kg_is_const(kg_arg(inst, 0)) || (is_opposite && kg_arg(inst, 0)->op == KG_OP_SCALAR);
     sign_rule rule = inst->op <= KG_OP_NE ? SAME_SIGN : is_unsigned ? UNSIGNED : SIGNED;
     pair both = spell_pair(p, kg_arg(inst, swaps), kg_arg(inst, !swaps), rule);
-    const char *symbol = symbols[inst->op - KG_OP_EQ - (is_unsigned ? 2 : 0)][is_opposite][swaps];
+    bool is_strict = inst->op == KG_OP_SLT || inst->op == KG_OP_ULT;
+    const char *symbol = rule != SAME_SIGN ? orders[is_strict][is_opposite][swaps]
+                         : (inst->op == KG_OP_EQ) != is_opposite ? "==" : "!=";
     kg_expression compared = binary(p, both.x, symbol, KG_BINDS_COMPARISON, both.y);
     compared.is_unsigned = false;
     return compared;

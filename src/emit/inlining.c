@@ -67,7 +67,7 @@ static bool can_inline(const chooser *c, const kg_value *inst, uint32_t effects_
         return false;
     if (!is_movable(inst)) /* a shuffle stays where it is if the next statement takes it in */
         return kg_op_is_shuffle(inst->op) && only->user && only->user == inst->next &&
-               kg_class(only->user) == KG_CLASS_FLOAT &&
+               (kg_class(only->user) == KG_CLASS_FLOAT || kg_class(only->user) == KG_CLASS_MATH) &&
                !kg_notes(c->printer, only->user)->is_inlined;
     if (only->statement->room == 0 || (only->is_conditional && !is_cheap(inst)))
         return false;
@@ -170,7 +170,7 @@ void kg_choose_inlined(kg_printer *p, const kg_region *region)
     chooser c = {p, KG_NEW_ARRAY(p->arena, use, p->module->value_count),
                  KG_NEW_ARRAY(p->arena, uint8_t, p->module->value_count)};
     KG_WALK (inst, region)
-        if (kg_favours_tidiness(p) && is_slight(inst) && (!inst->name || is_moved_copy(p, inst)))
+        if (p->lanes <= 1 && is_slight(inst) && (!inst->name || is_moved_copy(p, inst)))
             consider_repeating(&c, inst);
     choose_in(&c, region, false);
 }

@@ -33,23 +33,27 @@ static size_t choose_break(const char *text, size_t room)
     return best;
 }
 
+static void print_wrapped(kg_text *out, const char *text, int margin)
+{
+    for (int indent = margin;; indent = margin + INDENT) {
+        size_t length = choose_break(text, (size_t)(KG_LINE_WIDTH - indent));
+        kg_text_print(out, "%*s%.*s\n", indent, "", (int)length, text);
+        if (!text[length])
+            return;
+        text += length + 1;
+    }
+}
+
 void kg_print_line(kg_printer *p, const char *format, ...)
 {
     int margin = INDENT * (p->depth < DEEPEST_INDENT ? p->depth : DEEPEST_INDENT);
-    kg_text line = {.arena = p->arena}, *out = p->is_kept ? &line : &p->code;
-    kg_text_print(&p->code, "%*s", margin, "");
+    kg_text line = {.arena = p->arena};
     va_list arguments;
     va_start(arguments, format);
-    kg_text_print_with(out, format, arguments);
+    kg_text_print_with(&line, format, arguments);
     va_end(arguments);
-    bool wraps = p->is_kept && margin < KG_LINE_WIDTH / 2 && strncmp(line.data, "/*", 2) != 0;
-    for (const char *rest = line.data; rest && *rest;) {
-        int indent = margin + (rest == line.data ? 0 : INDENT);
-        size_t length = wraps ? choose_break(rest, (size_t)(KG_LINE_WIDTH - indent)) : strlen(rest);
-        kg_text_append(&p->code, rest, length);
-        rest += length;
-        if (*rest && *++rest)
-            kg_text_print(&p->code, "\n%*s", margin + INDENT, "");
-    }
-    kg_text_append(&p->code, "\n", 1);
+    if (p->is_kept && margin < KG_LINE_WIDTH / 2 && strncmp(line.data, "/*", 2) != 0)
+        print_wrapped(&p->code, line.data, margin);
+    else
+        kg_text_print(&p->code, "%*s%s\n", margin, "", line.data);
 }

@@ -250,6 +250,9 @@ static void note_jobs(const kg_printer *p, const kg_value *inst)
 {
     if (inst->op == KG_OP_LOOP)
         kg_notes(p, kg_loop_limit(inst))->job = "trips";
+    if ((inst->op == KG_OP_FADD || inst->op == KG_OP_FMAX || inst->op == KG_OP_FMIN) &&
+ kg_op_is_shuffle(kg_arg(inst, 1)->op))
+        kg_notes(p, inst)->job = inst->op == KG_OP_FADD ? "total" : "best";
     if (kg_class(inst) != KG_CLASS_MEMORY)
         return;
     const kg_value *place = kg_arg(inst, 0);

@@ -78,7 +78,7 @@ struct kg_printer {
     bool in_one_lane; /* inside a loop over the lanes, where all new values are scalars */
 };
 
-/* Some tidy spellings change a GPU compiler's choices, so they are kept out of tuned kernels. */
+/* An index without casts may cost a GPU a few instructions, so tuned kernels keep theirs. */
 static inline bool kg_favours_tidiness(const kg_printer *p)
 {
     return kg_serves_any_launch(p->module);

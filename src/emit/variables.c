@@ -48,7 +48,8 @@ bool kg_reads_value(const kg_printer *p, const kg_value *expression, const kg_va
 
 static const char *users_name(const kg_printer *p, const kg_value *value)
 {
-    return kg_class(value) == KG_CLASS_PROJECTION ? kg_suggest_name(p, value) : value->name;
+    bool is_implied = kg_class(value) == KG_CLASS_PROJECTION || kg_notes(p, value)->job;
+    return is_implied ? kg_suggest_name(p, value) : value->name;
 }
 
 static bool have_one_name(const kg_printer *p, const kg_value *x, const kg_value *y)

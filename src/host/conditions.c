@@ -6,13 +6,13 @@
  */
 #include "host/conditions.h"
 
+#include "host/proofs.h"
+
 #include <string.h>
 
 enum {
     LARGEST_CARRY = 2,
     LEAST_SIZE = 16, /* an integer that is as large in the example is taken to be positive */
-    PROOF_DEPTH = 3,
-    PROOF_STEPS = 2000,
     ALL_PROOF_STEPS = 400000
 };
 
@@ -41,105 +41,6 @@ void kg_define_fact(kg_conditions *c, const kg_quantity *fact, int64_t scale, co
         KG_PUSH(c->arena, c->atoms,
                 (kg_atom){fact->kind, .name = name, .source = source, range, range,
                           .sample = fact->sample / scale});
-}
-
-/* ---- Proofs ---- */
-
-/* The monomial by which `part` must be multiplied to have the atoms of `whole`, if that is known
- * not to be negative; else a lost one. */
-static kg_multinomial find_cofactor(const kg_conditions *c, const kg_monomial *whole,
-                                    const kg_monomial *part)
-{
-    kg_multinomial rest = kg_constant_multinomial(1);
-    size_t matched = 0;
-    for (size_t i = 0; i < whole->degree; i++) {
-        if (matched < part->degree && part->atoms[matched] == whole->atoms[i]) {
-            matched++;
-            continue;
-        }
-        rest.terms[0].atoms[rest.terms[0].degree++] = whole->atoms[i];
-        rest.is_lost |= c->atoms.items[whole->atoms[i]].range.low < 0;
-    }
-    rest.is_lost |= matched < part->degree || matched == 0;
-    return rest;
-}
-
-/* If `term` of `x` is a multiple of a quotient by a constant: a multiple of `x`, or less, that has
- * the dividend in its place. Else lost. */
-static kg_multinomial without_rounding(const kg_conditions *c, const kg_multinomial *x,
-                                       const kg_monomial *term)
-{
-    const kg_atom *atom = term->degree == 1 ? &c->atoms.items[term->atoms[0]] : NULL;
-    if (!atom || atom->kind != KG_QUOTIENT || !kg_multinomial_is_constant(atom->y) ||
-        kg_constant_term(atom->y) < 1)
-        return (kg_multinomial){.is_lost = true};
-    kg_wide divisor = kg_constant_term(atom->y);
-    kg_multinomial alone = kg_atom_multinomial(term->atoms[0]);
-    kg_multinomial rest = kg_multinomial_sum(x, &alone, -term->coefficient);
-    kg_multinomial worst = kg_multinomial_shifted(atom->x, term->coefficient > 0 ? 1 - divisor : 0);
-    rest = kg_multinomial_scaled(&rest, divisor);
-    return kg_multinomial_sum(&rest, &worst, term->coefficient);
-}
-
-static bool prove_natural(kg_conditions *c, const kg_multinomial *x, int depth, long *steps);
-
-/* Tries to cancel `term` of `x` against one of `known`, which is natural. */
-static bool prove_with(kg_conditions *c, const kg_multinomial *x, const kg_monomial *term,
-                       const kg_multinomial *known, int depth, long *steps)
-{
-    for (const kg_monomial *own = known->terms; own < known->terms + known->count; own++) {
-        if (own->coefficient > 0)
-            continue;
-        kg_multinomial cofactor = find_cofactor(c, term, own);
-        if (cofactor.is_lost)
-            continue;
-        kg_multinomial taken = kg_multinomial_product(known, &cofactor);
-        kg_multinomial rest = kg_multinomial_scaled(x, -own->coefficient);
-        rest = kg_multinomial_sum(&rest, &taken, term->coefficient);
-        if (prove_natural(c, &rest, depth - 1, steps))
-            return true;
-    }
-    return false;
-}
-
-static bool prove_natural(kg_conditions *c, const kg_multinomial *x, int depth, long *steps)
-{
-    if (x->is_lost || (*steps)-- <= 0)
-        return false;
-    if (kg_multinomial_range(&c->atoms, x).low >= 0)
-        return true;
-    for (size_t i = 0; depth > 0 && kg_constant_term(x) < 0 && i < c->natural.count; i++) {
-        kg_multinomial rest = kg_multinomial_sum(x, &c->natural.items[i], -1);
-        if (rest.count <= x->count && kg_multinomial_range(&c->atoms, &rest).low >= 0)
-            return true;
-    }
-    for (const kg_monomial *term = x->terms; depth > 0 && term < x->terms + x->count; term++) {
-        kg_multinomial rounded = without_rounding(c, x, term);
-        if (prove_natural(c, &rounded, depth - 1, steps))
-            return true;
-        for (size_t i = 0; term->coefficient < 0 && i < c->natural.count; i++)
-            if (prove_with(c, x, term, &c->natural.items[i], depth, steps))
-                return true;
-    }
-    return false;
-}
-
-static bool is_natural(kg_conditions *c, const kg_multinomial *x)
-{
-    long steps = c->budget > 0 ? PROOF_STEPS : 1, allowed = steps;
-    bool holds = false;
-    for (int depth = 0; depth <= PROOF_DEPTH && !holds; depth++)
-        holds = prove_natural(c, x, depth, &steps);
-    c->budget -= allowed - steps;
-    return holds;
-}
-
-/* `x + gap <= y` */
-static bool is_below(kg_conditions *c, const kg_multinomial *x, const kg_multinomial *y, int gap)
-{
-    kg_multinomial room = kg_multinomial_sum(y, x, -1);
-    room = kg_multinomial_shifted(&room, -gap);
-    return is_natural(c, &room);
 }
 
 /* ---- Requirements ---- */
@@ -199,7 +100,7 @@ static bool multiply_out(kg_conditions *c, const kg_multinomial *x, size_t index
     rest = kg_multinomial_product(&rest, atom.y);
     rest = kg_multinomial_sum(&rest, atom.x, sign);
     rest = kg_multinomial_shifted(&rest, -(sign < 0));
-    if (rest.is_lost || (c->budget -= PROOF_DEPTH) < 0)
+    if (rest.is_lost || --c->budget < 0)
         return false;
     require_natural(c, rest);
     return true;
@@ -216,10 +117,10 @@ static bool take_apart(kg_conditions *c, const kg_multinomial *x, size_t index)
     kg_multinomial rest = kg_multinomial_sum(x, &alone, -term->coefficient);
     kg_multinomial first = kg_multinomial_sum(&rest, atom.x, term->coefficient);
     kg_multinomial second = kg_multinomial_sum(&rest, atom.y, term->coefficient);
-    if (first.is_lost || second.is_lost || (c->budget -= PROOF_DEPTH) < 0)
+    if (first.is_lost || second.is_lost || --c->budget < 0)
         return false;
     bool needs_both = (atom.kind == KG_SMALLER) == (term->coefficient > 0);
-    if (!needs_both && (is_natural(c, &first) || is_natural(c, &second)))
+    if (!needs_both && (kg_proves_natural(c, &first) || kg_proves_natural(c, &second)))
         return true;
     bool prefers_first =
         kg_multinomial_sample(&c->atoms, &first) >= kg_multinomial_sample(&c->atoms, &second);
@@ -248,10 +149,10 @@ static kg_multinomial with_margin(const kg_conditions *c, const kg_multinomial *
 static void require_natural(kg_conditions *c, kg_multinomial x)
 {
     x = in_lowest_terms(x);
-    if (take_as_bound(c, &x) || is_natural(c, &x))
+    if (take_as_bound(c, &x) || kg_proves_natural(c, &x))
         return;
     x = in_lowest_terms(with_margin(c, &x));
-    if (take_as_bound(c, &x) || is_natural(c, &x))
+    if (take_as_bound(c, &x) || kg_proves_natural(c, &x))
         return;
     for (size_t i = 0; i < x.count; i++)
         if (take_apart(c, &x, i))
@@ -314,7 +215,7 @@ static kg_multinomial divide_terms(const kg_conditions *c, const kg_multinomial 
         kg_multinomial part = {.count = 1, .terms = {*term}};
         part.terms[0].coefficient = 1;
         if (y->degree > 0)
-            part = find_cofactor(c, term, y);
+            part = kg_find_cofactor(c, term, y);
         if (!part.is_lost && (term->degree == 0 || term->coefficient % y->coefficient == 0))
             quotient = kg_multinomial_sum(&quotient, &part,
                                           kg_floor_quotient(term->coefficient, y->coefficient));
@@ -329,7 +230,7 @@ static kg_multinomial divide(kg_conditions *c, const kg_quantity *quantity, cons
     const kg_multinomial lost = {.is_lost = true}, zero = {0};
     if (c->may_assume && quantity->y->sample > 0)
         require_below(c, &zero, y, 1);
-    if (y->count != 1 || y->terms[0].coefficient < 0 || !is_below(c, &zero, y, 1))
+    if (y->count != 1 || y->terms[0].coefficient < 0 || !kg_proves_below(c, &zero, y, 1))
         return lost;
     kg_multinomial quotient = divide_terms(c, x, y->terms);
     kg_wide missing = quantity->sample - kg_multinomial_sample(&c->atoms, &quotient);
@@ -343,7 +244,7 @@ static kg_multinomial divide(kg_conditions *c, const kg_quantity *quantity, cons
         require_below(c, &rest, y, 1);
         return quotient;
     }
-    return is_below(c, &zero, &rest, 0) && is_below(c, &rest, y, 1) ? quotient : lost;
+    return kg_proves_below(c, &zero, &rest, 0) && kg_proves_below(c, &rest, y, 1) ? quotient : lost;
 }
 
 /* What is likelier to be the smaller ranks lower: a size fits its buffer, and a grid covers both.
@@ -370,8 +271,8 @@ static rank rank_facts(const kg_conditions *c, const kg_multinomial *x)
 static kg_multinomial choose(kg_conditions *c, const kg_quantity *quantity, const kg_multinomial *x,
                              const kg_multinomial *y)
 {
-    bool x_is_low = is_below(c, x, y, 0);
-    if (!x_is_low && !is_below(c, y, x, 0)) {
+    bool x_is_low = kg_proves_below(c, x, y, 0);
+    if (!x_is_low && !kg_proves_below(c, y, x, 0)) {
         /* To say how a clamped count of trips comes out would rule out whole ranges of sizes. */
         bool clamps_count = quantity->y->kind == KG_NUMBER && rank_facts(c, x) == OF_OPERATIONS;
         if (!c->may_assume || clamps_count)
@@ -399,13 +300,13 @@ static kg_multinomial work_out(kg_conditions *c, const kg_quantity *quantity,
     }
 }
 
-static const kg_multinomial *convert(kg_conditions *c, const kg_quantity *quantity)
+const kg_multinomial *kg_convert_quantity(kg_conditions *c, const kg_quantity *quantity)
 {
     if (c->known[quantity->index])
         return c->known[quantity->index];
     kg_multinomial result = kg_constant_multinomial(quantity->imm);
     if (quantity->x) {
-        const kg_multinomial *x = convert(c, quantity->x), *y = convert(c, quantity->y);
+        const kg_multinomial *x = kg_convert_quantity(c, quantity->x), *y = kg_convert_quantity(c, quantity->y);
         result = work_out(c, quantity, x, y);
         if (result.is_lost)
             result = find_operation(c, quantity->kind, x, y, quantity->sample);
@@ -430,7 +331,7 @@ static void forget_conversions(kg_conditions *c)
 /* `x + gap <= y` */
 static void take_order(kg_conditions *c, const kg_quantity *x, const kg_quantity *y, int gap)
 {
-    bool splits = (x->kind == KG_LARGER || y->kind == KG_SMALLER) && (c->budget -= PROOF_DEPTH) > 0;
+    bool splits = (x->kind == KG_LARGER || y->kind == KG_SMALLER) && --c->budget > 0;
     if (splits && x->kind == KG_LARGER) {
         take_order(c, x->x, y, gap);
         take_order(c, x->y, y, gap);
@@ -438,8 +339,8 @@ static void take_order(kg_conditions *c, const kg_quantity *x, const kg_quantity
         take_order(c, x, y->x, gap);
         take_order(c, x, y->y, gap);
     } else {
-        const kg_multinomial *low = convert(c, x);
-        require_below(c, low, convert(c, y), gap);
+        const kg_multinomial *low = kg_convert_quantity(c, x);
+        require_below(c, low, kg_convert_quantity(c, y), gap);
     }
 }
 
@@ -448,7 +349,7 @@ static void drop_implied(kg_conditions *c)
     for (size_t i = c->natural.count; i-- > 0;) {
         kg_multinomial *items = c->natural.items, tried = items[i];
         items[i] = kg_constant_multinomial(0);
-        if (!is_natural(c, &tried))
+        if (!kg_proves_natural(c, &tried))
             items[i] = tried;
         else
             memmove(items + i, items + i + 1, (--c->natural.count - i) * sizeof *items);
@@ -462,7 +363,7 @@ static bool may_overflow(kg_conditions *c)
     for (size_t i = 0; i < c->natural.count; i++)
         overflows |= kg_multinomial_magnitude(&c->atoms, &c->natural.items[i]) == KG_ENDLESS;
     for (size_t i = 0; i < q->wanted_count; i++)
-        overflows |= kg_multinomial_magnitude(&c->atoms, convert(c, q->all.items[i])) == KG_ENDLESS;
+        overflows |= kg_multinomial_magnitude(&c->atoms, kg_convert_quantity(c, q->all.items[i])) == KG_ENDLESS;
     return overflows;
 }
 
@@ -526,104 +427,4 @@ bool kg_conditions_admit(kg_conditions *c, const kg_launch_facts *launch)
         if (kg_multinomial_sample(&c->atoms, &c->natural.items[i]) < 0)
             return false;
     return true;
-}
-
-/* ---- Spelling ---- */
-
-static const char *spell(kg_conditions *c, const kg_multinomial *x)
-{
-    c->needs_128_bits |= kg_multinomial_magnitude(&c->atoms, x) > INT64_MAX;
-    return kg_spell_multinomial(c->arena, &c->atoms, x);
-}
-
-static const char *spell_number(kg_conditions *c, kg_wide number)
-{
-    kg_multinomial constant = kg_constant_multinomial(number);
-    return spell(c, &constant);
-}
-
-static void spell_bounds(kg_conditions *c, kg_atom *fact, kg_strings *out)
-{
-    kg_interval range = fact->range;
-    bool has_low = range.low > fact->natural.low, has_high = range.high < fact->natural.high;
-    const char *low = kg_format(c->arena, "%s >= %s", fact->name, spell_number(c, range.low));
-    const char *high = kg_format(c->arena, "%s <= %s", fact->name, spell_number(c, range.high));
-    if (!has_low && !has_high)
-        return;
-    fact->is_mentioned = true;
-    KG_PUSH(c->arena, *out,
-            range.low == range.high
-                ? kg_format(c->arena, "%s == %s", fact->name, spell_number(c, range.low))
-            : has_low && has_high ? kg_format(c->arena, "%s && %s", low, high)
-            : has_low             ? low
-                                  : high);
-}
-
-/* The negative terms go to the left. */
-static const char *spell_comparison(kg_conditions *c, kg_multinomial x, bool is_equation)
-{
-    bool is_strict = !is_equation && kg_constant_term(&x) == -1;
-    x = kg_multinomial_shifted(&x, is_strict);
-    kg_multinomial left = {0}, right = {0};
-    for (size_t i = 0; i < x.count; i++) {
-        kg_multinomial *side = x.terms[i].coefficient < 0 ? &left : &right;
-        side->terms[side->count++] = x.terms[i];
-    }
-    left = kg_multinomial_scaled(&left, -1);
-    const char *first = spell(c, &left);
-    return kg_format(c->arena, "%s %s %s", first,
-                     is_equation ? "=="
-                     : is_strict ? "<"
-                                 : "<=",
-                     spell(c, &right));
-}
-
-static size_t find_opposite(const kg_conditions *c, size_t index)
-{
-    kg_multinomial opposite = kg_multinomial_scaled(&c->natural.items[index], -1);
-    for (size_t i = 0; i < c->natural.count; i++)
-        if (kg_same_multinomial(&c->natural.items[i], &opposite))
-            return i;
-    return index;
-}
-
-kg_strings kg_spell_conditions(kg_conditions *c)
-{
-    kg_strings conditions = {0};
-    for (size_t i = 0; i < c->atoms.count; i++)
-        if (!c->atoms.items[i].x)
-            spell_bounds(c, &c->atoms.items[i], &conditions);
-    for (size_t i = 0; i < c->natural.count; i++) {
-        size_t opposite = find_opposite(c, i);
-        if (opposite >= i)
-            KG_PUSH(c->arena, conditions, spell_comparison(c, c->natural.items[i], opposite > i));
-    }
-    return conditions;
-}
-
-kg_interval kg_quantity_range(kg_conditions *c, const kg_quantity *quantity)
-{
-    return kg_multinomial_range(&c->atoms, convert(c, quantity));
-}
-
-const char *kg_spell_quantity(kg_conditions *c, const kg_quantity *quantity)
-{
-    const kg_multinomial *x = convert(c, quantity);
-    kg_multinomial most = kg_constant_multinomial(INT64_MAX),
-                   least = kg_multinomial_scaled(&most, -1);
-    const char *text = spell(c, x);
-    if (!is_below(c, x, &most, 0))
-        text = kg_format(c->arena, "kg_min(%s, LLONG_MAX)", text);
-    return is_below(c, &least, x, 0) ? text : kg_format(c->arena, "kg_max(%s, -LLONG_MAX)", text);
-}
-
-kg_strings kg_take_mentioned_facts(kg_conditions *c)
-{
-    kg_strings facts = {0};
-    for (kg_atom *atom = c->atoms.items; atom < c->atoms.items + c->atoms.count; atom++) {
-        if (atom->is_mentioned && !atom->x)
-            KG_PUSH(c->arena, facts, kg_format(c->arena, "%s = %s", atom->name, atom->source));
-        atom->is_mentioned = false;
-    }
-    return facts;
 }

@@ -16,7 +16,7 @@ typedef struct kg_conditions {
     kg_atoms atoms;
     const kg_multinomial **facts, **known; /* by a quantity's index */
     KG_VECTOR(kg_multinomial) natural;     /* none of these is negative */
-    long budget;
+    long budget; /* of steps in proofs */
     bool may_assume;     /* guards are being taken in, so conditions may be added */
     bool needs_128_bits; /* for what has been spelled */
 } kg_conditions;
@@ -30,6 +30,7 @@ void kg_define_fact(kg_conditions *c, const kg_quantity *fact, int64_t scale, co
 
 /* Takes in the guards that the code relies on. Everything below assumes that they hold. */
 void kg_assume_guards(kg_conditions *c);
+const kg_multinomial *kg_convert_quantity(kg_conditions *c, const kg_quantity *quantity);
 
 /* Whether they hold for `launch`, which then takes the example's place. */
 bool kg_conditions_admit(kg_conditions *c, const kg_launch_facts *launch);

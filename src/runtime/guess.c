@@ -110,7 +110,7 @@ static void survey(guesser *g)
     kg_module *module = g->function->module;
     kg_arena_clear(module->scratch);
     kg_quantities *q = module->quantities = KG_NEW(module->scratch, kg_quantities);
-    *q = (kg_quantities){module, .sample = {g->launch->scalars, g->launch->sizes}};
+    *q = (kg_quantities){module, .sample = {.scalars = g->launch->scalars, .sizes = g->launch->sizes}};
     memcpy(q->sample.grid, g->launch->grid, sizeof q->sample.grid);
     g->indices = kg_analyse_indices(g->function);
     g->reaches = (kg_map){.module = module};
