@@ -13,7 +13,7 @@ namespace std {
 /* The fields have the names of c10's, which kernels use directly. */
 template <class __T> struct complex {
     typedef __T value_type;
-    __T real_, imag_;
+    __T real_ = 0, imag_ = 0;
     complex() = default;
     __KG_CONSTEXPR complex(__T __x, __T __y = 0) : real_(__x), imag_(__y) {}
     template <class __U>

@@ -129,8 +129,8 @@ template <class __To, class __From> __KG_CONSTEXPR __To bit_cast(const __From &_
 { return __builtin_bit_cast(__To, __x); }
 
 template <class __T, class __U> struct pair {
-    __T first;
-    __U second;
+    __T first{};
+    __U second{};
     pair() = default;
     __KG_CONSTEXPR pair(const __T &__x, const __U &__y) : first(__x), second(__y) {}
     template <class __X, class __Y>

@@ -121,6 +121,8 @@ def test_tuples_and_algorithms(launch):
     float a, b, all[3];
     thrust::tie(a, b) = thrust::make_tuple(square, 2);
     std::tie(a, b) = std::make_pair(b, a);
+    std::pair<float, int> zeros;
+    a += zeros.first;
     std::fill(std::begin(all), std::end(all), std::exchange(b, a));
     const auto [first, second] = std::array<float, 2>{b, std::get<0>(split(a))};
     const auto [u, v] = make_float2(first, second);
@@ -134,7 +136,10 @@ def test_tuples_and_algorithms(launch):
 def test_complex_numbers(launch):
     body = """
     cuComplex w = cuCdivf(cuCmulf(x[t], x[t]), cuConjf(make_cuComplex(3, 4)));
-    thrust::complex<float> z(w.x, w.y);
+    __shared__ thrust::complex<float> staged[32];
+    staged[t] = {w.x, w.y};
+    std::complex<float> z;
+    z += staged[t];
     z *= 2.f;
     y[t] = thrust::exp(z) / (1.f + z * z) + std::sqrt(z) - std::log(z);"""
     before = "#include <cufft.h>\n#include <thrust/complex.h>"

@@ -57,6 +57,7 @@ static kg_clang_result run_preprocessor(const kg_request *request, kg_sources in
 
 const char *kg_preprocess(kg_request *request, kg_sources input, bool lacks_include)
 {
+    request->missing = (kg_strings){0};
     if (lacks_include)
         stand_in_for_missing(request, input);
     kg_clang_result result = run_preprocessor(request, input);
@@ -234,10 +235,10 @@ static void define_in_stand_ins(const inquiry *q, const macro *macros, size_t co
     const kg_strings *missing = &q->request->missing;
     for (size_t i = 0; i < missing->count; i++) {
         kg_text text = {.arena = q->request->arena};
-        for (const macro *at = macros; at < macros + count; at++)
-            if (may_define(q, missing->items[i], at))
-                kg_text_print(&text, "#ifndef %s\n#define %s (%lld)\n#endif\n", at->name, at->name,
-                              at->value);
+        for (size_t j = 0; j < count; j++)
+            if (may_define(q, missing->items[i], &macros[j]))
+                kg_text_print(&text, "#ifndef %s\n#define %s (%lld)\n#endif\n", macros[j].name,
+                              macros[j].name, macros[j].value);
         write_stand_in(q->request, missing->items[i], text.data ? text.data : "");
     }
 }
@@ -295,6 +296,7 @@ void kg_refuse_missing_macros(const kg_request *request, kg_sources input, kg_sl
             scan_file(&q, path);
     }
     const macro *decisive = find_decisive(&q, q.macros.items, q.macros.count);
+    define_in_stand_ins(&q, NULL, 0); /* the file may be read again */
     if (decisive)
         kg_raise(request->arena, KG_BAD_SOURCE, decisive->position,
                  "the kernel depends on the macro %s, which an include that was not found may "

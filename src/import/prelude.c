@@ -2,6 +2,7 @@
  * system, which is quicker than making a file for each. */
 #include "import/prelude.h"
 
+#include <assert.h>
 #include <string.h>
 
 typedef struct header {
@@ -14,8 +15,9 @@ typedef KG_VECTOR(header) headers;
 static headers list_headers(kg_arena *arena)
 {
     const kg_embedded_file *file = kg_prelude_files;
-    while (strcmp(file->name, "headers.txt") != 0)
+    while (file->name && strcmp(file->name, "headers.txt") != 0)
         file++;
+    assert(file->name);
     headers all = {0};
     for (const char *line = file->text; *line; line += strspn(line, "\n")) {
         const char *end = line + strcspn(line, "\n");

@@ -29,7 +29,7 @@ static kg_declaration function_around(kg_arena *arena, const kg_token *at, const
 /* Callers need the body of a function that is constexpr or deduces its result. */
 static bool can_lose_body(const kg_declaration *found, const kg_token *place)
 {
-    if (!found->body || place <= found->body || found->is_kernel || found->is_constexpr)
+    if (place <= found->body || found->is_kernel || found->is_constexpr)
         return false;
     if (found->end->length == 0) /* a brace may be missing */
         return false;
@@ -47,7 +47,7 @@ const char *kg_make_unusable(const kg_request *request, const char *text, kg_dia
     const kg_token *tokens = kg_tokenise(request, text);
     const kg_token *place = kg_token_at(tokens, error.position);
     kg_declaration found = place ? function_around(arena, tokens, place) : (kg_declaration){0};
-    if (!can_lose_body(&found, place))
+    if (!found.body || !can_lose_body(&found, place))
         return NULL;
     size_t number = unusable->count, start = found.body->text + 1 - text;
     KG_PUSH(arena, *unusable, error);
