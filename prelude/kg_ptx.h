@@ -1,22 +1,38 @@
 /* What the C++ that the importer writes for PTX instructions builds on; see ptx_forms.def. */
 #pragma once
 
-// clang-format off
-namespace __kg_ptx {
-typedef signed char s8; typedef short s16; typedef int s32; typedef long long s64;
-typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
+namespace __kg_ptx
+{
+typedef signed char s8;
+typedef short s16;
+typedef int s32;
+typedef long long s64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
 typedef unsigned long long u64;
-typedef _Float16 f16; typedef __bf16 bf16; typedef float f32; typedef double f64;
+typedef _Float16 f16;
+typedef __bf16 bf16;
+typedef float f32;
+typedef double f64;
 typedef char *pointer;
 
 /* ---- Registers hold bits, whatever type they were declared with ---- */
 
 template <class T> constexpr bool is_float = __is_floating_point(T);
 template <int bytes> struct word;
-template <> struct word<1> { typedef u8 type; };
-template <> struct word<2> { typedef u16 type; };
-template <> struct word<4> { typedef u32 type; };
-template <> struct word<8> { typedef u64 type; };
+template <> struct word<1> {
+    typedef u8 type;
+};
+template <> struct word<2> {
+    typedef u16 type;
+};
+template <> struct word<4> {
+    typedef u32 type;
+};
+template <> struct word<8> {
+    typedef u64 type;
+};
 template <class T> using bits = typename word<sizeof(T)>::type;
 
 /* Lane `lane` of `x`, seen as a row of T. A float stays a float where it can. */
@@ -36,7 +52,10 @@ template <class T, class From> __KG_FUNCTION T get(From x, int lane = 0)
         return (T)x;
 }
 
-template <class To, class T> __KG_FUNCTION void put(To &to, T x) { to = get<To>(x); }
+template <class To, class T> __KG_FUNCTION void put(To &to, T x)
+{
+    to = get<To>(x);
+}
 
 template <class T, class... Rest> __KG_FUNCTION u64 pack(T low, Rest... rest)
 {
@@ -63,9 +82,14 @@ template <class T> constexpr T highest = T(~lowest<T>);
 template <class T, class From> __KG_FUNCTION T clamp(From x)
 {
     if constexpr (is_float<From>)
-        return x != x ? 0 : x <= (From)lowest<T> ? lowest<T> : x >= (From)highest<T> ? highest<T> : T(x);
+        return x != x                  ? 0
+               : x <= (From)lowest<T>  ? lowest<T>
+               : x >= (From)highest<T> ? highest<T>
+                                       : T(x);
     else
-        return x < 0 ? (s64)x < (s64)lowest<T> ? lowest<T> : T(x) : (u64)x > (u64)highest<T> ? highest<T> : T(x);
+        return x < 0 ? (s64)x<(s64)lowest<T> ? lowest<T> : T(x) : (u64)x>(u64) highest<T>
+                           ? highest<T>
+                           : T(x);
 }
 
 template <class T> __KG_FUNCTION auto widen(T x)
@@ -84,8 +108,14 @@ template <class T> __KG_FUNCTION T high_product(T a, T b)
         return __is_signed(T) ? __mul64hi(a, b) : __umul64hi(a, b);
 }
 
-template <class T> __KG_FUNCTION T shift_left(T a, u32 n) { return n < width<T> ? bits<T>(a) << n : 0; }
-template <class T> __KG_FUNCTION T shift_right(T a, u32 n) { return n < width<T> ? a >> n : a < 0 ? -1 : 0; }
+template <class T> __KG_FUNCTION T shift_left(T a, u32 n)
+{
+    return n < width<T> ? bits<T>(a) << n : 0;
+}
+template <class T> __KG_FUNCTION T shift_right(T a, u32 n)
+{
+    return n < width<T> ? a >> n : a < 0 ? -1 : 0;
+}
 
 template <class T> __KG_FUNCTION T extract_field(T a, u32 first, u32 count)
 {
@@ -109,45 +139,93 @@ __KG_FUNCTION u32 signs(u32 bytes, u32 selector, int place)
 __KG_FUNCTION u32 permute(u32 a, u32 b, u32 c)
 {
     u32 bytes = __byte_perm(a, b, c);
-    return c & 0x8888 ? signs(bytes, c, 0) | signs(bytes, c, 1) | signs(bytes, c, 2) | signs(bytes, c, 3) : bytes;
+    return c & 0x8888
+               ? signs(bytes, c, 0) | signs(bytes, c, 1) | signs(bytes, c, 2) | signs(bytes, c, 3)
+               : bytes;
 }
 
 /* Split on each input in turn, so that a constant table folds to what one would write. */
-__KG_FUNCTION u32 look_up(u32 c, u32 table) { return c & -(table >> 1 & 1) | ~c & -(table & 1); }
+__KG_FUNCTION u32 look_up(u32 c, u32 table)
+{
+    return c & -(table >> 1 & 1) | ~c & -(table & 1);
+}
 __KG_FUNCTION u32 look_up(u32 b, u32 c, u32 table)
-{ return b & look_up(c, table >> 2) | ~b & look_up(c, table); }
+{
+    return b & look_up(c, table >> 2) | ~b & look_up(c, table);
+}
 __KG_FUNCTION u32 look_up(u32 a, u32 b, u32 c, u32 table)
-{ return a & look_up(b, c, table >> 4) | ~a & look_up(b, c, table); }
+{
+    return a & look_up(b, c, table >> 4) | ~a & look_up(b, c, table);
+}
 
 __KG_PRIMITIVE __attribute__((const)) f64 __kg_saturate_f64(f64);
-__KG_FUNCTION f32 relu(f32 x) { return x < 0 ? 0 : x; }
-template <class T> __KG_FUNCTION T with_nan(T a, T b, T extreme) { return a != a ? a : b != b ? b : extreme; }
+__KG_FUNCTION f32 relu(f32 x)
+{
+    return x < 0 ? 0 : x;
+}
+template <class T> __KG_FUNCTION T with_nan(T a, T b, T extreme)
+{
+    return a != a ? a : b != b ? b : extreme;
+}
 
 /* ---- Comparisons, by their modifiers ---- */
 
-#define __KG_TEST(name, ...) template <class T> __KG_FUNCTION bool is_##name(T a, T b) { return __VA_ARGS__; }
-__KG_TEST(eq, a == b) __KG_TEST(ne, is_float<T> ? (a < b) | (a > b) : a != b)
-__KG_TEST(lt, a < b) __KG_TEST(le, a <= b) __KG_TEST(gt, a > b) __KG_TEST(ge, a >= b)
-__KG_TEST(lo, a < b) __KG_TEST(ls, a <= b) __KG_TEST(hi, a > b) __KG_TEST(hs, a >= b)
-__KG_TEST(equ, !is_ne(a, b)) __KG_TEST(neu, a != b)
-__KG_TEST(ltu, !(a >= b)) __KG_TEST(leu, !(a > b)) __KG_TEST(gtu, !(a <= b)) __KG_TEST(geu, !(a < b))
-__KG_TEST(nan, (a != a) | (b != b)) __KG_TEST(num, !is_nan(a, b))
+#define __KG_TEST(name, ...)                                                                       \
+    template <class T> __KG_FUNCTION bool is_##name(T a, T b)                                      \
+    {                                                                                              \
+        return __VA_ARGS__;                                                                        \
+    }
+__KG_TEST(eq, a == b)
+__KG_TEST(ne, is_float<T> ? (a < b) | (a > b) : a != b)
+__KG_TEST(lt, a < b)
+__KG_TEST(le, a <= b)
+__KG_TEST(gt, a > b)
+__KG_TEST(ge, a >= b)
+__KG_TEST(lo, a < b)
+__KG_TEST(ls, a <= b)
+__KG_TEST(hi, a > b)
+__KG_TEST(hs, a >= b)
+__KG_TEST(equ, !is_ne(a, b))
+__KG_TEST(neu, a != b)
+__KG_TEST(ltu, !(a >= b))
+__KG_TEST(leu, !(a > b))
+__KG_TEST(gtu, !(a <= b))
+__KG_TEST(geu, !(a < b))
+__KG_TEST(nan, (a != a) | (b != b))
+__KG_TEST(num, !is_nan(a, b))
 
 /* ---- Shuffles: `c` holds a mask of the lane's segment, and a bound within it ---- */
 
-__KG_FUNCTION int segment(u32 c) { return c >> 8 & 31; }
-__KG_FUNCTION int first_lane(u32 c) { return __kg_lane() & segment(c); }
-__KG_FUNCTION int bound(u32 c) { return first_lane(c) | c & 31 & ~segment(c); }
+__KG_FUNCTION int segment(u32 c)
+{
+    return c >> 8 & 31;
+}
+__KG_FUNCTION int first_lane(u32 c)
+{
+    return __kg_lane() & segment(c);
+}
+__KG_FUNCTION int bound(u32 c)
+{
+    return first_lane(c) | c & 31 & ~segment(c);
+}
 
-#define __KG_PTX_SHUFFLE(mode, usual_bound, function, source, compare) \
-    __KG_FUNCTION int source_##mode(int b, u32 c) { int lane = __kg_lane(); b &= 31; return source; } \
-    __KG_FUNCTION bool reaches_##mode(int b, u32 c) { return source_##mode(b, c) compare bound(c); } \
-    template <class T> __KG_FUNCTION T shuffle_##mode(T a, int b, u32 c, u32 mask) \
-    { \
-        int lanes = 32 - segment(c); \
-        if ((lanes & (lanes - 1)) == 0 && ((c ^ usual_bound) & (lanes - 1)) == 0) \
-            return function(mask, a, b & 31, lanes); \
-        return __shfl_sync(mask, a, reaches_##mode(b, c) ? source_##mode(b, c) : __kg_lane()); \
+#define __KG_PTX_SHUFFLE(mode, usual_bound, function, source, compare)                             \
+    __KG_FUNCTION int source_##mode(int b, u32 c)                                                  \
+    {                                                                                              \
+        int lane = __kg_lane();                                                                    \
+        b &= 31;                                                                                   \
+        return source;                                                                             \
+    }                                                                                              \
+    __KG_FUNCTION bool reaches_##mode(int b, u32 c)                                                \
+    {                                                                                              \
+        return source_##mode(b, c) compare bound(c);                                               \
+    }                                                                                              \
+    template <class T> __KG_FUNCTION T shuffle_##mode(T a, int b, u32 c, u32 mask)                 \
+    {                                                                                              \
+        int lanes = 32 - segment(c);                                                               \
+        if ((lanes & (lanes - 1)) == 0 && ((c ^ usual_bound) & (lanes - 1)) == 0)                  \
+            return function(mask, a, b & 31, lanes);                                               \
+        return __shfl_sync(mask, a, reaches_##mode(b, c) ? source_##mode(b, c) : __kg_lane());     \
     }
 __KG_PTX_SHUFFLE(up, 0, __shfl_up_sync, lane - b, >=)
 __KG_PTX_SHUFFLE(down, 31, __shfl_down_sync, lane + b, <=)
@@ -155,7 +233,8 @@ __KG_PTX_SHUFFLE(bfly, 31, __shfl_xor_sync, lane ^ b, <=)
 __KG_PTX_SHUFFLE(idx, 31, __shfl_sync, first_lane(c) | b & ~segment(c), <=)
 
 /* NVVM's own form of the intrinsic takes the mode as a number. */
-__KG_FUNCTION void shuffle_by_mode(int &value, bool &reaches, int mode, int a, int b, u32 c, u32 mask)
+__KG_FUNCTION void shuffle_by_mode(int &value, bool &reaches, int mode, int a, int b, u32 c,
+                                   u32 mask)
 {
     switch (mode) {
     case 0: value = shuffle_idx(a, b, c, mask), reaches = reaches_idx(b, c); break;
@@ -167,9 +246,14 @@ __KG_FUNCTION void shuffle_by_mode(int &value, bool &reaches, int mode, int a, i
 
 /* ---- For builtins.c ---- */
 
-template <class T> __KG_FUNCTION bits<T> plain(T x) { return x; }
+template <class T> __KG_FUNCTION bits<T> plain(T x)
+{
+    return x;
+}
 template <class T> __KG_FUNCTION T funnel(T high, T low, u32 n)
-{ return shift_left(high, n) | shift_right(plain(low), width<T> - n); }
+{
+    return shift_left(high, n) | shift_right(plain(low), width<T> - n);
+}
 
 /* The mask has two bits for NaNs, and then one for each class from -inf to +inf. */
 template <class T> __KG_FUNCTION bool is_in_class(T x, int mask)
@@ -178,22 +262,39 @@ template <class T> __KG_FUNCTION bool is_in_class(T x, int mask)
     return isnan(x) ? mask & 2 : mask >> (signbit(x) ? 5 - size : 6 + size) & 1;
 }
 
-struct missing {};
+struct missing {
+};
 struct any_pointer {
     pointer address;
-    template <class T> __KG_INLINE operator T *() const { return (T *)address; }
+    template <class T> __KG_INLINE operator T *() const
+    {
+        return (T *)address;
+    }
 };
-template <class T> __KG_FUNCTION T argument(T x) { return x; }
-__KG_FUNCTION any_pointer argument(pointer x) { return {x}; }
+template <class T> __KG_FUNCTION T argument(T x)
+{
+    return x;
+}
+__KG_FUNCTION any_pointer argument(pointer x)
+{
+    return {x};
+}
 
 #define __KG_CALLER(name) [](auto... a) -> decltype(name(a...)) { return name(a...); }
 template <class F, class G, class... A>
-__KG_FUNCTION auto call(int, F f, G, A... a) -> decltype(f(a...)) { return f(a...); }
-template <class F, class G, class... A>
-__KG_FUNCTION auto call(long, F, G g, A... a) { return g(a...); }
+__KG_FUNCTION auto call(int, F f, G, A... a) -> decltype(f(a...))
+{
+    return f(a...);
+}
+template <class F, class G, class... A> __KG_FUNCTION auto call(long, F, G g, A... a)
+{
+    return g(a...);
+}
 template <class F, class G> __KG_FUNCTION auto either(F f, G g)
-{ return [=](auto... a) { return call(0, f, g, a...); }; }
-#define __KG_FIRST_OF(first, second, undefined) \
+{
+    return [=](auto... a) { return call(0, f, g, a...); };
+}
+#define __KG_FIRST_OF(first, second, undefined)                                                    \
     either(__KG_CALLER(first), either(__KG_CALLER(second), [](auto...) { return undefined({}); }))
 
 /* ---- Memory ---- */
@@ -205,8 +306,14 @@ __KG_PRIMITIVE f32 __kg_atomic_fmax_f32(void *, f32);
 __KG_PRIMITIVE f64 __kg_atomic_fmin_f64(void *, f64);
 __KG_PRIMITIVE f64 __kg_atomic_fmax_f64(void *, f64);
 using ::atomicAdd;
-__KG_FUNCTION f32 atomicAdd(f16 *place, f32 x) { return __kg_atomic_add_f16(place, x); }
-__KG_FUNCTION f32 atomicAdd(bf16 *place, f32 x) { return __kg_atomic_add_bf16(place, x); }
+__KG_FUNCTION f32 atomicAdd(f16 *place, f32 x)
+{
+    return __kg_atomic_add_f16(place, x);
+}
+__KG_FUNCTION f32 atomicAdd(bf16 *place, f32 x)
+{
+    return __kg_atomic_add_bf16(place, x);
+}
 
 /* Copies `used` bytes, and fills the rest with zeros. */
 __KG_FUNCTION void copy(u32 *to, const u32 *from, u32 bytes, u32 used)
@@ -218,7 +325,7 @@ __KG_FUNCTION void copy(u32 *to, const u32 *from, u32 bytes, u32 used)
     for (u32 i = 0; i < bytes / 4; i++)
         to[i] = 4 * i + 4 <= used ? from[i] : 4 * i + 2 == used ? *(const u16 *)(from + i) : 0;
     if (used % 2)
-        __kg_fault("cp.async copies an odd number of bytes, which is not supported; use plain loads");
+        __kg_fault(
+            "cp.async copies an odd number of bytes, which is not supported; use plain loads");
 }
-}
-// clang-format on
+} // namespace __kg_ptx

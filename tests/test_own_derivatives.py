@@ -336,6 +336,18 @@ def test_a_backward_kernel_that_does_not_fit_is_an_error(launch, parameters, bod
         case.run()
 
 
+def test_the_names_in_a_pairing_are_those_of_its_scope(launch):
+    back = "__global__ void back(float *d_x, const float *d_y) { *d_x = %d * *d_y; }\n"
+    source = HEADER + back % 2 + "namespace inner {\n" + back % 3
+    source += "__global__ void copy(const float *x, float *y) { *y = *x; }\n%s } %s"
+    mark = "KG_BACKWARD_KERNEL(copy, back);"
+    case = launch(source % (mark, ""), 1, 1, x=zeros(1), y=zeros(1), kernel_name="copy")
+    assert_equal(case.grad({"y": 1}, ["x"]).gradients["x"], [3])
+    case = launch(source % ("", "using namespace inner; " + mark), 1, 1, kernel_name="copy")
+    with case.refuses(Status.BAD_SOURCE, "`inner::copy`", at=mark):
+        case.run()
+
+
 def test_diff_prints_the_backward_kernel_with_what_it_takes_and_gives(command, tmp_path):
     (tmp_path / "pair.cu").write_text(PAIR)
     words = "diff pair.cu --kernel scale<float> --target c -o pair.c"

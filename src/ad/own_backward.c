@@ -81,7 +81,8 @@ static void provide_shadow(const pairing *p, subject x)
     check_request(p, x, shadow);
     if (!shadow)
         return;
-    bool is_seeded = p->request->sinks[x.parameter], is_wanted = p->request->sources[x.parameter];
+    bool is_seeded = x.buffer && p->request->sinks[x.parameter],
+         is_wanted = p->request->sources[x.parameter];
     bool is_seed_itself = is_seeded && !(p->backward_uses[shadow->id] & KG_WRITTEN);
     shadow->dtype = x.buffer ? x.buffer->dtype : shadow->dtype;
     shadow->is_aligned = x.buffer != NULL;

@@ -6,6 +6,31 @@
 
 #include <string.h>
 
+/* The function that `name` means in the mark's scope. Its name is NULL if the module has none. */
+static kg_spelling look_up(const kg_importer *importer, const kg_mark *mark, const char *name)
+{
+    kg_mark asking = {.subject = name, .scope = mark->scope};
+    kg_spelling best = {0};
+    KG_EACH_FUNCTION(function, importer->source)
+    {
+        kg_spelling found = kg_spell(importer->arena, function);
+        if (kg_mark_means(importer->arena, &asking, found.name) &&
+            (!best.name || strlen(found.name) > strlen(best.name)))
+            best = found;
+    }
+    return best;
+}
+
+/* The mark may reach the kernel through `using`, which the symbols do not show. */
+static void refuse_doubt(const kg_importer *importer, const kg_mark *mark, const char *kernel)
+{
+    if (kg_kernel_name_matches(mark->subject, kernel) &&
+        !look_up(importer, mark, mark->subject).name)
+        kg_raise(importer->arena, KG_BAD_SOURCE, mark->position,
+                 "`%s` here may or may not be `%s`; write the kernel's name with its namespaces",
+                 mark->subject, kernel);
+}
+
 const kg_mark *kg_find_pairing(const kg_importer *importer, const kg_marks *marks)
 {
     kg_arena *arena = importer->arena;
@@ -17,8 +42,10 @@ const kg_mark *kg_find_pairing(const kg_importer *importer, const kg_marks *mark
         if (strchr(mark->subject, '<'))
             kg_raise(arena, KG_UNSUPPORTED, mark->position,
                      "a backward kernel is paired with a whole template; leave out the arguments");
-        if (!kg_mark_means(arena, mark, kernel.name))
+        if (!kg_mark_means(arena, mark, kernel.name)) {
+            refuse_doubt(importer, mark, kernel.name);
             continue;
+        }
         if (found)
             kg_raise(arena, KG_BAD_SOURCE, mark->position,
                      "`%s` has two backward kernels; remove one", mark->subject);
@@ -30,7 +57,12 @@ const kg_mark *kg_find_pairing(const kg_importer *importer, const kg_marks *mark
 const char *kg_backward_kernel_name(const kg_importer *importer, const kg_mark *mark)
 {
     const char *arguments = kg_spell(importer->arena, importer->kernel).template_arguments;
-    return kg_format(importer->arena, "%s%s", mark->rule, strchr(mark->rule, '<') ? "" : arguments);
+    if (strchr(mark->rule, '<'))
+        return mark->rule;
+    kg_spelling found = look_up(importer, mark, mark->rule);
+    if (found.name && !*found.template_arguments)
+        return found.name;
+    return kg_format(importer->arena, "%s%s", found.name ? found.name : mark->rule, arguments);
 }
 
 void kg_declare_backward_arguments(kg_importer *second, const kg_mark *mark)

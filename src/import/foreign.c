@@ -122,7 +122,9 @@ static void try_in_child(kg_importer *importer)
     if (child == 0) {
         setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
         alarm(TRIAL_SECONDS);
-        dup2(open(log, O_WRONLY | O_CLOEXEC), STDERR_FILENO);
+        int file = open(log, O_WRONLY | O_CLOEXEC);
+        if (file >= 0)
+            dup2(file, STDERR_FILENO);
         kg_arena_guard(importer->arena, read_file, importer, NULL);
         _exit(0);
     }

@@ -137,9 +137,10 @@ static void import_kernel(kg_importer *importer, kg_request *request)
     kg_marks marks = kg_find_marks(importer);
     kg_bind_rules(importer, &marks);
     const kg_mark *pairing = kg_find_pairing(importer, &marks);
+    const char *backward = pairing ? kg_backward_kernel_name(importer, pairing) : NULL;
     translate_kernel(importer, NULL);
     if (pairing)
-        import_backward(importer, pairing, kg_backward_kernel_name(importer, pairing));
+        import_backward(importer, pairing, backward);
 }
 
 static void import(void *data)

@@ -4,6 +4,7 @@
 #include "import/ptx_forms.h"
 #include "import/tokens.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -202,7 +203,7 @@ static void write_lane(reader *r, const instruction *inst, size_t lane)
     kg_text_print(&r->out, "{ const int lane = %zu; ", lane);
     for (size_t i = 0; i < form->source_count; i++)
         write_source(r, inst, i, lane);
-    if (form->result && inst->result->second)
+    if (inst->result && inst->result->second)
         kg_text_print(&r->out, "second = %s; ", form->second_code);
     if (form->result)
         kg_text_print(&r->out, "v%zu = ", lane);
@@ -271,7 +272,7 @@ static void write_instruction(reader *r, const instruction *inst)
 {
     kg_text_print(&r->out, "{ typedef %s T; bool second;\n",
                   inst->form.type ? inst->form.type->stored : "void");
-    if (!kg_starts_with(inst->mnemonic, "mov.b") || !write_regrouping(r, inst)) {
+    if (!inst->result || !kg_starts_with(inst->mnemonic, "mov.b") || !write_regrouping(r, inst)) {
         if (!operands_fit(inst))
             refuse(r, "instruction, with these operands,", inst->mnemonic);
         for (size_t lane = 0; lane < inst->width * inst->halves; lane++)
@@ -308,6 +309,7 @@ static void read_instruction(reader *r, const char *mnemonic)
         if (isdigit((unsigned char)vector[2]))
             inst.width = (size_t)(vector[2] - '0');
     inst.halves = inst.form.type ? inst.form.type->lanes : 1;
+    assert(all.items || (!inst.form.result && inst.form.source_count == 0));
     inst.result = inst.form.result ? all.items : NULL;
     inst.sources = all.items + (inst.result != NULL);
     write_instruction(r, &inst);

@@ -2,6 +2,7 @@
  * so that none is silently dropped. */
 #include "import/ptx_forms.h"
 
+#include <assert.h>
 #include <string.h>
 
 static const kg_ptx_type types[] = {
@@ -99,6 +100,7 @@ static bool types_fit(kg_strings wanted, const kg_strings *given)
 static const kg_ptx_type *operand_type(const mnemonic *given, const char *word)
 {
     bool is_named = strcmp(word, "T") == 0 || strcmp(word, "S") == 0;
+    assert(!is_named || given->types.count > 0);
     return kg_ptx_type_named(is_named ? given->types.items[*word == 'S'] : word);
 }
 
