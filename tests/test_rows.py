@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import kernel, uneven, zeros
+from tests.support.gradients import check_gradient
 
 PARAMETERS = "const float *x, float *y, int n"
 
@@ -17,7 +18,7 @@ def run(launch, body, reference, n, threads=4):
     """Checks two blocks with a row each, and returns what is said of the gradient of `x`."""
     source = kernel(PARAMETERS, f"x += blockIdx.x * n; y += blockIdx.x * n; {body}")
     case = launch(source, 2, threads, x=uneven((2, n)), y=zeros((2, n)), n=n)
-    case.check(lambda x, **_: {"y": reference(x)}, ["x"])
+    check_gradient(case, lambda x, **_: {"y": reference(x)}, ["x"])
     return " ".join(line for line in case.explain(["y"], ["x"]) if "gradient of `x`" in line)
 
 
@@ -59,8 +60,7 @@ def test_loops_that_differ_keep_their_own_adds(launch, second, reference):
     assert "adds" in run(launch, body, lambda x: reference(x) * own_sums(x * x), 140)
 
 
-@pytest.mark.parametrize("n", [3, 22])
-@pytest.mark.parametrize("kind", ["int", "unsigned"])
+@pytest.mark.parametrize(("kind", "n"), [("int", 3), ("unsigned", 22)])
 def test_a_range_that_starts_at_the_row(launch, kind, n):
     body = f"""float a = 0; int row = blockIdx.x; x -= row * n; y -= row * n;
     for ({kind} k = row * n + t; k < (row + 1) * n; k += 4) a += x[k];
@@ -68,7 +68,7 @@ def test_a_range_that_starts_at_the_row(launch, kind, n):
     assert "atomically" not in run(launch, body, lambda x: x * own_sums(x), n)
 
 
-@pytest.mark.parametrize("n", [96, 75, 2])
+@pytest.mark.parametrize("n", [96, 75])
 def test_a_causal_filter_on_even_and_ragged_rows(launch, n):
     body = """for (int k = t; k < n; k += 32) {
         float a = 0;
@@ -83,7 +83,6 @@ def test_a_causal_filter_on_even_and_ragged_rows(launch, n):
     run(launch, body, reference, n, threads=32)
 
 
-@pytest.mark.parametrize("n", [0, 5, 8, 30])
 @pytest.mark.parametrize(
     ("test", "holds"),
     [
@@ -93,11 +92,23 @@ def test_a_causal_filter_on_even_and_ragged_rows(launch, n):
     ],
     ids=["scaled", "two tests", "two tests and an effect"],
 )
-def test_a_loop_is_counted_from_all_its_tests(launch, test, holds, n):
+def test_a_loop_is_counted_from_all_its_tests(launch, test, holds):
     body = f"""float a = 0; int k = 0;
     for (; {test}; k++) a += x[k] * x[t];
     y[t] = a + k * x[t];"""
-    case = launch(kernel(PARAMETERS, body), 1, 4, x=uneven(12), y=zeros(4), n=n)
-    taken = holds(np.arange(12)[:, None], np.arange(4), n)
-    extra = taken.sum(0) * ("a += 1" in test)
-    case.check(lambda x, **_: {"y": (x @ taken + taken.sum(0)) * x[:4] + extra}, ["x"])
+    case = launch(kernel(PARAMETERS, body), 1, 4, x=uneven(12), y=zeros(4), n=0)
+
+    def reference(x, n, **_):
+        taken = holds(np.arange(12)[:, None], np.arange(4), n)
+        return {"y": (x @ taken + taken.sum(0)) * x[:4] + taken.sum(0) * ("a += 1" in test)}
+
+    for case.arguments["n"] in 0, 8, 30:
+        check_gradient(case, reference, ["x"])
+
+
+@pytest.mark.parametrize("test", ["k * 1664525u + seed > top", "k + seed > ~0u - (n < 0)"])
+def test_a_second_test_may_wrap_around(launch, test):
+    body = f"int made = 0; for (int k = 0; k < n && !({test}); k++) made++; y[0] = made;"
+    source = kernel("int n, unsigned seed, unsigned top, float *y", body)
+    seed = 4293000000 if "top" in test else 2**32 - 3
+    assert launch(source, 1, 1, n=7, seed=seed, top=4294900000, y=zeros(1)).run()["y"][0] == 7

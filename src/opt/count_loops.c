@@ -6,6 +6,7 @@
  */
 #include "analysis/effects.h"
 #include "analysis/range.h"
+#include "analysis/span.h"
 #include "opt/suppose.h"
 
 #include <stdlib.h>
@@ -25,7 +26,7 @@ typedef struct exit_test {
     kg_value *scale; /* a constant, or NULL */
     const counter *counter;
     kg_op op;
-    bool is_widened, counter_first, goes_on_if;
+    bool is_widened, may_wrap, counter_first, goes_on_if;
 } exit_test;
 
 typedef struct counting {
@@ -111,10 +112,14 @@ static bool match_counter(const counting *c, kg_value *value, exit_test *test)
     test->tested = value;
     test->is_widened = value->op == KG_OP_SEXT || value->op == KG_OP_ZEXT;
     value = test->is_widened ? kg_arg(value, 0) : value;
-    for (int i = 0; i < MOST_OFFSETS && value->op == KG_OP_ADD && moving_operand(c, value); i++)
+    test->may_wrap = test->tested->op == KG_OP_ZEXT;
+    for (int i = 0; i < MOST_OFFSETS && value->op == KG_OP_ADD && moving_operand(c, value); i++) {
+        test->may_wrap |= !(value->flags & KG_NO_WRAP);
         value = moving_operand(c, value);
+    }
     bool is_scaled = value->op == KG_OP_MUL && kg_is_const(kg_arg(value, 1));
     test->scale = is_scaled ? kg_arg(value, 1) : NULL;
+    test->may_wrap |= is_scaled && !(value->flags & KG_NO_WRAP);
     value = is_scaled ? kg_arg(value, 0) : value;
     for (size_t i = 0; i < c->counters.count; i++) {
         test->counter = &c->counters.items[i];
@@ -159,6 +164,24 @@ static bool approaches_bound(const counting *c, const exit_test *test)
            (cannot_wrap || (kg_is_int(step, -1) && test->op != KG_OP_ULE && !test->is_widened));
 }
 
+/* A multiple of a counter, or a test that need not ever fail, may be meant to wrap around, as in a
+ * hash. It must then be shown not to step over its bound. */
+static bool cannot_miss_bound(const counting *c, const exit_test *test)
+{
+    bool is_signed = test->op == KG_OP_SLT || test->op == KG_OP_SLE;
+    bool is_strict = test->op == KG_OP_SLT || test->op == KG_OP_ULT;
+    if ((!test->scale && kg_is_int(kg_loop_limit(c->loop), -1)) || test->op == KG_OP_NE ||
+        (is_signed && !test->may_wrap) || (is_strict && !test->scale && !test->is_widened))
+        return true;
+    kg_quantities *q = c->module->quantities;
+    if (!q)
+        return false;
+    kg_span bound = kg_value_span(&(kg_map){.module = c->module}, test->bound);
+    int64_t most = (int64_t)(kg_type_mask(test->counter->param->type) >> 1) - LARGEST_STEP;
+    return kg_shown_at_most(q, kg_number(q, 0), bound.low) &&
+           kg_shown_at_most(q, bound.high, kg_number(q, most));
+}
+
 static bool match_test(counting *c, kg_value *compare, exit_test *test)
 {
     static const kg_op opposite[] = {KG_OP_NE,  KG_OP_EQ,  KG_OP_SLE,
@@ -177,7 +200,7 @@ static bool match_test(counting *c, kg_value *compare, exit_test *test)
         test->op = opposite[compare->op - KG_OP_EQ];
         test->counter_first = !test->counter_first;
     }
-    return approaches_bound(c, test);
+    return approaches_bound(c, test) && cannot_miss_bound(c, test);
 }
 
 /* How many times `low op high` holds while their distance shrinks by `stride`. */
