@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import assert_close, integers, kernel, uneven, zeros
+from tests.support.gradients import check_gradient
 
 ROWS = "const float *x, const int *label, float *y, int n"
 
@@ -25,7 +26,7 @@ def test_a_long_sum_is_kept_and_a_short_one_repeated(launch):
     )
     for n, is_kept in (3, False), (40, True):
         case = rows(launch, body, n)
-        case.check(lambda x, **_: {"y": np.sin(x.sum(0)) * (np.arange(16) != 3)}, ["x"])
+        check_gradient(case, lambda x, **_: {"y": np.sin(x.sum(0)) * (np.arange(16) != 3)}, ["x"])
         assert says(case, "keeps `s` from the forward launch") == is_kept
 
 
@@ -49,7 +50,7 @@ def test_results_of_every_kind_in_a_branch(launch):
         odd = (taken * (x.real > 0)).sum(0) % 2
         return {"y": (np.where(odd, s * s, s) * m + taken.sum(0)) * (np.arange(16) % 8 < 5)}
 
-    case.check(reference, ["x"])
+    check_gradient(case, reference, ["x"])
     assert says(case, "from the forward launch instead")
 
 
@@ -68,7 +69,7 @@ def test_a_loop_over_tiles_goes_unless_its_tile_is_read_later(launch, tail):
         s = np.roll(tiles.sum(0), -1, 1) + (tiles[-1, :, ::-1] if tail else 0)
         return {"y": np.sin(s).ravel()}
 
-    case.check(reference, ["x"])
+    check_gradient(case, reference, ["x"])
 
 
 def test_the_barriers_of_a_dropped_loop_still_order_the_rest(launch):
@@ -76,7 +77,9 @@ def test_the_barriers_of_a_dropped_loop_still_order_the_rest(launch):
     for (int k = 0; k < n; k++) { s += x[k * 16 + i]; __syncthreads(); }
     y[i] = s * first[7 - t];"""
     case = rows(launch, body, 40)
-    case.check(lambda x, **_: {"y": x.sum(0) * x[0].reshape(2, 8)[:, ::-1].ravel()}, ["x"])
+    check_gradient(
+        case, lambda x, **_: {"y": x.sum(0) * x[0].reshape(2, 8)[:, ::-1].ravel()}, ["x"]
+    )
     assert says(case, "keeps `s`")
 
 
@@ -85,8 +88,10 @@ def test_labels_that_point_anywhere_leave_the_rows_to_plain_stores(launch):
     if (label[i] >= 0) y[i] = logf(s) * x[label[i]];"""
     label = np.array([5, 5, -1, 319, 0, 17, 200, -1] * 2)
     case = rows(launch, body, 20, label=label)
-    case.check(
-        lambda x, **_: {"y": np.log(np.exp(x).sum(0)) * x.ravel()[label] * (label >= 0)}, ["x"]
+    check_gradient(
+        case,
+        lambda x, **_: {"y": np.log(np.exp(x).sum(0)) * x.ravel()[label] * (label >= 0)},
+        ["x"],
     )
     assert says(case, "the irregular adds")
     assert not says(case, "zeroes")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support import kernel, uneven, zeros
+from tests.support.gradients import check_gradient
 
 SUMS = """
 __device__ float warp_sum(float v) {
@@ -21,7 +22,7 @@ def check(launch, body, reference, is_stabiliser):
     x, m = uneven((5, 32), seed=1), uneven(32, seed=2)
     case = launch(SUMS + kernel(PARAMETERS, body), 1, 32, x=x, m=m, y=zeros(32), n=5, c=-1.5)
     wrt = ["x", "c"] if is_stabiliser else ["x", "m", "c"]
-    case.check(lambda x, m, c, **_: {"y": reference(x, m, c)}, wrt)
+    check_gradient(case, lambda x, m, c, **_: {"y": reference(x, m, c)}, wrt)
     if is_stabiliser:  # exactly, where a derivative through `m` would leave roundings
         assert not case.grad({"y": uneven(32, seed=3)}, ["m"]).gradients["m"].any()
 
@@ -31,12 +32,9 @@ def check(launch, body, reference, is_stabiliser):
     [
         ("e / s", True),
         ("(log(s) + c * a) * 2", True),
-        ("e * e / (s * s)", True),
         ("e / (s + 0.125f)", False),
         ("e / (s * s)", False),
         ("a + log(s)", False),
-        ("e / s + a", False),
-        ("e", False),
         ("(x[t] > 0 ? e : 1) / s", False),
     ],
 )

@@ -9,6 +9,7 @@
 #include "ad/extrema.h"
 
 #include "analysis/effects.h"
+#include "opt/butterflies.h"
 
 #include <math.h>
 
@@ -92,20 +93,6 @@ typedef struct chain {
     kg_op op;      /* FMAX, FMIN, or KG_OP_COUNT before the first comparison */
 } chain;
 
-/* FMAX or FMIN where `step` keeps the better of two values, else KG_OP_COUNT. */
-static kg_op contest_of(const kg_value *step)
-{
-    if (step->op == KG_OP_FMAX || step->op == KG_OP_FMIN)
-        return step->op;
-    const kg_value *test = kg_choice_condition(step);
-    if (!test || (test->op != KG_OP_FLT && test->op != KG_OP_FLE))
-        return KG_OP_COUNT;
-    const kg_value *x = kg_choice_arm(step, 0), *y = kg_choice_arm(step, 1);
-    if (kg_arg(test, 0) == y && kg_arg(test, 1) == x)
-        return KG_OP_FMAX;
-    return kg_arg(test, 0) == x && kg_arg(test, 1) == y ? KG_OP_FMIN : KG_OP_COUNT;
-}
-
 static kg_value *candidate(const kg_value *step, int index)
 {
     return kg_choice_condition(step) ? kg_choice_arm(step, index) : kg_arg(step, (size_t)index);
@@ -117,7 +104,7 @@ static bool only_chooses(chain *c, kg_value *value)
     if (value == c->running->extremum || !is_derived(c->running, value) ||
         kg_map_get(&c->copies, value))
         return true;
-    kg_op op = contest_of(value);
+    kg_op op = kg_contest_of(value);
     if (op == KG_OP_COUNT ? !kg_choice_condition(value) : c->op != KG_OP_COUNT && c->op != op)
         return false;
     c->op = op == KG_OP_COUNT ? c->op : op;
@@ -136,7 +123,7 @@ static kg_value *copy_step(chain *c, kg_builder *b, kg_value *step)
         return kg_map_get(&c->copies, step);
     kg_value *x = copy_step(c, b, candidate(step, 0)), *y = copy_step(c, b, candidate(step, 1));
     kg_value *test = kg_choice_condition(step);
-    if (test && contest_of(step) == KG_OP_COUNT)
+    if (test && kg_contest_of(step) == KG_OP_COUNT)
         test = kg_reach_value(c->running, test);
     else if (test)
         test = c->op == KG_OP_FMIN ? kg_build2(b, test->op, x, y) : kg_build2(b, test->op, y, x);
@@ -239,8 +226,8 @@ static void track(kg_sweep *s, kg_value *param)
         s, param->owner, param, .derived = empty, .exports = empty, .replacements = empty};
     chain c = {&r, empty, KG_OP_COUNT};
     kg_value *next = r.loop->regions[0]->yields.items[param->imm];
-    if ((contest_of(next) == KG_OP_COUNT && !kg_choice_condition(next)) || !find_dependents(&r) ||
-        !only_chooses(&c, next) || c.op == KG_OP_COUNT)
+    if ((kg_contest_of(next) == KG_OP_COUNT && !kg_choice_condition(next)) ||
+        !find_dependents(&r) || !only_chooses(&c, next) || c.op == KG_OP_COUNT)
         return;
     const kg_rescaling *rescaling = NULL;
     if (r.sums.count && (!kg_is_on(s->request->switches, KG_SWITCH_RESCALED_SUMS) ||

@@ -1,6 +1,7 @@
 /* Collects the bounds that hold at an access, and reads forms as digits under them. */
 #include "analysis/sites.h"
 
+#include "analysis/range.h"
 #include "ir/builder.h"
 
 enum { DEEPEST_CONDITION = 12 };
@@ -392,4 +393,33 @@ const kg_quantity *kg_site_count(kg_indices *indices, const kg_site *site)
         count = times_if_free(q, site, count, kg_linear_of(indices, block)->terms[0].variable);
     }
     return count;
+}
+
+static bool is_multiple(kg_quantities *q, const kg_quantity *x, int64_t bytes, bool guards)
+{
+    if (x->sample % bytes != 0 || !guards)
+        return x->sample % bytes == 0;
+    const kg_quantity *whole = kg_calculate(q, KG_QUOTIENT, x, kg_number(q, bytes));
+    return kg_shown_at_most(q, x, kg_scaled(q, whole, bytes));
+}
+
+static bool is_aligned(kg_indices *indices, const kg_value *offset, int64_t bytes, bool guards)
+{
+    if (kg_known_low_zeros(offset) >= (unsigned)__builtin_ctzll((uint64_t)bytes))
+        return true;
+    const kg_linear *form = kg_linear_of(indices, offset);
+    for (size_t i = 0; i < form->count; i++)
+        if (!is_multiple(indices->q, form->terms[i].factor, bytes, guards))
+            return false;
+    return is_multiple(indices->q, form->constant, bytes, guards);
+}
+
+bool kg_seems_aligned(kg_indices *indices, const kg_value *offset, int64_t bytes)
+{
+    return is_aligned(indices, offset, bytes, false);
+}
+
+bool kg_is_aligned(kg_indices *indices, const kg_value *offset, int64_t bytes)
+{
+    return is_aligned(indices, offset, bytes, false) && is_aligned(indices, offset, bytes, true);
 }

@@ -74,6 +74,11 @@ kg_span kg_site_span(kg_indices *indices, const kg_site *site, const kg_linear *
 /* Whether `index` takes every value in its span, each for one choice of its variables. */
 bool kg_index_is_dense(kg_indices *indices, const kg_site *site, const kg_linear *index);
 
+/* Whether `offset` is always a multiple of `bytes`, a power of two. The first asks of this launch
+ * only, so that a pass adds no guard until it knows that it needs one. */
+bool kg_seems_aligned(kg_indices *indices, const kg_value *offset, int64_t bytes);
+bool kg_is_aligned(kg_indices *indices, const kg_value *offset, int64_t bytes);
+
 /* How often the whole launch reaches the site, or NULL if that is not known. */
 const kg_quantity *kg_site_count(kg_indices *indices, const kg_site *site);
 

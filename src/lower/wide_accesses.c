@@ -3,8 +3,8 @@
 #include "lower/wide_accesses.h"
 
 #include "analysis/effects.h"
-#include "analysis/linear.h"
 #include "analysis/offsets.h"
+#include "analysis/sites.h"
 
 enum { WIDEST = 16, NARROWEST = 8, FARTHEST = 400 };
 
@@ -74,7 +74,7 @@ static bool find_group(group *g, kg_value *lowest, int64_t bytes)
 {
     int64_t size = kg_type_size(kg_access_type(lowest)), found = 1;
     *g = (group){g->indices, g->uses, {lowest}, size, bytes / size, lowest, lowest};
-    if (g->count < 2 || kg_known_low_zeros(kg_arg(lowest, 0)) < (unsigned)__builtin_ctzll(bytes))
+    if (g->count < 2 || !kg_seems_aligned(g->indices, kg_arg(lowest, 0), bytes))
         return false;
     for (int forward = 0; forward < 2; forward++) {
         kg_value *inst = lowest;
@@ -89,7 +89,7 @@ static bool find_group(group *g, kg_value *lowest, int64_t bytes)
             }
         }
     }
-    return found == g->count;
+    return found == g->count && kg_is_aligned(g->indices, kg_arg(lowest, 0), bytes);
 }
 
 /* Loads go where the first was, and stores where the last was. */
@@ -122,9 +122,9 @@ bool kg_line_up_accesses(kg_function *function)
     kg_module *module = function->module;
     kg_values accesses = {0};
     KG_WALK (inst, function->body)
-        if (can_join(inst) && kg_known_low_zeros(kg_arg(inst, 0)) >= __builtin_ctz(NARROWEST))
+        if (can_join(inst))
             KG_PUSH(module->scratch, accesses, inst);
-    if (accesses.count == 0)
+    if (accesses.count < 2)
         return false;
     group g = {kg_analyse_indices(function), .uses = kg_buffer_uses(module, function->body)};
     kg_map done = {.module = module};
