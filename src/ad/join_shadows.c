@@ -58,7 +58,6 @@ bool kg_join_shadows(kg_function *function)
             continue;
         kg_buffer *whole =
             kg_module_add_buffer(module, "d_tiles", KG_SHARED, KG_ROLE_SHADOW, KG_DTYPE_FLOAT32, 0);
-        whole->origin = parts.items[0]->origin;
         whole->position = parts.items[0]->position;
         for (size_t i = 0; i < parts.count; i++)
             move_into(function, parts.items[i], whole);

@@ -179,6 +179,9 @@ static kg_kept_tape *add_tape(kg_plan *plan, const kg_quantity *capacity)
     tape->words = kg_plan_add_buffer(plan, "kept_tape", KG_ROLE_INTERNAL, KG_DTYPE_INT32, KG_KEPT,
                                      kg_scaled(q, words, WORD));
     tape->tops = kg_add_thread_cells(plan, "kept_tape_top", KG_I32, KG_KEPT);
+    tape->overflowed = kg_plan_add_buffer(plan, "kept_tape_overflowed", KG_ROLE_INTERNAL,
+                                          KG_DTYPE_INT32, KG_KEPT, kg_number(q, WORD));
+    kg_plan_zero(plan, KG_FORWARD, tape->overflowed);
     tape->capacity = kg_plan_add_scalar(plan, "kept_tape_capacity", KG_DTYPE_INT32, capacity);
     return tape;
 }
@@ -213,11 +216,12 @@ static void hand_over(const kg_sweep *s, const kg_sweep_split *split, const kg_v
 }
 
 /* Leaves `function` to the blocks whose kept tape has overflowed, or to the others. */
-static void confine(kg_function *function, const kg_kept_tape *tape, bool overflowed)
+static void confine(kg_function *function, const kg_kept_tape *tape, bool overflowed,
+                    kg_position position)
 {
     kg_region contents = {0};
     kg_splice(&contents, NULL, function->body);
-    kg_builder b = {function->module, function->body, NULL, function->position};
+    kg_builder b = {function->module, function->body, NULL, position};
     kg_value *top = kg_build_own_load(&b, tape->tops, KG_I32);
     kg_value *is_over = kg_build2(&b, KG_OP_ULT, tape->capacity, top);
     kg_value *count = kg_build(&b, KG_OP_BARRIER_COUNT, KG_I32, 1, &is_over);
@@ -243,7 +247,7 @@ static void build_quick(kg_sweep *s, kg_sweep_split *split, const kg_values *loo
         }
     }
     kg_resolve_region(split->quick->body);
-    confine(split->quick, split->tape, false);
+    confine(split->quick, split->tape, false, loops->items[0]->position);
 }
 
 static kg_values find_rare_branches(kg_module *module, const kg_region *region)
@@ -313,7 +317,7 @@ bool kg_finish_sweep_split(kg_sweep *s, kg_function *user)
     drop_rare_edges(s->module, split->forward, true);
     drop_rare_edges(s->module, split->quick->body, false);
     user->body = split->forward;
-    confine(s->function, split->tape, true);
+    confine(s->function, split->tape, true, loops.items[0]->position);
     s->function->name = kg_format(s->module->arena, "%s_replaying", s->function->name);
     return true;
 }

@@ -22,7 +22,8 @@ typedef struct cuda_backend {
     kg_path nvrtc;
     int device;
     void *context;
-    void *pool; /* NULL where the device has no stream-ordered memory */
+    void *side_stream; /* for reading at a mark */
+    void *pool;        /* NULL where the device has no stream-ordered memory */
 } cuda_backend;
 
 static cuda_backend *as_cuda(kg_backend *backend)
@@ -165,7 +166,8 @@ static kg_status start(cuda_backend *cuda, unsigned index, kg_error **error)
     cuda->context = context;
     KG_TRY(enter(cuda, error));
     create_pool(cuda);
-    return leave(cuda, create_fault_record(cuda), "map host memory", error);
+    result = cuda->driver.cuStreamCreate(&cuda->side_stream, KG_CU_STREAM_NON_BLOCKING);
+    return leave(cuda, result ? result : create_fault_record(cuda), "set itself up", error);
 }
 
 static void cuda_close(kg_backend *backend)
@@ -175,6 +177,8 @@ static void cuda_close(kg_backend *backend)
         int result = cuda->driver.cuCtxSynchronize(); /* queued kernels may write the record */
         if (backend->fault_on_host)
             cuda->driver.cuMemFreeHost(backend->fault_on_host);
+        if (cuda->side_stream)
+            cuda->driver.cuStreamDestroy(cuda->side_stream);
         if (cuda->pool)
             cuda->driver.cuMemPoolDestroy(cuda->pool);
         leave(cuda, result, "close", NULL);
@@ -314,6 +318,37 @@ static bool cuda_is_capturing(kg_backend *backend, void *stream)
     return answer;
 }
 
+static void cuda_drop_mark(kg_backend *backend, void *mark)
+{
+    const cuda_backend *cuda = as_cuda(backend);
+    if (enter(cuda, NULL) == KG_OK)
+        leave(cuda, cuda->driver.cuEventDestroy(mark), "destroy an event", NULL);
+}
+
+static kg_status cuda_mark(kg_backend *backend, void *stream, void **out, kg_error **error)
+{
+    const cuda_backend *cuda = as_cuda(backend);
+    void *event = *out = NULL;
+    KG_TRY(enter(cuda, error));
+    int result = cuda->driver.cuEventCreate(&event, KG_CU_EVENT_DISABLE_TIMING);
+    if (result == KG_CUDA_SUCCESS)
+        result = cuda->driver.cuEventRecord(event, stream);
+    if (result == KG_CUDA_SUCCESS)
+        *out = event;
+    else if (event)
+        cuda->driver.cuEventDestroy(event);
+    return leave(cuda, result, "record an event", error);
+}
+
+static kg_status cuda_read_at_mark(kg_backend *backend, void *host, const void *memory,
+                                   size_t bytes, void *mark, kg_error **error)
+{
+    const cuda_backend *cuda = as_cuda(backend);
+    KG_TRY(enter(cuda, error));
+    KG_TRY(leave(cuda, cuda->driver.cuEventSynchronize(mark), "wait for an event", error));
+    return cuda_read(backend, host, memory, bytes, cuda->side_stream, error);
+}
+
 /* ---- Code ---- */
 
 static kg_status cuda_compile(kg_backend *backend, const char *source_path, const char *binary_path,
@@ -443,6 +478,9 @@ const kg_backend_functions kg_cuda_functions = {
     .read = cuda_read,
     .wait = cuda_wait,
     .is_capturing = cuda_is_capturing,
+    .mark = cuda_mark,
+    .read_at_mark = cuda_read_at_mark,
+    .drop_mark = cuda_drop_mark,
     .compile = cuda_compile,
     .load = cuda_load,
     .unload = cuda_unload,

@@ -40,6 +40,8 @@ enum {
     KG_CU_MEM_ALLOCATION_TYPE_PINNED = 1,
     KG_CU_MEM_LOCATION_TYPE_DEVICE = 1,
     KG_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
+    KG_CU_STREAM_NON_BLOCKING = 1,
+    KG_CU_EVENT_DISABLE_TIMING = 2,
     KG_CU_STREAM_CAPTURE_STATUS_NONE = 0,
 };
 
@@ -66,6 +68,12 @@ typedef struct kg_cuda_pool_properties {
     X(cuCtxSynchronize, "", void)                                                                  \
     X(cuStreamSynchronize, "", void *stream)                                                       \
     X(cuStreamIsCapturing, "", void *stream, int *status)                                          \
+    X(cuStreamCreate, "", void **stream, unsigned flags)                                           \
+    X(cuStreamDestroy, "_v2", void *stream)                                                        \
+    X(cuEventCreate, "", void **event, unsigned flags)                                             \
+    X(cuEventRecord, "", void *event, void *stream)                                                \
+    X(cuEventSynchronize, "", void *event)                                                         \
+    X(cuEventDestroy, "_v2", void *event)                                                          \
     X(cuMemGetInfo, "_v2", size_t *free_bytes, size_t *total_bytes)                                \
     X(cuMemAlloc, "_v2", void **memory, size_t bytes)                                              \
     X(cuMemFree, "_v2", void *memory)                                                              \

@@ -55,6 +55,13 @@ typedef struct kg_backend_functions {
     /* Whether `stream` is recording a graph, so that waiting is forbidden. */
     bool (*is_capturing)(kg_backend *backend, void *stream);
 
+    /* Optional, where work is queued: a mark is a point in a stream that is not capturing. Reading
+     * at a mark waits for what came before it, and for nothing later. */
+    kg_status (*mark)(kg_backend *backend, void *stream, void **out, kg_error **error);
+    kg_status (*read_at_mark)(kg_backend *backend, void *host, const void *memory, size_t bytes,
+                              void *mark, kg_error **error);
+    void (*drop_mark)(kg_backend *backend, void *mark);
+
     /* Compiles the file at `source_path` into a file at `binary_path`. */
     kg_status (*compile)(kg_backend *backend, const char *source_path, const char *binary_path,
                          kg_error **error);

@@ -166,7 +166,7 @@ static void note_forward(kg_findings *f, kg_value *inst)
     if (kg_writes_memory(inst) && inst->buffer->id < f->buffer_count) {
         if (!f->is_written[inst->buffer->id])
             note_first_write(f, inst);
-    } else if (kg_class(inst) == KG_CLASS_MATH) {
+    } else if (kg_class(inst) == KG_CLASS_MATH && inst->op != KG_OP_FABS) { /* guards have one */
         KG_PUSH(f->plan->module->arena, f->calls, inst);
     } else if (inst->op == KG_OP_LOG_WRITE) {
         const kg_value *access = kg_arg(inst, 0);

@@ -92,6 +92,16 @@ static void print_launch(kg_text *out, const kg_call_facts *call, kg_phase phase
                                         : "a conversion between 16 and 32 bits");
     if (step->fills_chip_once)
         kg_text_print(out, ", each block doing the work of several");
+    uint32_t copies =
+        kg_module_block_threads(call->plan->module) / kg_function_threads(step->function);
+    if (copies > 1)
+        kg_text_print(out, ", each thread doing the work of %" PRIu32, copies);
+    if (step->kept_tape)
+        kg_text_print(out, ", %s a tape of %" PRIu64 " bytes a thread",
+                      step->replays ? "from" : "keeping",
+                      call->scalars[step->kept_tape->capacity->imm] * WORD);
+    if (step->is_fallback)
+        kg_text_print(out, " in full for any block that overflowed that tape");
     print_stack(out, call, step->log, "log");
     const kg_step *lean = step->with_checkpoints;
     uint64_t depth = lean ? call->scalars[lean->checkpoints->depth->imm] : 0;

@@ -317,6 +317,8 @@ static void lower_kept_tape(const kg_step *step, const kg_target *target)
     } else {
         b = kg_builder_at_end(module, function->body);
         kg_build_store(&b, tape->tops, cell, load_top(&c, &b));
+        b = kg_build_when(&b, kg_build2(&b, KG_OP_ULT, tape->capacity, load_top(&c, &b)));
+        kg_build_store(&b, tape->overflowed, kg_zero(module, KG_I64), kg_int(module, KG_I32, 1));
     }
     KG_WALK (save, function->body) {
         if (save->op != KG_OP_SAVE || !kg_is_rare(save))

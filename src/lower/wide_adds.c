@@ -5,6 +5,7 @@
  */
 #include "analysis/effects.h"
 #include "analysis/offsets.h"
+#include "analysis/sites.h"
 #include "ir/builder.h"
 #include "lower/workspace.h"
 
@@ -39,17 +40,18 @@ static kg_value *collect(kg_value *first, bool forward, const uint32_t *uses, kg
     return farthest;
 }
 
-static bool widen(kg_module *module, kg_value *first, int width, const uint32_t *uses, bool may_pad)
+static bool widen(kg_indices *indices, kg_value *first, int width, const uint32_t *uses,
+                  bool may_pad)
 {
+    kg_module *module = indices->module;
     kg_value *members[WIDEST] = {first}, *args[1 + WIDEST] = {kg_arg(first, 0)};
-    if (kg_known_low_zeros(kg_arg(first, 0)) < (unsigned)__builtin_ctz((unsigned)width * WORD))
-        return false;
     collect(first, false, uses, members, width);
     kg_value *last = collect(first, true, uses, members, width);
     int count = 0;
     for (int i = 0; i < width; i++)
         count += members[i] != NULL;
-    if (count < width - (width == WIDEST && may_pad))
+    if (count < width - (width == WIDEST && may_pad) ||
+        !kg_is_aligned(indices, args[0], (int64_t)width * WORD))
         return false;
     for (int i = 0; i < width; i++)
         args[1 + i] = members[i] ? kg_arg(members[i], 1) : kg_zero(module, KG_F32);
@@ -71,17 +73,20 @@ bool kg_lower_wide_adds(kg_function *function, const kg_plan *plan)
     KG_WALK (inst, function->body)
         if (can_widen(inst, uses))
             KG_PUSH(module->scratch, adds, inst);
+    if (adds.count < 2)
+        return false;
+    kg_indices *indices = kg_analyse_indices(function);
     bool changed = false;
     for (int width = WIDEST; width > 1; width /= 2) {
         for (size_t i = 0; i < adds.count; i++) {
             kg_value *add = adds.items[i];
-            if (!add->parent || kg_known_low_zeros(kg_arg(add, 0)) < 3)
+            if (!add->parent || !kg_seems_aligned(indices, kg_arg(add, 0), (int64_t)width * WORD))
                 continue;
             /* A zero may be added to a fourth float only if the buffer has one. */
             const kg_quantity *bytes = kg_plan_bytes(plan, add->buffer);
             const kg_quantity *quads =
                 kg_calculate(q, KG_QUOTIENT, bytes, kg_number(q, (int64_t)WIDEST * WORD));
-            changed |= widen(module, add, width, uses,
+            changed |= widen(indices, add, width, uses,
                              kg_at_most(q, bytes, kg_scaled(q, quads, (int64_t)WIDEST * WORD)));
         }
     }

@@ -40,9 +40,10 @@ typedef struct kg_stack {
 
 /* A tape that the forward launch fills, for the whole grid. It never grows. */
 typedef struct kg_kept_tape {
-    kg_buffer *words;   /* `capacity` words of 4 bytes for each thread */
-    kg_buffer *tops;    /* an i32 for each thread: the words that it tried to save */
-    kg_value *capacity; /* an i32 scalar */
+    kg_buffer *words;      /* `capacity` words of 4 bytes for each thread */
+    kg_buffer *tops;       /* an i32 for each thread: the words that it tried to save */
+    kg_buffer *overflowed; /* an i32: whether any thread's words did not fit */
+    kg_value *capacity;    /* an i32 scalar */
 } kg_kept_tape;
 
 /* How a reverse sweep runs its loops again. The host trades memory for time by the depth. */

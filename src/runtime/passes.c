@@ -15,6 +15,7 @@
 #include "lower/coarsen.h"
 #include "lower/lower.h"
 #include "lower/wide_accesses.h"
+#include "opt/butterflies.h"
 #include "opt/early_loads.h"
 #include "opt/opt.h"
 #include "opt/own_outputs.h"
@@ -183,6 +184,8 @@ static void prepare_for_derivatives(const pipeline *p, kg_function *kernel,
         clean_up(p, kernel);
     after(p, "atomic-products", kernel, kg_expand_atomic_products(kernel));
     provide_side_buffers(p->plan, own_buffers);
+    if (after(p, "butterflies", kernel, kg_level_butterflies(kernel)))
+        clean_up(p, kernel);
     bool has_new_variables = false;
     if (is_gpu(p)) {
         optimise(p, KG_SWITCH_ROWS, "rows", kg_unroll_rows, kernel);

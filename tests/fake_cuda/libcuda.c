@@ -190,6 +190,54 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
     return 0;
 }
 
+CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+    ON_WORKING_DEVICE();
+    REQUIRE(flags <= 1);
+    *stream = malloc(1);
+    live_objects++;
+    return 0;
+}
+
+CUresult cuStreamDestroy_v2(CUstream stream)
+{
+    IN_CONTEXT();
+    free(stream);
+    live_objects--;
+    return 0;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    ON_WORKING_DEVICE();
+    (void)flags;
+    *event = calloc(1, sizeof(bool));
+    live_objects++;
+    return 0;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    ON_WORKING_DEVICE();
+    (void)stream;
+    *(bool *)event = true;
+    return 0;
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+    REQUIRE(*(bool *)event);
+    return cuCtxSynchronize();
+}
+
+CUresult cuEventDestroy_v2(CUevent event)
+{
+    IN_CONTEXT();
+    free(event);
+    live_objects--;
+    return 0;
+}
+
 /* ---- Memory ---- */
 
 /* A device address has its top bit set, so that the host faults if it follows one. */
