@@ -81,3 +81,16 @@ def test_neither_may_change_from_trip_to_trip(launch, subtracted, rate):
         return np.arange(5) @ e / e.sum(0)
 
     check(launch, body, reference, False)
+
+
+@pytest.mark.parametrize("disabled", ["", "all"])
+def test_lanes_that_tie_for_a_maximum_share_one_derivative(launch, disabled):
+    body = """float top = x[t];
+    for (int d = 16; d; d /= 2) { float o = __shfl_xor_sync(~0u, top, d); if (o > top) top = o; }
+    float e = expf(x[t] - top);
+    y[t] = e / warp_sum(e);"""
+    x = uneven(32)
+    x[[3, 4, 20]] = 2
+    case = launch(SUMS + kernel("const float *x, float *y", body), 1, 32, x=x, y=zeros(32))
+    case.launch_options = {"disable": disabled} if disabled else {}
+    case.check(lambda x, **_: {"y": np.exp(x) / np.exp(x).sum()}, ["x"])

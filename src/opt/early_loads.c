@@ -6,7 +6,7 @@
 
 #include "analysis/effects.h"
 
-enum { MOST_WORDS = 16, LARGEST_ADDRESS = 64 };
+enum { MOST_WORDS = 16, FEW_WORDS = 2, LARGEST_ADDRESS = 64 };
 
 typedef struct mover {
     const uint8_t *uses;
@@ -48,7 +48,7 @@ static bool load_early_in(kg_module *module, const kg_region *region, const uint
 {
     mover m = {uses, NULL, {.module = module}};
     kg_values loads = {0};
-    unsigned words = 0;
+    unsigned words = 0, later_words = 0;
     KG_FOR_EACH (inst, region) {
         if (inst->op == KG_OP_LOOP)
             return false; /* it would hold the registers for long */
@@ -58,11 +58,13 @@ static bool load_early_in(kg_module *module, const kg_region *region, const uint
             kg_map_set(&m.later, inst, inst);
         if (inst->op != KG_OP_LOAD || inst->buffer->space != KG_GLOBAL)
             continue;
-        words += inst->type == KG_F64 || inst->type == KG_I64 ? 2 : 1;
+        unsigned own = inst->type == KG_F64 || inst->type == KG_I64 ? 2 : 1;
+        words += own;
+        later_words += m.first ? own : 0;
         KG_PUSH(module->scratch, loads, inst);
     }
-    bool changed = false;
-    for (size_t i = 0; i < loads.count && words <= MOST_WORDS; i++) {
+    bool has_room = words <= MOST_WORDS || later_words <= FEW_WORDS, changed = false;
+    for (size_t i = 0; i < loads.count && has_room; i++) {
         int budget = LARGEST_ADDRESS;
         if (is_later(&m, loads.items[i]) && can_move(&m, loads.items[i], &budget)) {
             move(&m, loads.items[i]);
