@@ -135,6 +135,42 @@ def test_a_tape_grows_to_what_the_data_needs(printed, tuning):
     assert_same_gradients(case, ["x"], tolerance=1e-4)
 
 
+def test_a_captured_call_takes_the_room_that_was_last_enough(device, tmp_path):
+    if device.kind != "cuda" or not shutil.which("nvcc"):
+        pytest.skip("graphs need the cuda device and nvcc")
+    torch = pytest.importorskip("torch")
+    (tmp_path / "iterate.cu").write_text(ITERATE)
+    path = tmp_path / "printed.cu"
+    path.write_text(Kernel(tmp_path / "iterate.cu").diff(block=32))
+    build(path)
+    file, stream, graph = PrintedFile(path), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    x, y, d_y, d_x = torch.rand(4, 64, device="cuda")
+    trips = torch.full((64,), 300, dtype=torch.int32, device="cuda")
+    values = {"grid_dim": 2, "block_dim": 32, "stream": stream.cuda_stream}
+    for name, tensor in {"x": x, "trips": trips, "y": y, "d_y": d_y, "d_x": d_x}.items():
+        values |= {name: tensor.data_ptr(), f"{name}_count": 64}
+
+    def differentiate():
+        for verb in "forward", "backward", "release":
+            file.call(verb, values)
+
+    torch.cuda.synchronize()
+    differentiate()
+    file.call("wait", values)
+    expected = 2 * d_x
+    with torch.cuda.graph(graph, stream=stream):
+        differentiate()
+    with torch.cuda.stream(stream):
+        d_y *= 2
+        graph.replay()
+        file.call("wait", values)
+        assert torch.equal(d_x, expected)
+        trips *= 100
+        graph.replay()
+        with pytest.raises(Error, match="cannot grow"):
+            file.call("wait", values)
+
+
 BOUNDED = """kg_allocate(kg_call *call, long long bytes)
 {
     if (bytes > 150000)

@@ -211,6 +211,9 @@ static const instruction instructions[] = {
     {KG_OP_CEIL, "ceil", "round", ", 10"}, {KG_OP_FTRUNC, "trunc", "round", ", 11"},
 };
 
+/* Without AVX, gcc warns about a function that returns a vector, and no pragma stops it. */
+#define ROUTINE "static inline __attribute__((always_inline))\n"
+
 static const char *instruction_text(const kg_printer *p, const instruction *known, kg_type type)
 {
     bool takes_three = kg_ops[known->op].operands == 3;
@@ -226,7 +229,7 @@ static const char *instruction_text(const kg_printer *p, const instruction *know
                          "#else\n%s#endif\n",
                          known->builtin, type == KG_F32 ? "ps" : "pd", bytes == 32 ? "256" : "",
                          takes_three ? ", y, z" : "", known->extra_operand, loop);
-    return kg_format(p->arena, "static inline $V $N($V x%s)\n{\n%s}\n",
+    return kg_format(p->arena, ROUTINE "$V $N($V x%s)\n{\n%s}\n",
                      takes_three ? ", $V y, $V z" : "", loop);
 }
 
@@ -238,7 +241,7 @@ static const char *division_text(kg_printer *p, kg_op op)
     const char *own = operators[op].is_unsigned ? natural : "$V";
     const char *result = op == KG_OP_SREM || op == KG_OP_UREM ? "(natural)x - q * (natural)y" : "q";
     return kg_format(p->arena,
-                     "static inline $V $N($V x, $V y)\n{\n"
+                     ROUTINE "$V $N($V x, $V y)\n{\n"
                      "    typedef %s natural;\n    typedef %s own;\n    typedef %s wide;\n"
                      "    $V negates = %s, trivial = (y == 0) | negates;\n"
                      "    own divisor = (own)((y & ~trivial) - trivial);\n"
@@ -255,7 +258,7 @@ static const char *truncation_text(kg_printer *p)
     const char *floats = use_vector_type(p, KG_F32, false);
     return kg_format(
         p->arena,
-        "static inline $V $N(%s x)\n{\n"
+        ROUTINE "$V $N(%s x)\n{\n"
         "    $V fits = (x > -0x1p31f) & (x < 0x1p31f);\n"
         "    $V whole = __builtin_convertvector((%s)(($V)x & fits), $V);\n"
         "    return whole | ((x >= 0x1p31f) & INT32_MAX) | ((x <= -0x1p31f) & INT32_MIN);\n}\n",
