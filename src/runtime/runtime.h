@@ -149,6 +149,7 @@ typedef struct kg_frame {
     bool *is_owned;
     int64_t *quantities;
     uint64_t held_bytes, most_bytes;
+    void *forward_end; /* a mark behind a forward launch that keeps its tape, or NULL */
 } kg_frame;
 
 /* Takes over the reference to `program`, also on failure. */
