@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from kerngrad import Kernel
 from tests.support import assert_close, assert_equal, kernel, uneven, zeros
 
 pytestmark = pytest.mark.optimised
@@ -80,6 +81,32 @@ def test_integer_atomics_from_many_blocks(launch):
     assert_equal(result["cells"], [n * (n - 1) // 2, -5, 10 - n, 2**20 - 1, n])
     assert_equal(result["ring"], [n % 7, -n % 7])
     assert_equal(result["wide"], [n << 40])
+
+
+def test_a_warp_is_together_again_after_an_atomic_that_takes_a_loop(launch):
+    maximum = """__device__ void raise_to(double *cell, double v) {
+        unsigned long long *bits = (unsigned long long *)cell, old = *bits, seen;
+        do {
+            seen = old;
+            old = atomicCAS(bits, seen, __double_as_longlong(fmax(v, __longlong_as_double(seen))));
+        } while (old != seen);
+    }"""
+    source = kernel(
+        "const double *x, double *peak, double *y",
+        """__shared__ double tile[32];
+           raise_to(&peak[i % 3], x[i]);
+           tile[threadIdx.x] = sin(x[i]);
+           __syncthreads();
+           y[i] = tile[31 - threadIdx.x];""",
+        before=maximum,
+    )
+    x = uneven(96, dtype=np.float64)
+    case = launch(source, 3, 32, x=x, peak=np.full(3, -9.0), y=np.zeros(96))
+    result = case.run()
+    assert_equal(result["peak"], x.reshape(32, 3).max(0))
+    assert_close(result["y"], np.sin(x).reshape(3, 32)[:, ::-1].ravel())
+    printed = Kernel(case.path).diff(of=["y"], wrt=["x"], block=32)
+    assert printed.count("= __activemask();") == printed.count("__syncwarp(contenders);") == 2
 
 
 @pytest.mark.parametrize("threads", [8, 43, 48])

@@ -196,10 +196,12 @@ static const kg_routine cuda_routines[] = {
             "$U $N($U *cell, $U expected, $U desired)\n{\n"
             "    unsigned place = (unsigned long long)cell & 3, shift = 8 * place;\n"
             "    unsigned *word = (unsigned *)(cell - place), seen = *(volatile unsigned *)word, old;\n"
+            "    unsigned contenders = __activemask();\n"
             "    do {\n        old = seen;\n"
             "        if (($U)(old >> shift) == expected)\n"
             "            seen = atomicCAS(word, old, old ^ (unsigned)(expected ^ desired) << shift);\n"
             "    } while (seen != old);\n"
+            "    __syncwarp(contenders);\n"
             "    return ($U)(old >> shift);\n}\n"),
     UNSIGNED_BUILTIN("compare_swap", ANY, "atomicCAS"),
     BUILTIN("barrier", ANY, ANY, "__syncthreads"),

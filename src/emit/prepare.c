@@ -33,7 +33,7 @@ static kg_value *build_plain_update(kg_builder *b, const kg_value *access)
 }
 
 /* The loop compares bits, since a NaN never equals itself. */
-static kg_value *build_swap_loop(kg_builder *b, const kg_value *atomic)
+static kg_value *build_swap_loop(kg_builder *b, const kg_value *atomic, kg_values *loops)
 {
     kg_type bits = kg_integer_type(kg_type_size(atomic->type));
     kg_value *offset = kg_arg(atomic, 0);
@@ -43,6 +43,7 @@ static kg_value *build_swap_loop(kg_builder *b, const kg_value *atomic)
     kg_value *loop = kg_build_loop(b, NULL, NULL);
     kg_value *expected = kg_loop_add_variable(b->module, loop, guess);
     expected->name = "expected";
+    KG_PUSH(b->module->scratch, *loops, loop);
 
     kg_builder body = kg_builder_inside(b, loop->regions[0]);
     kg_value *old = kg_build_convert(&body, KG_OP_BITCAST, atomic->type, expected);
@@ -56,7 +57,7 @@ static kg_value *build_swap_loop(kg_builder *b, const kg_value *atomic)
     return kg_build_convert(b, KG_OP_BITCAST, atomic->type, kg_loop_final(expected));
 }
 
-static void fit_atomic(const kg_printer *p, kg_value *atomic)
+static void fit_atomic(const kg_printer *p, kg_value *atomic, kg_values *swap_loops)
 {
     kg_builder b = kg_builder_before(p->module, atomic);
     kg_space space = atomic->buffer->space;
@@ -70,7 +71,7 @@ static void fit_atomic(const kg_printer *p, kg_value *atomic)
 
     kg_type bits = kg_integer_type(kg_type_size(atomic->type));
     if (atomic->imm == KG_COMBINE_ADD || !kg_find_routine(p->language, name, bits, KG_VOID)) {
-        substitute(atomic, build_swap_loop(&b, atomic));
+        substitute(atomic, build_swap_loop(&b, atomic, swap_loops));
         return;
     }
     kg_value *operand = kg_build_convert(&b, KG_OP_BITCAST, bits, kg_arg(atomic, 1));
@@ -117,17 +118,20 @@ static void fit_warp_op(kg_module *module, kg_value *inst, kg_value *members)
     substitute(inst, build_narrow_shuffle(&b, inst));
 }
 
-static void fit_ops(const kg_printer *p, const kg_function *function)
+/* Returns the loops that stand in for atomics. */
+static kg_values fit_ops(const kg_printer *p, const kg_function *function)
 {
+    kg_values swap_loops = {0};
     kg_builder start = kg_builder_at_start(p->module, function->body);
     kg_value *members = p->language->runs_whole_blocks ? NULL : build_member_mask(&start);
     KG_WALK (inst, function->body) {
         if (inst->op == KG_OP_ATOMIC || inst->op == KG_OP_COMPARE_SWAP)
-            fit_atomic(p, inst);
+            fit_atomic(p, inst, &swap_loops);
         else if (kg_class(inst) == KG_CLASS_WARP && !p->language->runs_whole_blocks)
             fit_warp_op(p->module, inst, members);
     }
     kg_resolve_region(function->body);
+    return swap_loops;
 }
 
 /* ---- Indices ---- */
@@ -251,7 +255,7 @@ static void note_jobs(const kg_printer *p, const kg_value *inst)
     if (inst->op == KG_OP_LOOP)
         kg_notes(p, kg_loop_limit(inst))->job = "trips";
     if ((inst->op == KG_OP_FADD || inst->op == KG_OP_FMAX || inst->op == KG_OP_FMIN) &&
- kg_op_is_shuffle(kg_arg(inst, 1)->op))
+        kg_op_is_shuffle(kg_arg(inst, 1)->op))
         kg_notes(p, inst)->job = inst->op == KG_OP_FADD ? "total" : "best";
     if (kg_class(inst) != KG_CLASS_MEMORY)
         return;
@@ -274,7 +278,7 @@ kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
     for (int axis = 0; axis < 3; axis++)
         copy->block[axis] = function->block[axis];
     copy->worker_sums = function->worker_sums;
-    fit_ops(p, copy);
+    kg_values swap_loops = fit_ops(p, copy);
     kg_values indexed = recover_indices(module, copy);
     kg_values tested = function->lanes > 1 ? (kg_values){0} : kg_shape_loops(copy);
     uint32_t *uses = kg_count_uses(copy);
@@ -289,6 +293,8 @@ kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
         kg_notes(p, indexed.items[i])->takes_index = true;
     for (size_t i = 0; i < tested.count; i++)
         kg_notes(p, tested.items[i])->tests_first = true;
+    for (size_t i = 0; i < swap_loops.count; i++)
+        kg_notes(p, swap_loops.items[i])->is_lock_free = true;
     p->buffers = KG_NEW_ARRAY(p->arena, kg_buffer_notes, module->buffers.count);
     KG_WALK (inst, copy->body) {
         note_signs(p, inst);

@@ -44,6 +44,7 @@ typedef struct kg_value_notes {
     const kg_value *last_reader; /* the statement in its region; NULL for the region's end */
     bool is_in_run;              /* an access that is printed together with its neighbours */
     bool is_pinned;              /* float arithmetic that is spelled so that it cannot be fused */
+    bool is_lock_free;           /* a loop that stands in for an atomic */
 } kg_value_notes;
 
 typedef struct kg_buffer_notes {

@@ -319,6 +319,16 @@ static void print_loop(kg_printer *p, const kg_value *loop)
     kg_print_line(p, "}");
 }
 
+/* ptxas 13.0 takes a warp to be together after such a loop, though the lanes that won run ahead.
+ * A user's own loop may be a lock, where waiting for the other lanes would hang. */
+static void print_lock_free_loop(kg_printer *p, const kg_value *loop)
+{
+    const char *lanes = kg_names_claim(&p->names, "contenders");
+    kg_print_line(p, "unsigned %s = __activemask();", lanes);
+    print_loop(p, loop);
+    kg_print_line(p, "__syncwarp(%s);", lanes);
+}
+
 /* ---- Instructions ---- */
 
 static void print_store(kg_printer *p, const kg_value *store)
@@ -353,6 +363,8 @@ static void print_statement(kg_printer *p, const kg_value *inst)
 {
     if (inst->op == KG_OP_IF)
         print_if(p, inst);
+    else if (kg_notes(p, inst)->is_lock_free && p->dialect == KG_DIALECT_CUDA)
+        print_lock_free_loop(p, inst);
     else if (inst->op == KG_OP_LOOP)
         print_loop(p, inst);
     else if (inst->op == KG_OP_STORE)
