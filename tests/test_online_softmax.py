@@ -34,6 +34,8 @@ SELF_DIFFERENCE = """float before = m;
 TWO_AT_ONCE = """float a2 = x[k * 4 + 4 + t], top = fmaxf(fmaxf(m, a), a2);
     s = s * expf(m - top) + expf(a - top) + expf(a2 - top);
     o = o * expf(m - top) + b * expf(a - top) + v[k * 4 + 4 + t] * expf(a2 - top); m = top;"""
+UNROLLED = f"""for (int j = 0; j < 4; j++) {{
+    a = x[(k + j) * 4 + t], b = v[(k + j) * 4 + t]; {BRANCHY} }}"""
 GUARDED_START = PLAIN.replace("keep = expf", "keep = m == -INFINITY ? 0.0f : expf")
 
 
@@ -68,11 +70,7 @@ def saves(case, wrt=("x", "v")):
         (SELF_DIFFERENCE, "-INFINITY", 1),
         (TWO_AT_ONCE, "-INFINITY", 2),
         (GUARDED_START, "-INFINITY", 1),
-        (
-            f"for (int j = 0; j < 4; j++) {{ a = x[(k + j) * 4 + t], b = v[(k + j) * 4 + t]; {BRANCHY} }}",
-            "-INFINITY",
-            4,
-        ),
+        (UNROLLED, "-INFINITY", 4),
     ],
     ids=["plain", "branchy", "first", "pair", "self", "two", "guarded", "unrolled"],
 )

@@ -56,7 +56,7 @@ def test_an_outer_product_that_decays(launch):
     [
         "float own = x[t];",
         "float own = __shfl_xor_sync(~0u, x[t ^ 1], 1);",
-        "__shared__ float tile[64]; tile[63 - t] = x[63 - t]; __syncthreads(); float own = tile[t];",
+        "__shared__ float s[64]; s[63 - t] = x[63 - t]; __syncthreads(); float own = s[t];",
     ],
     ids=["thread", "warp", "block"],
 )

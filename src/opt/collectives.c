@@ -4,6 +4,8 @@
 #include "analysis/effects.h"
 #include "analysis/span.h"
 
+enum { IMPLIED = 1 }; /* the `imm` of a warp barrier that stands for running in step */
+
 static bool is_barrier(const kg_value *inst)
 {
     return inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT;
@@ -23,8 +25,8 @@ bool kg_order_volatile_accesses(kg_function *function)
             continue;
         kg_builder before = kg_builder_before(function->module, inst);
         kg_builder after = kg_builder_after(function->module, inst);
-        kg_build_warp_barrier(&before);
-        kg_build_warp_barrier(&after);
+        kg_build_warp_barrier(&before)->imm = IMPLIED;
+        kg_build_warp_barrier(&after)->imm = IMPLIED;
         inst->flags &= ~(unsigned)KG_VOLATILE;
         changed = true;
     }
@@ -73,22 +75,71 @@ static void watch_shuffles_in(kg_module *module, kg_region *arm, kg_value *other
     }
 }
 
+static bool is_users_warp_barrier(const kg_value *inst)
+{
+    return inst->op == KG_OP_WARP_BARRIER && inst->imm != IMPLIED;
+}
+
+static void watch_warp_barriers_in(kg_module *module, kg_region *arm, kg_value *other_lanes)
+{
+    KG_WALK (inst, arm) {
+        if (!is_users_warp_barrier(inst))
+            continue;
+        kg_builder b = kg_builder_before(module, inst);
+        kg_value *named = kg_build2(&b, KG_OP_AND, other_lanes, kg_arg(inst, 0));
+        kg_build_fault(
+            &b, kg_build2_int(&b, KG_OP_NE, named, 0),
+            "waits at __syncwarp() for lanes that are in the other arm of a branch; move "
+            "the __syncwarp() out of the branch",
+            NULL, NULL);
+    }
+}
+
+static bool both_arms_hold(const kg_value *branch, bool (*test)(const kg_value *))
+{
+    return kg_region_holds(branch->regions[0], test) && kg_region_holds(branch->regions[1], test);
+}
+
+/* Whether one arm may hand something to the other through memory. */
+static bool arms_communicate(kg_module *module, const kg_value *branch)
+{
+    if (!both_arms_hold(branch, is_users_warp_barrier))
+        return false;
+    const uint8_t *first = kg_buffer_uses(module, branch->regions[0]);
+    const uint8_t *second = kg_buffer_uses(module, branch->regions[1]);
+    for (size_t i = 0; i < module->buffers.count; i++)
+        if (first[i] && second[i] && (first[i] | second[i]) & KG_WRITTEN &&
+            (first[i] | second[i]) & KG_LOADED && module->buffers.items[i]->space != KG_PRIVATE)
+            return true;
+    return false;
+}
+
+static void watch_arms(kg_module *module, kg_value *branch)
+{
+    kg_builder b = kg_builder_before(module, branch);
+    bool has_shuffles = both_arms_hold(branch, is_shuffle);
+    bool has_barriers = arms_communicate(module, branch);
+    for (int arm = 0; arm < 2; arm++) {
+        kg_value *condition = kg_arg(branch, 0);
+        kg_value *others = kg_build_ballot(&b, arm ? condition : kg_build_not(&b, condition));
+        if (has_shuffles)
+            watch_shuffles_in(module, branch->regions[arm], others);
+        if (has_barriers)
+            watch_warp_barriers_in(module, branch->regions[arm], others);
+    }
+}
+
 bool kg_watch_paired_shuffles(kg_function *function)
 {
+    kg_module *module = function->module;
     const kg_uniformity *uniformity = kg_analyse_uniformity(function);
     kg_values branches = {0};
     KG_WALK (inst, function->body)
         if (inst->op == KG_OP_IF && kg_control_group(uniformity, inst) > KG_WARP &&
-            kg_region_holds(inst->regions[0], is_shuffle) &&
-            kg_region_holds(inst->regions[1], is_shuffle))
-            KG_PUSH(function->module->scratch, branches, inst);
-    for (size_t i = 0; i < branches.count; i++) {
-        kg_value *branch = branches.items[i], *condition = kg_arg(branch, 0);
-        kg_builder b = kg_builder_before(function->module, branch);
-        watch_shuffles_in(b.module, branch->regions[0],
-                          kg_build_ballot(&b, kg_build_not(&b, condition)));
-        watch_shuffles_in(b.module, branch->regions[1], kg_build_ballot(&b, condition));
-    }
+            (both_arms_hold(inst, is_shuffle) || arms_communicate(module, inst)))
+            KG_PUSH(module->scratch, branches, inst);
+    for (size_t i = 0; i < branches.count; i++)
+        watch_arms(module, branches.items[i]);
     return branches.count > 0;
 }
 

@@ -16,7 +16,8 @@ bool kg_unsign_warp_numbers(kg_function *function);
  * stored on their way out. This copies such code to where they leave a branch or a loop. */
 bool kg_let_leavers_finish(kg_function *function);
 
-/* Faults where a shuffle reads a lane that is at a shuffle in the other arm. A GPU pairs the two,
+/* Faults where a shuffle reads a lane that is at a shuffle in the other arm, and likewise for warp
+ * barriers between arms that share memory. A GPU pairs the two,
  * while converged code would run them one after the other. */
 bool kg_watch_paired_shuffles(kg_function *function);
 

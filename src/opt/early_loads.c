@@ -63,6 +63,8 @@ static bool load_early_in(kg_module *module, const kg_region *region, const uint
         later_words += m.first ? own : 0;
         KG_PUSH(module->scratch, loads, inst);
     }
+    if (!m.first)
+        return false;
     bool has_room = words <= MOST_WORDS || later_words <= FEW_WORDS, changed = false;
     for (size_t i = 0; i < loads.count && has_room; i++) {
         int budget = LARGEST_ADDRESS;
