@@ -258,6 +258,23 @@ def test_the_tuned_kernels_serve_other_sizes(printed, tuning):
             case.grad(shift_case(case, *shape)[0], ["x"])
 
 
+ACCESSORS = """#include <torch/extension.h>
+typedef torch::PackedTensorAccessor32<float, 2> matrix;
+__global__ void square(const matrix x, matrix y) {
+    int row = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
+    if (column < x.size(1))
+        y[row][column] = x[row][column] * x[row][column];
+}"""
+
+
+def test_accessors_are_taken_to_be_row_major(printed):
+    x, dy = uneven((5, 70)), uneven((5, 70), 1)
+    case = printed(ACCESSORS, (3, 5), 32, x=x, y=0 * x, tuning="block", flags=["-DKG_TUNED_ONLY"])
+    shape = {"sizes[0]": 5, "sizes[1]": 70, "strides[0]": 70, "strides[1]": 1}
+    case.arguments |= {f"{name}.{field}": shape[field] for name in "xy" for field in shape}
+    assert_close(case.grad({"y": dy}, ["x"]).gradients["x"], 2 * x * dy)
+
+
 # ---- Errors of the host functions ----
 
 
@@ -379,6 +396,14 @@ def test_the_command_prints_what_the_library_does(shell):
     assert (outcome.status, outcome.stderr) == (0, "")
     assert outcome.out.read_text() == expected
     assert shell("diff damped.cu -o -").stdout == Kernel(DAMP).diff()
+
+
+def test_an_example_array_gives_the_sizes_of_its_accessor(shell, tmp_path):
+    (tmp_path / "square.cu").write_text(ACCESSORS)
+    line = f"diff {tmp_path}/square.cu --block 32 -o - "
+    from_array = shell(line + "x={x}", x=zeros((5, 64))).stdout
+    assert from_array == shell(line + "x=320 x.sizes[0]=5 x.sizes[1]=64").stdout
+    assert from_array != shell(line + "x=320").stdout
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ static bool read_integer(const char *text, int64_t *value)
     return end != text && !*end && !errno;
 }
 
-static void measure_array(kg_example *example, const kg_parameter *parameter, const char *path)
+static cli_layout measure_array(kg_example *example, const kg_parameter *parameter,
+                                const char *path)
 {
     cli_array array =
         cli_npy_read(path, cli_format("the example `%s` (%s)", parameter->name, path));
@@ -39,9 +40,11 @@ static void measure_array(kg_example *example, const kg_parameter *parameter, co
     bool counts_bytes = parameter->dtype == KG_DTYPE_UNKNOWN && !parameter->takes_any_type;
     example->dtype = array.layout.dtype;
     example->value = (int64_t)(counts_bytes ? array.layout.bytes : cli_layout_count(&array.layout));
+    return array.layout;
 }
 
-static kg_example read_example(cli_session *session, const cli_pair *word)
+/* Sets `layout` if the word names an array. */
+static kg_example read_example(cli_session *session, const cli_pair *word, cli_layout *layout)
 {
     const kg_parameter *parameter;
     cli_check(kg_kernel_find_parameter(session->kernel, word->name, &parameter, &session->error),
@@ -59,8 +62,28 @@ static kg_example read_example(cli_session *session, const cli_pair *word)
     else if (strcmp(word->value, "null") == 0)
         example.is_null = true;
     else
-        measure_array(&example, parameter, word->value);
+        *layout = measure_array(&example, parameter, word->value);
     return example;
+}
+
+/* An accessor's array gives its sizes too. They come first, so that the user's own words win. */
+static kg_example *read_examples(cli_session *session, size_t *count)
+{
+    const cli_pairs *words = &session->options->arguments;
+    size_t room = kg_kernel_parameter_count(session->kernel);
+    kg_example *all = cli_keep(room + words->count, sizeof *all), *first = all + room;
+    for (size_t i = 0; i < words->count; i++) {
+        cli_layout layout = {0};
+        all[room + i] = read_example(session, &words->items[i], &layout);
+        for (size_t axis = 0; axis < layout.rank && first > all; axis++) {
+            const char *name = cli_format("%s.sizes[%zu]", words->items[i].name, axis);
+            const kg_parameter *size;
+            if (kg_kernel_find_parameter(session->kernel, name, &size, NULL) == KG_OK)
+                *--first = (kg_example){.name = name, .value = (int64_t)layout.shape[axis]};
+        }
+    }
+    *count = (size_t)(all + room - first) + words->count;
+    return first;
 }
 
 static void write_source(const char *path, const char *source)
@@ -92,16 +115,15 @@ void cli_diff(const cli_options *options)
     cli_check(kg_kernel_load(options->file, options->kernel, options->source_options,
                              &session.kernel, error),
               error);
-    kg_example *examples = cli_keep(options->arguments.count, sizeof *examples);
-    for (size_t i = 0; i < options->arguments.count; i++)
-        examples[i] = read_example(&session, &options->arguments.items[i]);
+    size_t example_count;
+    const kg_example *examples = read_examples(&session, &example_count);
     kg_diff diff = {.target = options->target,
                     .is_forward = options->is_forward,
                     .of = list_words(&options->of),
                     .wrt = list_words(&options->wrt),
                     .shared_bytes = options->shared_bytes,
                     .examples = examples,
-                    .example_count = options->arguments.count,
+                    .example_count = example_count,
                     .options = list_words(&options->launch_options)};
     memcpy(diff.block, options->block, sizeof diff.block);
     memcpy(diff.grid, options->grid, sizeof diff.grid);

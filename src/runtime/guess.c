@@ -110,7 +110,8 @@ static void survey(guesser *g)
     kg_module *module = g->function->module;
     kg_arena_clear(module->scratch);
     kg_quantities *q = module->quantities = KG_NEW(module->scratch, kg_quantities);
-    *q = (kg_quantities){module, .sample = {.scalars = g->launch->scalars, .sizes = g->launch->sizes}};
+    *q = (kg_quantities){module,
+                         .sample = {.scalars = g->launch->scalars, .sizes = g->launch->sizes}};
     memcpy(q->sample.grid, g->launch->grid, sizeof q->sample.grid);
     g->indices = kg_analyse_indices(g->function);
     g->reaches = (kg_map){.module = module};
@@ -211,6 +212,49 @@ static bool choose_lengths(guesser *g)
     return fits;
 }
 
+/* An accessor's `a.sizes[k]` and `a.strides[k]` are neighbouring scalars, in the order of axes. */
+static bool is_field(const guesser *g, size_t scalar, const char *field)
+{
+    const kg_module *module = g->function->module;
+    return scalar < module->scalars.count &&
+           strstr(g->launch->kernel->parameters[module->scalars.items[scalar].parameter].name,
+                  field);
+}
+
+static size_t count_fields(const guesser *g, size_t first, const char *field)
+{
+    size_t count = 0;
+    while (is_field(g, first + count, field))
+        count++;
+    return count;
+}
+
+/* Takes accessors to be row-major, and their last axes to be alike, as in broadcasting. With a
+ * `size` of 0 their sizes stay. Returns whether the strides are within reason. */
+static bool lay_out_accessors(const guesser *g, uint64_t size)
+{
+    const kg_module *module = g->function->module;
+    uint64_t *values = g->launch->scalars;
+    bool fits = true;
+    for (size_t first = 0; first < module->scalars.count; first++) {
+        size_t axes = count_fields(g, first, ".sizes[");
+        if (axes == 0 || count_fields(g, first + axes, ".strides[") != axes)
+            continue;
+        double stride = 1;
+        for (size_t later = 0; later < axes; later++) {
+            size_t i = first + axes - 1 - later;
+            if (size && !g->is_given[module->scalars.items[i].parameter])
+                values[i] = size + later * (size / 8 + (size < 8));
+            if (!g->is_given[module->scalars.items[i + axes].parameter])
+                values[i + axes] = (uint64_t)fmin(stride, INT32_MAX);
+            fits &= stride <= MOST_BYTES;
+            stride *= (double)values[i];
+        }
+        first += axes;
+    }
+    return fits;
+}
+
 /* The sizes differ, lest a pass rely on their being equal. */
 static void choose_sizes(guesser *g, uint64_t size)
 {
@@ -232,7 +276,8 @@ static bool try_size(guesser *g, uint64_t size)
 {
     choose_sizes(g, size);
     g->used = 0;
-    bool fits = choose_grid(g);
+    bool fits = lay_out_accessors(g, size);
+    fits &= choose_grid(g);
     return choose_lengths(g) && fits && g->used <= 1;
 }
 
@@ -275,6 +320,7 @@ void kg_roughen_launch(kg_arena *arena, kg_launch *launch)
         if (size >= SMALLEST_ROUGHENED) /* about 5/6 of it, in an odd number of vectors of 4 */
             launch->scalars[i] = (uint64_t)(size / 48 * 40 + 4);
     }
+    lay_out_accessors(&g, 0);
     choose_grid(&g);
     choose_lengths(&g);
     kg_arena_clear(module->scratch);
