@@ -101,14 +101,16 @@ def test_an_unsupported_overload_is_not_passed_over_for_another(launch):
         case.run()
 
 
-def test_an_extern_shared_array_with_a_size_is_static(launch):
+def test_shared_arrays_as_only_nvcc_declares_them(launch):
     body = """
     extern __shared__ float own[32];
-    extern __shared__ float dynamic[];
+    extern __shared__ alignas(16) float dynamic[];
+    static __shared__ alignas(alignof(float4)) float one[4];
+    one[0] = 1;
     own[t] = t;
     dynamic[t] = 100;
     __syncthreads();
-    y[t] = own[31 - t] + dynamic[t];"""
+    y[t] = own[31 - t] + dynamic[t] * one[0];"""
     case = launch(kernel("float *y", body), 1, 32, y=zeros(32), shared_bytes=128)
     assert_equal(case.run()["y"], 131 - np.arange(32))
 

@@ -25,7 +25,7 @@ static const struct absent_feature {
      "numbers first, and pass them as a buffer"},
     {{"malloc", "operator new", "cudaMalloc", "cudaFree"},
      "allocation in a kernel is not supported; use a local array, or pass a buffer"},
-    {{"cudaConfigureCall", "__cudaPushCallConfiguration", "cudaStream", "cudaGraph"}, no_launch},
+    {{"cudaStream", "cudaGraph"}, no_launch},
 };
 
 /* The position that `line` starts with, which ends at `label`. */
@@ -65,9 +65,11 @@ kg_diagnostic kg_first_diagnostic(const kg_request *request, const char *log)
 
 static const char *absent_feature_message(const char *text)
 {
-    if (kg_starts_with(text, "kernel launch from") ||
-        kg_starts_with(text, "reference to __global__"))
-        return no_launch;
+    static const char *const launches[] = {"kernel launch from", "reference to __global__",
+                                           "cudaConfigureCall", "cudaPushCallConfiguration"};
+    for (size_t i = 0; i < KG_LENGTH(launches); i++)
+        if (strstr(text, launches[i]))
+            return no_launch;
     bool is_unknown = strstr(text, "undeclared") || strstr(text, "unknown type") ||
                       strstr(text, "no template named") || strstr(text, "no matching function");
     const char *name = is_unknown ? strchr(text, '\'') : NULL;

@@ -18,17 +18,39 @@ static kg_diagnostic better_diagnostic(kg_diagnostic whole, kg_diagnostic sliced
                : sliced;
 }
 
-/* To nvcc, `extern __shared__ float tile[32];` is a static array, since it has a size. */
-static const char *drop_extern(const kg_request *request, const char *text, kg_position position)
+/* The first token of the statement or declaration that holds `at`. */
+static const kg_token *statement_start(const kg_token *at)
 {
-    const kg_token *at = kg_token_at(kg_tokenise(request, text), position);
-    while (at && at->file && !kg_token_is(at, "extern ; { }"))
+    while (at[-1].file && !kg_token_is(at - 1, "; { }"))
         at--;
-    if (!at || !kg_token_is(at, "extern"))
-        return NULL;
-    char *copy = kg_copy_string(request->arena, text, strlen(text));
-    kg_blank_tokens(copy, text, at, at + 1);
+    return at;
+}
+
+static char *without(kg_arena *arena, const char *text, const kg_token *first, const kg_token *end)
+{
+    char *copy = kg_copy_string(arena, text, strlen(text));
+    kg_blank_tokens(copy, text, first, end);
     return copy;
+}
+
+/* To nvcc, `extern __shared__ float tile[32];` is a static array, since it has a size. */
+static const char *drop_extern(kg_arena *arena, const char *text, const kg_token *place)
+{
+    for (const kg_token *at = statement_start(place); at < place; at++)
+        if (kg_token_is(at, "extern"))
+            return without(arena, text, at, at + 1);
+    return NULL;
+}
+
+/* nvcc takes `__shared__ alignas(16) float`, where clang may want the alignment first. */
+static const char *move_alignment(kg_arena *arena, const char *text, const kg_token *word)
+{
+    const kg_token *first = statement_start(word), *end = kg_skip_brackets(word + 1);
+    if (kg_token_is(first, "alignas"))
+        return NULL;
+    const char *rest = without(arena, text, word, end);
+    return kg_format(arena, "%.*s%.*s %s", (int)(first->text - text), rest,
+                     (int)(end[-1].text + 1 - word->text), word->text, rest + (first->text - text));
 }
 
 /* `text` without the error; NULL if that cannot be mended. */
@@ -39,8 +61,11 @@ static const char *mend(const kg_request *request, const char *text, kg_diagnost
         const char *rewritten = kg_unconstruct_shared(request, text);
         return strcmp(rewritten, text) != 0 ? rewritten : NULL;
     }
-    if (strstr(error.text, "cannot be 'extern'"))
-        return drop_extern(request, text, error.position);
+    const kg_token *place = kg_token_at(kg_tokenise(request, text), error.position);
+    if (place && strstr(error.text, "cannot be 'extern'"))
+        return drop_extern(request->arena, text, place);
+    if (place && strstr(error.text, "cannot appear here") && kg_token_is(place, "alignas"))
+        return move_alignment(request->arena, text, place);
     return unusable->count < MOST_UNUSABLE_FUNCTIONS
                ? kg_make_unusable(request, text, error, unusable)
                : NULL;
