@@ -15,7 +15,7 @@
 #include <sys/stat.h>
 
 enum { MOST_WORKERS = 1024, COMPILE_SECONDS = 600 };
-enum { LONG_SOURCE_BYTES = 128 << 10, HUGE_SOURCE_BYTES = 384 << 10 };
+enum { LONG_SOURCE_BYTES = 128 << 10, HUGE_SOURCE_BYTES = 256 << 10 };
 
 /* No flag may change a value: a replay must take the path that the kernel took, bit for bit.
  * GCC clears the upper halves of vector registers before calls only as an expensive optimisation.
