@@ -92,3 +92,15 @@ def test_warps_with_different_weights_add_for_themselves(launch, index):
     case = launch(source, 2, 128, x=uneven(256), w=uneven(64, seed=2), y=zeros(256), n=0)
     case.check(lambda x, w, **_: {"y": x * w[picks]}, ["w"])
     assert not acts(case, "sum-warps", ["w"])
+
+
+def test_a_rule_that_iterates_never_meets_a_false_nan(launch):
+    rule = """#include <kerngrad.cuh>
+    __device__ float twice(float x) { return 2 * x; }
+    __device__ void iterate(float, float, float d_y, float &d_x) {
+        for (float before = -1; d_x != before;) before = d_x, d_x = d_y + 0.5f * d_x;
+    }
+    KG_REVERSE_RULE(twice, iterate);"""
+    source = kernel(PARAMETERS, "y[i] = sqrtf(twice(x[i])) * w[i];", before=rule)
+    case = launch(source, 1, 2, x=np.float32([0, 2]), w=np.float32([0, 1]), y=zeros(2), n=0)
+    assert_close(case.grad({"y": 1}, ["x"]).gradients["x"], [0, 0.5])

@@ -21,6 +21,7 @@ typedef struct trial {
     kg_module *module;
     kg_region code;
     kg_map suspects;
+    kg_map misled;         /* values that a false NaN could make anything */
     bool *suspect_buffers; /* by id */
     kg_buffer *flag;
     bool changed;
@@ -107,6 +108,42 @@ static void follow(trial *t, kg_value *inst)
         suspect_if(t, inst, is && inst->type != KG_VOID);
 }
 
+static bool is_misled(const trial *t, const kg_value *value)
+{
+    return kg_map_get(&t->misled, value) != NULL;
+}
+
+static void mislead_if(trial *t, kg_value *value, bool is)
+{
+    t->changed |= is && !is_misled(t, value);
+    if (is)
+        kg_map_set(&t->misled, value, value);
+}
+
+static bool is_more_than_adds(const kg_value *inst)
+{
+    return inst->op == KG_OP_LOOP || (kg_writes_memory(inst) && !kg_is_shadow_add(inst));
+}
+
+/* Returns false if the trial might not end, or might write where the second run does not. */
+static bool follow_misled(trial *t, kg_value *inst)
+{
+    bool is = false;
+    for (size_t i = 0; i < inst->args.count; i++)
+        is |= is_misled(t, kg_arg(inst, i)) || (!hands_on(inst) && is_suspect(t, kg_arg(inst, i)));
+    if (kg_class(inst) == KG_CLASS_MEMORY)
+        return !is || (inst->buffer->space == KG_GLOBAL && !is_misled(t, kg_arg(inst, 0)));
+    KG_FOR_EACH_REGION (inner, inst)
+        for (size_t i = 0; i < inner->yields.count; i++) {
+            bool yields = is_misled(t, inner->yields.items[i]);
+            if (yields && inst->op == KG_OP_LOOP)
+                return false;
+            mislead_if(t, inst->results.items[i], is || yields);
+        }
+    mislead_if(t, inst, is);
+    return !is || !kg_holds(inst, is_more_than_adds);
+}
+
 static void build_test(const trial *t, kg_builder *b, kg_value *value)
 {
     kg_value *cell = kg_zero(t->module, KG_I64);
@@ -119,17 +156,17 @@ static void build_test(const trial *t, kg_builder *b, kg_value *value)
                    kg_build2(b, KG_OP_OR, kg_build_load(b, KG_I32, t->flag, cell), found));
 }
 
-/* Returns false if a suspect is read as an integer, which cannot be tested. */
+/* Returns false if a false NaN could do harm, or be read as an integer and so escape the tests. */
 static bool find_suspects(trial *t)
 {
     for (t->changed = true; t->changed;) {
         t->changed = false;
-        KG_WALK (inst, &t->code)
+        KG_WALK (inst, &t->code) {
             follow(t, inst);
+            if (!follow_misled(t, inst) || (is_suspect(t, inst) && !kg_type_is_float(inst->type)))
+                return false;
+        }
     }
-    KG_WALK (inst, &t->code)
-        if (is_suspect(t, inst) && !kg_type_is_float(inst->type))
-            return false;
     return true;
 }
 
@@ -265,7 +302,7 @@ bool kg_try_plain_kernel(kg_function *function, const kg_buffer *tape, bool is_f
     kg_module *module = function->module;
     kg_region *body = function->body;
     const uint8_t *uses = kg_buffer_uses(module, body);
-    trial t = {module, .suspects = {.module = module},
+    trial t = {module, .suspects = {.module = module}, .misled = {.module = module},
                .suspect_buffers = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count)};
     while (body->first && can_repeat(body->first, uses, tape)) {
         kg_value *inst = body->first;
