@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import kernel, uneven
+from tests.support.gradients import check_gradient
 
 PARAMETERS = "const float *x, float *y, int n"
 INDICES = np.arange(12)
@@ -75,3 +76,38 @@ def test_a_load_that_would_be_out_of_bounds_is_not_made_early(launch):
 def test_an_element_that_is_not_stays_in_memory(launch, body, reference):
     case = launch(kernel(PARAMETERS, body), 1, 8, x=uneven(16), y=0 * uneven(16), n=0)
     case.check(lambda x, **_: {"y": reference(x)}, ["x"])
+
+
+@pytest.mark.parametrize(
+    ("body", "reference", "copies_seed"),
+    [
+        (
+            "for (int k = t; k < n / 2; k += 4) {"
+            "float a = y[k], b = y[n / 2 + k]; y[k] = a * b; y[n / 2 + k] = a - b; }",
+            lambda y: np.r_[y[:6] * y[6:], y[:6] - y[6:]],
+            False,
+        ),
+        (
+            "for (int k = t; k < n; k += 4) y[k] = k % 5 ? sinf(y[k]) : x[k] * y[t < 9 ? k : 0];",
+            lambda y: np.where(INDICES % 5, np.sin(y), 2 * y),
+            None,
+        ),
+        (
+            "for (int k = t; k < n - 1; k += 4) y[k] = sinf(y[k]);",
+            lambda y: np.r_[np.sin(y[:11]), y[11]],
+            True,
+        ),
+        (
+            "for (int k = t; k < n; k += 4) y[k] = y[k] * (k >= 4 ? y[k - 4] : 1);",
+            lambda y: y.reshape(3, 4).cumprod(0).ravel(),
+            True,
+        ),
+    ],
+    ids=["rotation", "two reads", "one element left", "reads what it stored"],
+)
+def test_the_seed_of_an_update_in_place_is_copied_only_if_needed(
+    launch, body, reference, copies_seed
+):
+    case = launch(kernel(PARAMETERS, body), 1, 4, x=np.full(12, 2, np.float32), y=uneven(12), n=12)
+    lines = check_gradient(case, lambda y, **_: {"y": reference(y)}, ["y"])
+    assert copies_seed in (None, any("copies the seed" in line for line in lines))

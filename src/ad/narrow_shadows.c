@@ -29,6 +29,16 @@ static kg_value *build_half(kg_builder *b, kg_value *offset)
     return half;
 }
 
+kg_value *kg_build_given_load(kg_builder *b, const kg_shadow *shadow, kg_value *offset,
+                              kg_type type)
+{
+    if (shadow->stretch == 1)
+        return kg_build_load(b, type, shadow->given, offset);
+    kg_value *load =
+        kg_build_load(b, kg_dtype_type(shadow->given->dtype), shadow->given, build_half(b, offset));
+    return kg_build_convert(b, KG_OP_FCONVERT, type, load);
+}
+
 static void narrow_access(kg_module *module, kg_value *access, kg_buffer *narrow)
 {
     kg_builder b = kg_builder_before(module, access);

@@ -3,6 +3,7 @@
  *   what is shown                                   what the access becomes
  *   each cell is taken once, and never added to     a load of the seed, where it lies
  *   each cell of a zeroed gradient is added to once a store; no zeroing if that covers the buffer
+ *   each cell is taken once, before any add to it   a load of the seed, which then needs no copy
  *   no other thread changes the cell meanwhile      a load and a store
  */
 #include "ad/accumulate.h"
@@ -223,6 +224,68 @@ static void store_first_add(owner *o, kg_shadow *shadow, const accesses *found)
     shadow->needs_no_start = o->changed = true;
 }
 
+/* Whether `take` comes before `add` at any cell that they share. Between threads, the barrier that
+ * ordered the user's accesses does the same here. */
+static bool is_taken_first(const owner *o, const accesses *found, const kg_value *take,
+                           const kg_value *add)
+{
+    const kg_site *site = kg_site_of(o->indices, take), *other = kg_site_of(o->indices, add);
+    size_t first = 0;
+    while (found->writes.items[first] != take && found->writes.items[first] != add)
+        first++;
+    const kg_region *common = take->parent;
+    while (!kg_region_encloses(common, add->parent))
+        common = kg_region_parent(common);
+    if (found->writes.items[first] == take && !kg_enclosing_loop(common))
+        return true;
+    if (found->writes.items[first] != take || !kg_same_linear(site->offset, other->offset) ||
+        take->type != add->type)
+        return kg_never_meet(o->indices, site, other);
+    const kg_site *each_trip =
+        kg_site_at(o->indices, common, take->buffer, kg_arg(take, 0), take->type);
+    return kg_sites_touch_once(o->indices, &(kg_sites){&each_trip, 1, 1});
+}
+
+/* Returns the store of the zero that the take leaves, or NULL. */
+static kg_value *load_seed(const owner *o, const kg_shadow *shadow, kg_value *take,
+                           bool leaves_zero)
+{
+    kg_builder b = kg_builder_before(o->module, take);
+    kg_replace(take, kg_build_given_load(&b, shadow, kg_arg(take, 0), take->type));
+    kg_value *store =
+        leaves_zero ? kg_build_store(&b, take->buffer, kg_arg(take, 0), kg_arg(take, 1)) : NULL;
+    kg_remove(take);
+    return store;
+}
+
+/* For a buffer that is updated in place. The zero that each take leaves starts the shadow, unless
+ * the adds can. */
+static void take_from_seed(owner *o, kg_shadow *shadow, accesses *found)
+{
+    const kg_values *takes = &found->stores;
+    if (!shadow->given || found->loads.count || found->writes.count > MOST_ACCESSES)
+        return;
+    for (size_t i = 0; i < takes->count; i++)
+        if (takes->items[i]->op != KG_OP_ATOMIC || !kg_is_float(kg_arg(takes->items[i], 1), 0))
+            return;
+    kg_sites sites = sites_of(o, takes);
+    if (takes->count == 0 || !kg_sites_touch_once(o->indices, &sites) ||
+        !kg_sites_cover(o->indices, &sites, kg_shadow_bytes(o->plan, shadow)))
+        return;
+    for (size_t i = 0; i < takes->count; i++)
+        for (size_t j = 0; j < found->adds.count; j++)
+            if (!is_taken_first(o, found, takes->items[i], found->adds.items[j]))
+                return;
+    bool stores_adds = widen_to_cover(o, &found->adds, kg_shadow_bytes(o->plan, shadow));
+    for (size_t i = 0; i < found->adds.count && stores_adds; i++)
+        make_store(found->adds.items[i]);
+    for (size_t i = 0; i < found->writes.count; i++)
+        if (found->writes.items[i]->imm == KG_COMBINE_EXCHANGE)
+            found->writes.items[i] = load_seed(o, shadow, found->writes.items[i], !stores_adds);
+    found->writes.count = stores_adds ? 0 : found->writes.count;
+    shadow->needs_no_start = o->changed = true;
+}
+
 /* Forward mode: tangents that are all stored, and never read. */
 static bool is_overwritten(const owner *o, const kg_shadow *shadow, const accesses *found)
 {
@@ -236,13 +299,14 @@ static bool is_overwritten(const owner *o, const kg_shadow *shadow, const access
            kg_sites_cover(o->indices, &sites, kg_shadow_bytes(o->plan, shadow));
 }
 
-static void use_ownership(owner *o, kg_shadow *shadow, const accesses *found)
+static void use_ownership(owner *o, kg_shadow *shadow, accesses *found)
 {
     if (shadow->buffer->space == KG_GLOBAL) {
         if (read_seed_in_place(o, shadow, found) || store_fresh_gradient(o, shadow, found))
             return;
         shadow->needs_no_start |= is_overwritten(o, shadow, found);
         store_first_add(o, shadow, found);
+        take_from_seed(o, shadow, found);
     }
     make_plain(o, &found->writes);
 }

@@ -40,6 +40,10 @@ kg_shadows *kg_find_shadows(kg_plan *plan, const kg_activity *activity, const bo
 /* Gives every active buffer its shadow, once `is_read_only` has been chosen. */
 void kg_place_shadows(kg_shadows *shadows);
 
+/* Loads from the caller's `given` what the shadow would start with at `offset`. */
+kg_value *kg_build_given_load(kg_builder *b, const kg_shadow *shadow, kg_value *offset,
+                              kg_type type);
+
 /* Lets `function`, the only one that uses the shadows, work on the caller's 16-bit buffers where it
  * only loads from a stretched shadow, or only stores to it. */
 bool kg_narrow_shadows(kg_function *function, kg_shadows *shadows);
