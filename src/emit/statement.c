@@ -217,6 +217,8 @@ static void declare_variable(kg_printer *p, const kg_value *param)
                       spell_for(p, param, kg_arg(param->owner, param->imm)).text);
     }
     share_variable(p, result, param);
+    if (kg_notes(p, param)->uses + kg_notes(p, result)->uses == 0)
+        kg_print_line(p, "(void)%s;", kg_notes(p, param)->name);
 }
 
 /* The test of `go`, or NULL if it always holds. */
