@@ -140,3 +140,19 @@ def test_a_store_is_not_widened_past_a_test_that_is_half_understood(launch):
     case = launch(source, 1, 32, x=doubles(31, 1), room=room, y=np.zeros(32))
     case.launch_options["disable"] = "gather"
     case.check(lambda x, room, y: {"y": np.where(is_read, np.append(0, x) ** 2, 0)})
+
+
+CLIP = """#include <kerngrad.cuh>
+__device__ float clipped(float x) { return x; }
+__device__ void clip(float, float, float d_y, float &d_x) { d_x = fminf(fmaxf(d_y, -1.f), 1.f); }
+KG_REVERSE_RULE(clipped, clip);"""
+
+
+def test_a_rule_sees_the_whole_sum_of_a_loop_that_could_be_split(launch):
+    body = """float h = clipped(w[i]), sum = 0;
+        for (int k = 0; k < n; k++) sum += sinf(h * x[k]);
+        y[i] = sum;"""
+    source = kernel("const float *x, const float *w, int n, float *y", body, before=CLIP)
+    x, w = uneven(3000, 1, 0, 1), uneven(64, 2, 0, 1)
+    case = launch(source, 1, 64, x=x, w=w, n=3000, y=zeros(64))
+    assert_close(case.grad({"y": 1}, ["x", "w"]).gradients["w"], np.ones(64))

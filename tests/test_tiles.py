@@ -182,3 +182,14 @@ def test_a_budget_keeps_no_tape(launch):
     case = make_case(launch, [300, 0, 77])
     case.launch_options = {"workspace": 8192}
     assert check(case).workspace_bytes <= 8192 + 8  # the count of an overflow
+
+
+def test_checkpoints_run_with_the_block_that_they_were_made_for(launch, monkeypatch):
+    monkeypatch.setenv("KERNGRAD_FORCE_CHECKPOINTS", "1")
+    case = make_case(launch, [700, 0, 77], LEAST="0")
+    case.launch_options = {"disable": "keep-tape"}
+    dump = watch(case, "all")
+    check(case, least=0)
+    assert (
+        "// after join-threads" in dump.read_text() and "// after checkpoints" in dump.read_text()
+    )

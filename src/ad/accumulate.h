@@ -87,6 +87,10 @@ bool kg_use_ownership(kg_function *function, kg_shadows *shadows, bool keeps_glo
  * place. */
 bool kg_gather_adds(kg_function *function, kg_shadows *shadows);
 
+/* Sums one gradient's irregular adds in shared memory, over a run of the user's blocks. For GPUs.
+ */
+bool kg_stage_adds(kg_plan *plan, kg_step *step, const kg_target *target);
+
 /* Whether all blocks add to the same addresses, so that a block that runs several of the user's
  * could hold the sums in registers. */
 bool kg_blocks_share_adds(const kg_function *function);

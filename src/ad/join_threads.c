@@ -92,17 +92,6 @@ static kg_join choose_axis(const uint32_t *block)
     return (kg_join){KG_WARP_THREADS % stride ? 1 : KG_MOST_JOINED, axis, KG_WARP_THREADS / stride};
 }
 
-static uint64_t shared_bytes(const kg_function *function)
-{
-    kg_module *module = function->module;
-    const uint8_t *uses = kg_buffer_uses(module, function->body);
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < module->buffers.count; i++)
-        if (uses[i] && module->buffers.items[i]->space == KG_SHARED)
-            bytes += module->buffers.items[i]->size;
-    return bytes;
-}
-
 static bool leaves_enough_warps(const kg_function *function, const kg_target *target,
                                 unsigned copies)
 {
@@ -111,7 +100,7 @@ static bool leaves_enough_warps(const kg_function *function, const kg_target *ta
     const kg_quantity *blocks = kg_step_blocks(q, 0);
     for (unsigned axis = 1; axis < 3; axis++)
         blocks = kg_calculate(q, KG_PRODUCT, blocks, kg_step_blocks(q, axis));
-    return shared_bytes(function) * FEWEST_WARPS <= target->max_shared_bytes * (uint64_t)warps &&
+    return kg_shared_bytes(function) * FEWEST_WARPS <= target->max_shared_bytes * (uint64_t)warps &&
            kg_likely_at_most(q, kg_number(q, (int64_t)FEWEST_WARPS * target->processors),
                              kg_scaled(q, blocks, warps));
 }

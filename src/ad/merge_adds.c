@@ -9,7 +9,7 @@
 #include "analysis/effects.h"
 #include "opt/opt.h"
 
-enum { MOST_WAITING = 96, MOST_CARRIED = 64 };
+enum { MOST_WAITING = 160, MOST_CARRIED = 64 };
 
 typedef struct merger {
     kg_module *module;
@@ -64,8 +64,40 @@ static bool observes(const merger *m, const kg_value *inst, const kg_buffer *buf
     return observes_alone(inst, buffer);
 }
 
+static size_t count_adds_to(const kg_adds *adds, const kg_buffer *buffer)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < adds->count; i++)
+        count += adds->items[i].buffer == buffer;
+    return count;
+}
+
+/* A warp sums 32 adds at a time, and then adds once for each buffer among them. So where too many
+ * wait, a buffer that has that many goes alone. Returns whether one did. */
+static bool emit_full_batch(const merger *m, kg_adds *waiting, kg_value *inst)
+{
+    const kg_buffer *buffer = waiting->items[0].buffer;
+    if (!m->reduces || count_adds_to(waiting, buffer) < KG_WARP_THREADS)
+        return false;
+    kg_adds due = {0};
+    size_t kept = 0;
+    for (size_t i = 0; i < waiting->count; i++) {
+        if (waiting->items[i].buffer == buffer && due.count < KG_WARP_THREADS)
+            KG_PUSH(m->module->scratch, due, waiting->items[i]);
+        else
+            waiting->items[kept++] = waiting->items[i];
+    }
+    waiting->count = kept;
+    emit(m, inst->parent, inst, &due);
+    return true;
+}
+
 static void emit_observed(const merger *m, kg_adds *waiting, kg_value *inst)
 {
+    while (waiting->count > KG_WARP_THREADS &&
+           (waiting->count >= MOST_WAITING || observes(m, inst, waiting->items[0].buffer)))
+        if (!emit_full_batch(m, waiting, inst))
+            break;
     kg_adds due = {0};
     size_t kept = 0;
     for (size_t i = 0; i < waiting->count; i++) {

@@ -130,6 +130,15 @@ static kg_value *build_tile_offset(const batch *s, size_t first, uint32_t member
                            false);
 }
 
+static bool is_progression(kg_value *const *distances, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!distances[i] || !distances[1] ||
+            kg_const_signed(distances[i]) != (int64_t)i * kg_const_signed(distances[1]))
+            return false;
+    return true;
+}
+
 /* The offset of each lane's add: where possible, the first one's plus a distance that is fixed. */
 static kg_value *build_lane_offset(const kg_indices *indices, const batch *s, size_t first,
                                    uint32_t members)
@@ -152,8 +161,11 @@ static kg_value *build_lane_offset(const kg_indices *indices, const batch *s, si
         kg_value *offset = is_shared ? build_tile_offset(s, first, members) : NULL;
         return offset ? offset : pick_by_lane(s, offsets);
     }
+    kg_value *distance = is_progression(distances, s->count)
+                             ? kg_build2(s->b, KG_OP_MUL, build_place(s), distances[1])
+                             : pick_by_lane(s, distances);
     return kg_build2(s->b, KG_OP_ADD, s->adds[first].offset,
-                     kg_build_resize(s->b, KG_I64, pick_by_lane(s, distances), true));
+                     kg_build_resize(s->b, KG_I64, distance, true));
 }
 
 static void emit_batch(const kg_indices *indices, batch *s)

@@ -116,6 +116,28 @@ static void note_dependent_results(kg_map *from_loop, const kg_value *branch)
                 kg_map_set(from_loop, branch->results.items[i], branch->results.items[i]);
 }
 
+/* A user's rule may do anything to an adjoint, such as clip it. The bools say whether to add. */
+static bool is_linear(const kg_map *from_loop, const kg_value *inst)
+{
+    bool first = kg_map_get(from_loop, kg_arg(inst, 0));
+    bool second = inst->args.count > 1 && kg_map_get(from_loop, kg_arg(inst, 1));
+    switch (inst->op) {
+    case KG_OP_FADD:
+    case KG_OP_FSUB:
+    case KG_OP_FNEG:
+    case KG_OP_FCONVERT: return true;
+    case KG_OP_AND:
+    case KG_OP_OR: return inst->type == KG_BOOL;
+    case KG_OP_FMUL:
+    case KG_OP_MULZ: return first != second;
+    case KG_OP_FDIV: return !second;
+    case KG_OP_SELECT: return !first;
+    case KG_OP_WARP_REDUCE:
+    case KG_OP_BLOCK_REDUCE: return inst->imm == KG_COMBINE_ADD;
+    default: return kg_op_is_shuffle(inst->op) && !second;
+    }
+}
+
 /* Marks what depends on the loop's sums, and returns whether all of that is linear in them. */
 static bool follow_sums(kg_map *from_loop, const kg_region *region, const kg_value *loop)
 {
@@ -137,7 +159,7 @@ static bool follow_sums(kg_map *from_loop, const kg_region *region, const kg_val
             return false;
         if (!depends(from_loop, &inst->args) || is_global_add)
             continue;
-        if (inst->op == KG_OP_FMA || (!kg_op_is_pure(inst->op) && !kg_is_collective(inst)))
+        if (!is_linear(from_loop, inst))
             return false;
         kg_map_set(from_loop, inst, inst);
     }

@@ -24,6 +24,17 @@ bool kg_region_holds(const kg_region *region, bool (*test)(const kg_value *))
     return false;
 }
 
+uint64_t kg_shared_bytes(const kg_function *function)
+{
+    kg_module *module = function->module;
+    const uint8_t *uses = kg_buffer_uses(module, function->body);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < module->buffers.count; i++)
+        if (uses[i] && module->buffers.items[i]->space == KG_SHARED)
+            bytes += module->buffers.items[i]->size;
+    return bytes;
+}
+
 bool kg_holds(const kg_value *inst, bool (*test)(const kg_value *))
 {
     KG_FOR_EACH_REGION (inner, inst)

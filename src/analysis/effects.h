@@ -10,6 +10,8 @@ enum { KG_WRITTEN = KG_STORED | KG_UPDATED };
 /* A set of kg_use for each buffer, by id, in the scratch arena. KG_POLLED marks volatile access. */
 uint8_t *kg_buffer_uses(kg_module *module, const kg_region *region);
 
+uint64_t kg_shared_bytes(const kg_function *function); /* of the buffers that it uses */
+
 /* Whether `test` holds for `inst` or for anything inside it. */
 bool kg_holds(const kg_value *inst, bool (*test)(const kg_value *));
 bool kg_region_holds(const kg_region *region, bool (*test)(const kg_value *));

@@ -42,6 +42,7 @@
     X(LATE_ADDS, "late-adds")                                                                      \
     X(DEFER_ADDS, "defer-adds")                                                                    \
     X(NARROW_STORES, "narrow-stores")                                                              \
+    X(STAGE_ADDS, "stage-adds")                                                                    \
     X(WIDE_ADDS, "wide-adds")                                                                      \
     X(MERGE_ADDS, "merge-adds")                                                                    \
     X(OWNERSHIP, "ownership")                                                                      \

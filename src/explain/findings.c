@@ -298,7 +298,10 @@ static void note_shadow_write(kg_findings *f, const kg_value *write)
         note_access(f, write, KG_FINDING_TAKEN_ATOMICALLY);
     if (kg_is_float(value, 0)) /* a take or a clearing */
         return;
-    if (kg_is_shadow_add(write))
+    const kg_buffer *origin = write->buffer->origin;
+    if (write->buffer->space == KG_SHARED && origin && origin->space == KG_GLOBAL)
+        note_access(f, write, KG_FINDING_STAGED);
+    else if (kg_is_shadow_add(write))
         note_atomic_add(f, write);
     else if (write->buffer->is_gathered)
         note_access(f, write, KG_FINDING_GATHERED);

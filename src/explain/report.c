@@ -85,7 +85,8 @@ static void print_launch(kg_text *out, const kg_call_facts *call, kg_phase phase
                          const kg_step *step)
 {
     kg_text_print(out, "runs %s",
-                  step->replays ? "the backward kernel"
+                  step->function == call->plan->module->backward ? "your backward kernel"
+                  : step->replays                                ? "the backward kernel"
                   : !step->grid[0] && phase == KG_BACKWARD
                       ? "a kernel that makes the irregular adds"
                   : phase == KG_FORWARD ? "the kernel"

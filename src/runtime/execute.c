@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     WORD = 4,
@@ -202,20 +203,43 @@ static kg_status dispatch_step(execution *e, const kg_step *step, kg_dispatch *d
     return status;
 }
 
+/* A fallback whose tape may overflow makes the host wait for the whole stream. Asking first whether
+ * any block is left to it waits only for the forward launch. */
+static kg_status find_is_idle(const execution *e, const kg_step *step, bool *is_idle,
+                              kg_error **error)
+{
+    const kg_backend_functions *device = e->backend->functions;
+    const kg_frame *frame = e->frame;
+    *is_idle = false;
+    if (!step->is_fallback || !step->tape || choose_capacity(e, step->tape, 0) || is_capturing(e) ||
+        (device->mark && !frame->forward_end))
+        return KG_OK;
+    int32_t overflowed = 0;
+    const void *flag = frame->addresses[step->replays->kept_tape->overflowed->id];
+    KG_TRY(device->mark ? device->read_at_mark(e->backend, &overflowed, flag, WORD,
+                                               frame->forward_end, error)
+                        : device->read(e->backend, &overflowed, flag, WORD, frame->stream, error));
+    *is_idle = !overflowed;
+    return KG_OK;
+}
+
 static kg_status launch(execution *e, const kg_step *step, kg_error **error)
 {
     kg_frame *frame = e->frame;
     kg_dispatch dispatch = {0};
     uint64_t blocks = 1, slots = 0;
     for (int axis = 0; axis < 3; axis++) {
-        dispatch.block[axis] = kg_function_block(step->function)[axis];
         dispatch.grid[axis] = step->grid[0] ? (uint32_t)frame->quantities[step->grid[axis]->index]
                                             : frame->grid[axis];
         blocks *= dispatch.grid[axis];
     }
-    if (blocks == 0)
+    bool is_idle = blocks == 0;
+    if (!is_idle)
+        KG_TRY(find_is_idle(e, step, &is_idle, error));
+    if (is_idle)
         return KG_OK;
     KG_TRY(kg_choose_checkpoints(frame, &step, blocks, budget(e), error));
+    memcpy(dispatch.block, kg_function_block(step->function), sizeof dispatch.block);
     dispatch.entry = step->entry;
     dispatch.dynamic_bytes = step->function->dynamic_bytes;
     if (step->log) {
@@ -228,6 +252,8 @@ static kg_status launch(execution *e, const kg_step *step, kg_error **error)
     for (int axis = 0; step->loops_over_blocks && axis < 3; axis++)
         dispatch.grid[axis] = axis ? 1 : (uint32_t)slots;
     KG_TRY(dispatch_step(e, step, &dispatch, error));
+    if (step->kept_tape && !step->replays && e->backend->functions->mark && !is_capturing(e))
+        KG_TRY(e->backend->functions->mark(e->backend, frame->stream, &frame->forward_end, error));
 
     for (size_t i = 0; i < step->slot_buffers.count; i++)
         kg_frame_release(frame, step->slot_buffers.items[i]);

@@ -59,6 +59,9 @@ void kg_frame_destroy(kg_frame *frame)
     const kg_module *module = frame->program->plan->module;
     for (size_t i = 0; i < module->buffers.count; i++)
         kg_frame_release(frame, module->buffers.items[i]);
+    kg_backend *backend = frame->program->device->backend;
+    if (frame->forward_end)
+        backend->functions->drop_mark(backend, frame->forward_end);
     kg_program_release(frame->program);
     free(frame);
 }

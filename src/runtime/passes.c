@@ -327,6 +327,14 @@ static void coarsen(const pipeline *p, kg_step *step)
         clean_up(p, step->function);
 }
 
+static void stage_adds(const pipeline *p, kg_step *step)
+{
+    if (kg_is_on(p->options->switches, KG_SWITCH_STAGE_ADDS) && step->replays &&
+        !step->checkpoints &&
+        after(p, "stage-adds", step->function, kg_stage_adds(p->plan, step, p->target)))
+        clean_up(p, step->function);
+}
+
 static void lower_derivative(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
@@ -354,6 +362,7 @@ static void lower_derivative(const pipeline *p, kg_step *step)
         optimise(p, KG_SWITCH_SKIP_ZEROS, "skip-zeros", kg_skip_zeros, function);
         if (kg_is_on(p->options->switches, KG_SWITCH_SUM_WARPS))
             after(p, "sum-warps", function, kg_sum_across_warps(function, p->target));
+        stage_adds(p, step);
         coarsen(p, step);
         optimise(p, KG_SWITCH_EARLY_LOADS, "early-loads", kg_load_early, function);
     }

@@ -1,0 +1,63 @@
+"""Adds at data-dependent addresses that are summed in a window of shared memory first."""
+
+import os
+
+import numpy as np
+import pytest
+
+from tests.support import assert_close, integers, kernel, uneven, zeros
+from tests.support.passes import watch
+
+BLOCK, PICKS = 256, 3
+PARAMETERS = "const float *x, const int *pick, int n, int picks, float *y"
+BODY = """if (i >= n) return;
+    float sum = 0;
+    for (int k = 0; k < picks; k++) sum += (k + 1) * x[pick[k * n + i]];
+    y[i] = sum;"""
+
+
+@pytest.fixture(autouse=True)
+def gpu_passes(monkeypatch):
+    monkeypatch.setenv("KERNGRAD_GPU_PASSES", "1")
+
+
+@pytest.fixture
+def threads(device):
+    """Enough blocks for several to share each window, and a ragged last one."""
+    return BLOCK * (34001 if device.kind == "cuda" else 1031 * (1 + os.cpu_count() // 16)) - 5
+
+
+def is_staged(launch, pick, size):
+    n = pick.shape[1]
+    x, seed = uneven(size), uneven(n, seed=1)
+    case = launch(
+        kernel(PARAMETERS, BODY),
+        n // BLOCK + 1,
+        BLOCK,
+        x=x,
+        pick=pick,
+        n=n,
+        picks=PICKS,
+        y=zeros(n),
+    )
+    dump = watch(case, "stage-adds")
+    amounts = np.arange(1, PICKS + 1)[:, None] * seed.astype(float)
+    expected = np.bincount(pick.ravel(), amounts.ravel(), size)
+    assert_close(case.grad({"y": seed}, ["x"], repeats=2).gradients["x"], expected, 5e-5)
+    return bool(dump.read_text())
+
+
+@pytest.mark.parametrize("size", [700, 8192])
+def test_a_small_table_is_summed_whole(launch, threads, size):
+    assert is_staged(launch, integers((PICKS, threads), 2, size), size)
+
+
+@pytest.mark.parametrize("spread", [100, 40000])
+def test_a_window_follows_the_indices_and_lets_strays_pass(launch, threads, spread):
+    size = threads // 4
+    pick = (np.arange(threads) // 4 + integers((PICKS, threads), 2, 2 * spread) - spread) % size
+    assert is_staged(launch, pick.astype(np.int32), size)
+
+
+def test_a_few_blocks_add_directly(launch):
+    assert not is_staged(launch, integers((PICKS, 300), 2, 50000), 50000)
