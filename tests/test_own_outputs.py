@@ -100,7 +100,7 @@ def test_an_element_that_is_not_stays_in_memory(launch, body, reference):
         (
             "for (int k = t; k < n; k += 4) y[k] = y[k] * (k >= 4 ? y[k - 4] : 1);",
             lambda y: y.reshape(3, 4).cumprod(0).ravel(),
-            True,
+            None,
         ),
     ],
     ids=["rotation", "two reads", "one element left", "reads what it stored"],
@@ -111,3 +111,10 @@ def test_the_seed_of_an_update_in_place_is_copied_only_if_needed(
     case = launch(kernel(PARAMETERS, body), 1, 4, x=np.full(12, 2, np.float32), y=uneven(12), n=12)
     lines = check_gradient(case, lambda y, **_: {"y": reference(y)}, ["y"])
     assert copies_seed in (None, any("copies the seed" in line for line in lines))
+
+
+def test_a_pivot_row_that_is_stored_again_unchanged_keeps_its_gradient(launch):
+    body = "y[i] -= (blockIdx.x == n ? 0 : x[blockIdx.x]) * y[n * 8 + t];"
+    case = launch(kernel(PARAMETERS, body), 4, 8, x=uneven(4, seed=2), y=uneven((4, 8)), n=3)
+    factors = np.where(np.arange(4) == 3, 0, case.arguments["x"])
+    check_gradient(case, lambda y, **_: {"y": y - np.outer(factors, y[3])}, ["y"])

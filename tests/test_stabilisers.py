@@ -32,7 +32,7 @@ def check(launch, body, reference, is_stabiliser):
     [
         ("e / s", True),
         ("(log(s) + c * a) * 2", True),
-        ("e / (s + 0.125f)", False),
+        ("e / (s + 8)", False),
         ("e / (s * s)", False),
         ("a + log(s)", False),
         ("(x[t] > 0 ? e : 1) / s", False),
@@ -42,7 +42,7 @@ def test_a_sum_over_a_loop(launch, result, is_stabiliser):
     body = f"""float a = m[t], s = 0, e = expf(c * (x[t] - a));
     for (int k = 0; k < n; k++) if (k != 2) s += expf((x[k * 32 + t] - a) * c);
     y[t] = {result};"""
-    text = result.replace("0.125f", "0.125").replace("x[t] > 0 ? e : 1", "where(first > 0, e, 1)")
+    text = result.replace("x[t] > 0 ? e : 1", "where(first > 0, e, 1)")
 
     def reference(x, m, c):
         p = np.exp(c * (x - m))

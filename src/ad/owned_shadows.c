@@ -224,8 +224,7 @@ static void store_first_add(owner *o, kg_shadow *shadow, const accesses *found)
     shadow->needs_no_start = o->changed = true;
 }
 
-/* Whether `take` comes before `add` at any cell that they share. Between threads, the barrier that
- * ordered the user's accesses does the same here. */
+/* Whether one thread makes `take`, and then `add`, at any cell that they share. */
 static bool is_taken_first(const owner *o, const accesses *found, const kg_value *take,
                            const kg_value *add)
 {
@@ -237,7 +236,7 @@ static bool is_taken_first(const owner *o, const accesses *found, const kg_value
     while (!kg_region_encloses(common, add->parent))
         common = kg_region_parent(common);
     if (found->writes.items[first] == take && !kg_enclosing_loop(common))
-        return true;
+        return kg_meet_in_one_thread(o->indices, site, other);
     if (found->writes.items[first] != take || !kg_same_linear(site->offset, other->offset) ||
         take->type != add->type)
         return kg_never_meet(o->indices, site, other);
