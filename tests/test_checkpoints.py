@@ -119,4 +119,4 @@ def test_a_loop_that_overwrites_global_memory_keeps_its_tape(launch):
     body = "for (int k = 0; k < n; k++) y[i] += 0.001f * sinf(y[i] + x[i]);"
     case = make_case(launch, body)
     with case.refuses(Status.OUT_OF_MEMORY, "workspace", at="for (int k"):
-        gradient(case, workspace=BUDGET)
+        gradient(case, workspace=BUDGET, disable="own-outputs")

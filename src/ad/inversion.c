@@ -15,8 +15,9 @@
 
 /* Roundings add up as a random walk: 256 trips there and back stay within about 1e-6. */
 enum { MOST_STEPS = 256 };
-/* Between two safe floats lies a factor whose reciprocal is a normal number. */
-enum { LEAST_F32_EXPONENT = -96, MOST_F32_EXPONENT = 28, SAFE_F64_EXPONENT = 1000 };
+/* Within these bounds a float product is finite, and its factor's reciprocal is a normal number. */
+enum { MOST_BEFORE_EXPONENT = 28, MOST_FACTOR_EXPONENT = 99, LEAST_AFTER_EXPONENT = -96 };
+enum { SAFE_F64_EXPONENT = 1000 };
 
 /* What one trip does to a product. */
 typedef struct step {
@@ -37,14 +38,24 @@ typedef struct inverted_loop {
     kg_value **last_tests; /* by exit test: a variable with its latest value */
 } inverted_loop;
 
-static kg_value *build_is_safe(kg_builder *b, kg_value *value)
+static kg_value *build_at_most(kg_builder *b, kg_value *value, int exponent)
 {
-    int low = value->type == KG_F64 ? -SAFE_F64_EXPONENT : LEAST_F32_EXPONENT;
-    int high = value->type == KG_F64 ? SAFE_F64_EXPONENT : MOST_F32_EXPONENT;
-    kg_value *size = kg_build1(b, KG_OP_FABS, value);
-    kg_value *least = kg_float(b->module, value->type, ldexp(1, low));
-    return kg_build2(b, KG_OP_AND, kg_build2(b, KG_OP_FLE, least, size),
-                     kg_build2_float(b, KG_OP_FLE, size, ldexp(1, high)));
+    return kg_build2_float(b, KG_OP_FLE, kg_build1(b, KG_OP_FABS, value), ldexp(1, exponent));
+}
+
+/* Whether `after / factor` gives `before` back. A tiny `before` was saved by the trip that made it.
+ */
+static kg_value *build_is_safe(kg_builder *b, kg_value *before, kg_value *factor, kg_value *after)
+{
+    bool is_double = after->type == KG_F64;
+    double least = ldexp(1, is_double ? -SAFE_F64_EXPONENT : LEAST_AFTER_EXPONENT);
+    kg_value *is_bounded =
+        is_double ? build_at_most(b, after, SAFE_F64_EXPONENT)
+                  : kg_build2(b, KG_OP_AND, build_at_most(b, before, MOST_BEFORE_EXPONENT),
+                              build_at_most(b, factor, MOST_FACTOR_EXPONENT));
+    return kg_build2(b, KG_OP_AND, is_bounded,
+                     kg_build2(b, KG_OP_FLE, kg_float(b->module, after->type, least),
+                               kg_build1(b, KG_OP_FABS, after)));
 }
 
 static kg_value *build_like_choice(kg_module *module, kg_value *choice, kg_value *x, kg_value *y)
@@ -63,9 +74,9 @@ static step build_step(kg_module *module, kg_value *next, kg_value *param)
                       kg_int(module, KG_BOOL, 0)};
     if (next->op == KG_OP_FMUL) {
         kg_builder b = kg_builder_after(module, next);
-        kg_value *was_safe = build_is_safe(&b, param), *is_safe = build_is_safe(&b, next);
-        return (step){kg_int(module, KG_BOOL, 1), kg_arg(next, kg_arg(next, 0) == param),
-                      kg_build_not(&b, kg_build2(&b, KG_OP_AND, was_safe, is_safe))};
+        kg_value *factor = kg_arg(next, kg_arg(next, 0) == param);
+        return (step){kg_int(module, KG_BOOL, 1), factor,
+                      kg_build_not(&b, build_is_safe(&b, param, factor, next))};
     }
     step x = build_step(module, kg_choice_arm(next, 0), param);
     step y = build_step(module, kg_choice_arm(next, 1), param);

@@ -7,7 +7,7 @@
  */
 #include "ad/accumulate.h"
 #include "analysis/effects.h"
-#include "opt/opt.h"
+#include "opt/suppose.h"
 
 enum { MOST_WAITING = 160, MOST_CARRIED = 64 };
 
@@ -136,6 +136,14 @@ static kg_value *flag_result(kg_module *module, kg_value *branch, kg_value *if_t
     return kg_if_add_result(module, branch, if_true, if_false);
 }
 
+/* As it is for an add that has left other branches before. */
+static bool is_zero_unless(kg_module *module, kg_value *amount, const kg_value *condition)
+{
+    kg_suppositions s = {.module = module, .is_exact = true};
+    kg_suppose(&s, condition, kg_zero(module, KG_BOOL));
+    return kg_supposed_value(&s, amount) == kg_zero(module, amount->type);
+}
+
 static void leave_arm(kg_module *module, kg_add *add, kg_value *branch, const kg_region *arm)
 {
     kg_value *zero = kg_zero(module, add->amount->type), *no = kg_zero(module, KG_BOOL);
@@ -145,7 +153,9 @@ static void leave_arm(kg_module *module, kg_add *add, kg_value *branch, const kg
         return;
     }
     add->on = kg_is_int(add->on, 1) ? kg_arg(branch, 0) : flag_result(module, branch, add->on, no);
-    add->amount = kg_if_add_result(module, branch, add->amount, zero);
+    if (!is_zero_unless(module, add->amount, kg_arg(branch, 0)) ||
+        !kg_make_available(add->amount, branch))
+        add->amount = kg_if_add_result(module, branch, add->amount, zero);
 }
 
 static void leave_loop(kg_module *module, kg_add *add, kg_value *loop)

@@ -40,7 +40,7 @@ static kg_value *evaluate_choice(kg_suppositions *s, kg_value *condition, kg_val
     const kg_value *known = evaluate(s, condition);
     if (known)
         return evaluate(s, known->imm ? if_true : if_false);
-    if (if_true->op == KG_OP_UNDEF || if_false->op == KG_OP_UNDEF)
+    if (!s->is_exact && (if_true->op == KG_OP_UNDEF || if_false->op == KG_OP_UNDEF))
         return evaluate(s, if_true->op == KG_OP_UNDEF ? if_false : if_true);
     kg_value *first = evaluate(s, if_true);
     return first && first == evaluate(s, if_false) ? first : NULL;

@@ -14,6 +14,7 @@ typedef struct kg_suppositions {
     kg_module *module;
     KG_VECTOR(kg_supposition) facts;
     int steps_left;
+    bool is_exact; /* an undefined arm does not count as the other one */
 } kg_suppositions;
 
 void kg_suppose(kg_suppositions *s, const kg_value *value, kg_value *constant);
