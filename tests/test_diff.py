@@ -349,13 +349,20 @@ def test_arithmetic_that_decides_a_branch_cannot_be_fused(tmp_path):
     assert "* 3.0f * (s + cosf(s))" in source
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH")
-def test_nvcc_has_no_warning_about_a_file_with_a_tape(tmp_path):
-    path = tmp_path / "printed.cu"
+@pytest.mark.parametrize(
+    ("compiler", "flags", "suffix"),
+    [("nvcc", "-Xcompiler=-Wall,-Wextra", "cu"), ("clang", "-Wall -Wextra", "c")],
+)
+def test_no_compiler_warns_about_a_file_with_a_tape(tmp_path, compiler, flags, suffix):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not on PATH")
+    path = tmp_path / f"printed.{suffix}"
     (tmp_path / "iterate.cu").write_text(ITERATE)
-    path.write_text(Kernel(tmp_path / "iterate.cu").diff(block=32))
+    path.write_text(
+        Kernel(tmp_path / "iterate.cu").diff("c" if suffix == "c" else "cuda", block=32)
+    )
     done = subprocess.run(
-        ["nvcc", "-Xcompiler=-Wall,-Wextra", "-c", path, "-o", tmp_path / "out.o"],
+        [compiler, *flags.split(), "-c", path, "-o", tmp_path / "out.o"],
         capture_output=True,
         text=True,
     )

@@ -74,7 +74,7 @@ static void print_block_loop(kg_printer *p, const kg_function *function,
                             "            x = 0;\n"
                             "            y = y + 1 == grid[1] ? 0 : y + 1;\n"
                             "            z += y == 0;\n"
-                            "        }\n    }\n");
+                            "        }\n    }\n    (void)z;\n");
 }
 
 void kg_print_cpu_entry(kg_printer *p, const kg_function *function, const kg_parameter_texts *list)

@@ -35,7 +35,7 @@ static const kg_routine common_routines[] = {
             "/* A product in which zero wins, even beside a NaN or an infinity. */\n"
             "$T $N($T x, $T y)\n{\n"
             "    $T product = x * y;\n"
-            "    return (x == 0) | (y == 0) ? 0 : product;\n}\n"),
+            "    return ((x == 0) | (y == 0)) ? 0 : product;\n}\n"),
     DEFINED("float_to_sint", ANY, ANY,
             "$T $N($S x)\n{\n"
             "    const $T top = ($T)(($U)-1 >> 1);\n"

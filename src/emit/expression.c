@@ -345,7 +345,8 @@ static kg_expression spell_bitwise(kg_printer *p, const kg_value *inst)
 static kg_expression compare(kg_printer *p, const kg_value *inst, bool is_opposite)
 {
     /* By whether it is strict, whether it is opposite, and whether its operands are swapped. */
-    static const char *const orders[2][2][2] = {{{"<=", ">="}, {">", "<"}}, {{"<", ">"}, {">=", "<="}}};
+    static const char *const orders[2][2][2] = {{{"<=", ">="}, {">", "<"}},
+                                                {{"<", ">"}, {">=", "<="}}};
     bool is_unsigned = inst->op == KG_OP_ULT || inst->op == KG_OP_ULE;
     bool swaps =
         kg_is_const(kg_arg(inst, 0)) || (is_opposite && kg_arg(inst, 0)->op == KG_OP_SCALAR);
@@ -353,7 +354,8 @@ static kg_expression compare(kg_printer *p, const kg_value *inst, bool is_opposi
     pair both = spell_pair(p, kg_arg(inst, swaps), kg_arg(inst, !swaps), rule);
     bool is_strict = inst->op == KG_OP_SLT || inst->op == KG_OP_ULT;
     const char *symbol = rule != SAME_SIGN ? orders[is_strict][is_opposite][swaps]
-                         : (inst->op == KG_OP_EQ) != is_opposite ? "==" : "!=";
+                         : (inst->op == KG_OP_EQ) != is_opposite ? "=="
+                                                                 : "!=";
     kg_expression compared = binary(p, both.x, symbol, KG_BINDS_COMPARISON, both.y);
     compared.is_unsigned = false;
     return compared;
@@ -377,7 +379,9 @@ static kg_expression spell_sum(kg_printer *p, const kg_value *sum)
 
 static kg_expression spell_select(kg_printer *p, const kg_value *inst)
 {
-    const char *condition = kg_enclose(p, kg_spell_operand(p, kg_arg(inst, 0)), KG_BINDS_LOGIC);
+    kg_expression test = kg_spell_operand(p, kg_arg(inst, 0));
+    const char *condition =
+        kg_enclose(p, test, test.binding == KG_BINDS_BITS ? KG_BINDS_ATOM : KG_BINDS_LOGIC);
     pair arms = spell_pair(p, kg_arg(inst, 1), kg_arg(inst, 2), SAME_SIGN);
     const char *text = kg_format(p->arena, "%s ? %s : %s", condition,
                                  kg_enclose(p, arms.x, KG_BINDS_LOGIC), arms.y.text);
