@@ -83,14 +83,26 @@ def test_neither_may_change_from_trip_to_trip(launch, subtracted, rate):
     check(launch, body, reference, False)
 
 
-@pytest.mark.parametrize("disabled", ["", "all"])
-def test_lanes_that_tie_for_a_maximum_share_one_derivative(launch, disabled):
-    body = """float top = x[t];
-    for (int d = 16; d; d /= 2) { float o = __shfl_xor_sync(~0u, top, d); if (o > top) top = o; }
-    float e = expf(x[t] - top);
+@pytest.mark.parametrize(
+    ("kind", "shuffle", "disabled"),
+    [
+        ("float", "__shfl_xor_sync(~0u, top, d)", "all"),
+        ("half", "__shfl_sync(~0u, top, t ^ d)", ""),
+    ],
+)
+def test_lanes_that_tie_for_a_maximum_share_one_derivative(launch, kind, shuffle, disabled):
+    body = f"""{kind} top = x[t];
+    for (int d = 16; d; d /= 2) {{ {kind} o = {shuffle}; if (o > top) top = o; }}
+    float e = expf(x[t] - (float)top);
     y[t] = e / warp_sum(e);"""
     x = uneven(32)
     x[[3, 4, 20]] = 2
-    case = launch(SUMS + kernel("const float *x, float *y", body), 1, 32, x=x, y=zeros(32))
+    case = launch(
+        "#include <cuda_fp16.h>" + SUMS + kernel("const float *x, float *y", body),
+        1,
+        32,
+        x=x,
+        y=zeros(32),
+    )
     case.launch_options = {"disable": disabled} if disabled else {}
     case.check(lambda x, **_: {"y": np.exp(x) / np.exp(x).sum()}, ["x"])
