@@ -61,3 +61,22 @@ def test_a_window_follows_the_indices_and_lets_strays_pass(launch, threads, spre
 
 def test_a_few_blocks_add_directly(launch):
     assert not is_staged(launch, integers((PICKS, 300), 2, 50000), 50000)
+
+
+def test_the_window_goes_to_the_picked_array_and_not_to_the_walked_one(launch, threads):
+    body = """if (i >= n) return;
+        float sum = 0;
+        for (int j = start[i]; j < start[i + 1]; j++) sum += a[j] * x[pick[j]];
+        y[i] = sum;"""
+    parameters = "const float *a, const float *x, const int *start, const int *pick, int n, float *y"
+    rows = np.repeat(np.arange(threads), integers(threads, 1, 3))
+    start = np.searchsorted(rows, np.arange(threads + 1)).astype(np.int32)
+    pick = ((rows + integers(rows.size, 2, 50)) % threads).astype(np.int32)
+    a, x, seed = uneven(rows.size), uneven(threads, seed=1), uneven(threads, seed=2)
+    arguments = {"a": a, "x": x, "start": start, "pick": pick, "n": threads, "y": zeros(threads)}
+    case = launch(kernel(parameters, body), threads // BLOCK + 1, BLOCK, **arguments)
+    dump = watch(case, "stage-adds")
+    gradients = case.grad({"y": seed}, ["a", "x"]).gradients
+    assert_close(gradients["a"], seed[rows] * x[pick], 1e-6)
+    assert_close(gradients["x"], np.bincount(pick, seed[rows] * a, threads), 1e-5)
+    assert "d_x_window" in dump.read_text()

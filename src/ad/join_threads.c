@@ -18,6 +18,7 @@ enum {
     MOST_CARRIED = 40,   /* variables of a loop, likewise, since each holds a register */
     LARGEST_BODY = 6000, /* likewise */
     FEWEST_WARPS = 12,   /* on each multiprocessor, to hide latency */
+    ROOMY_WARPS = 16,    /* so many can have 128 registers a thread */
     SPECULATIONS = 5
 };
 
@@ -77,6 +78,10 @@ static bool is_obstacle(const kg_indices *indices, const kg_value *inst)
     if (kg_class(inst) == KG_CLASS_BLOCK)
         return inst->op == KG_OP_BLOCK_REDUCE ||
                kg_region_group(indices->uniformity, inst->parent) > KG_BLOCK;
+    /* One warp may be polling for what another will write. */
+    if (inst->op == KG_OP_ATOMIC && inst->buffer->role != KG_ROLE_SHADOW &&
+        inst->buffer->role != KG_ROLE_INTERNAL && kg_enclosing_loop(inst->parent))
+        return true;
     return kg_class(inst) == KG_CLASS_MEMORY &&
            (inst->buffer->space == KG_PRIVATE || inst->flags & KG_VOLATILE ||
             inst->op == KG_OP_COMPARE_SWAP);
@@ -133,6 +138,14 @@ static void open_branches(kg_function *function, const kg_values *loops)
     }
 }
 
+static bool holds_branch(const kg_function *function, const kg_values *loops)
+{
+    KG_WALK (inst, function->body)
+        if (inst->op == KG_OP_IF && kg_is_listed(loops, kg_enclosing_loop(inst->parent)))
+            return true;
+    return false;
+}
+
 bool kg_join_threads(kg_function *function, const kg_target *target, bool is_forced)
 {
     kg_module *module = function->module;
@@ -158,8 +171,13 @@ bool kg_join_threads(kg_function *function, const kg_target *target, bool is_for
     uint32_t first_vote = module->value_count;
     kg_run_in_step(function, indices, &loops, KG_BLOCK);
     open_branches(function, &loops);
+    bool has_branches = holds_branch(function, &loops);
     kg_copy_threads(function, join, first_vote);
     memcpy(function->block, module->block, sizeof function->block);
     function->block[join.axis] /= join.copies;
+    /* The compiler otherwise spends instructions to save registers that buy no further warp. */
+    uint32_t warps = kg_module_block_threads(module) / KG_WARP_THREADS / join.copies;
+    if (has_branches && warps && warps <= ROOMY_WARPS)
+        function->least_blocks = ROOMY_WARPS / warps;
     return true;
 }

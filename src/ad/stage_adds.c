@@ -19,7 +19,8 @@ enum {
     WINDOW_ALIGNMENT = 128,
     WAVES = 4,         /* how often the smaller grid must still fill the chip */
     ADDS_PER_CELL = 4, /* at least, for the final adds to be the lesser part */
-    SUPPOSED_TRIPS = 4
+    SUPPOSED_TRIPS = 4,
+    DEEPEST_INDEX = 6
 };
 
 typedef struct stage {
@@ -39,11 +40,23 @@ static bool depends_on_data(const kg_linear *form)
     return false;
 }
 
-/* As in `x[index[j]]`: no two lanes are known to be near each other. */
-static bool is_scattered(const kg_indices *indices, const kg_linear *form)
+static bool is_loaded_in(const kg_value *value, const kg_value *loop, int depth)
+{
+    if (loop && !kg_is_inside(value, loop))
+        return false;
+    for (size_t i = 0; i < value->args.count && kg_op_is_pure(value->op) && depth > 0; i++)
+        if (is_loaded_in(kg_arg(value, i), loop, depth - 1))
+            return true;
+    return value->op == KG_OP_LOAD;
+}
+
+/* As in `x[index[j]]`. A walk from a loaded start, as in `x[start[i] + j]`, meets no cell twice. */
+static bool is_scattered(const kg_indices *indices, const kg_linear *form, const kg_value *add)
 {
     return form->count == 1 && depends_on_data(form) && kg_is_number(form->terms[0].factor, WORD) &&
-           kg_variable_group(indices, form->terms[0].variable) == KG_THREAD;
+           kg_variable_group(indices, form->terms[0].variable) == KG_THREAD &&
+           is_loaded_in(form->terms[0].variable->value, kg_enclosing_loop(add->parent),
+                        DEEPEST_INDEX);
 }
 
 /* Has no adds unless all that the function does to `shadow` is add floats. */
@@ -69,7 +82,7 @@ static bool size_window(const kg_plan *plan, kg_indices *indices, stage *s)
     for (size_t i = 0; i < s->adds.count; i++) {
         const kg_linear *form = kg_linear_of(indices, kg_arg(s->adds.items[i], 0));
         is_irregular |= depends_on_data(form);
-        is_all_scattered &= is_scattered(indices, form);
+        is_all_scattered &= is_scattered(indices, form, s->adds.items[i]);
         has_neighbours |= !kg_is_number(form->constant, 0); /* which are merged in other ways */
     }
     const kg_quantity *size = is_irregular ? kg_plan_bytes(plan, s->shadow) : NULL;
