@@ -18,7 +18,6 @@ enum {
     MOST_CARRIED = 40,   /* variables of a loop, likewise, since each holds a register */
     LARGEST_BODY = 6000, /* likewise */
     FEWEST_WARPS = 12,   /* on each multiprocessor, to hide latency */
-    ROOMY_WARPS = 16,    /* so many can have 128 registers a thread */
     SPECULATIONS = 5
 };
 
@@ -175,9 +174,9 @@ bool kg_join_threads(kg_function *function, const kg_target *target, bool is_for
     kg_copy_threads(function, join, first_vote);
     memcpy(function->block, module->block, sizeof function->block);
     function->block[join.axis] /= join.copies;
-    /* The compiler otherwise spends instructions to save registers that buy no further warp. */
+    /* Told how few warps will do, the compiler no longer trades latency for registers. */
     uint32_t warps = kg_module_block_threads(module) / KG_WARP_THREADS / join.copies;
-    if (has_branches && warps && warps <= ROOMY_WARPS)
-        function->least_blocks = ROOMY_WARPS / warps;
+    if (has_branches && warps && warps <= FEWEST_WARPS)
+        function->least_blocks = FEWEST_WARPS / warps;
     return true;
 }
