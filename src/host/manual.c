@@ -40,7 +40,7 @@ static void write_summary(kg_writer *w)
     write_break(w);
     write_text(w, w->is_cuda ? "Build it with nvcc; -arch=native is fastest, and --use_fast_math "
                                "is not safe."
-                             : "Build it with GCC or clang and link with -lm; -O2 -march=native is "
+                             : "It is C11 for GCC or clang, and links with -lm; -O2 -march=native is "
                                "fastest, and -ffast-math is not safe.");
     write_text(w, "Each function returns NULL or a message.");
 }
