@@ -258,6 +258,29 @@ def test_the_tuned_kernels_serve_other_sizes(printed, tuning):
             case.grad(shift_case(case, *shape)[0], ["x"])
 
 
+PAIRS = kernel(
+    "const float *x, float *y, int n",
+    """if (i >= n) return;
+       float sum = 0;
+       for (int j = 0; j < n; j++) sum += sinf(x[i] - 2 * x[j]);
+       y[i] = sum;""",
+)
+
+
+def test_all_pairs_are_spread_over_more_blocks_where_the_grid_is_small(printed, monkeypatch):
+    monkeypatch.setenv("KERNGRAD_GPU_PASSES", "1")
+    case = printed(PAIRS, 32, 32, x=uneven(1024), y=zeros(1024), n=1024, tuning="launch")
+    assert "own_grid" in case.kernel.diff(block=32)
+    case.flags = ["-DKG_TUNED_ONLY"]
+    for n in 1024, 700, 40, 1500:
+        x, dy = uneven(n, 1), uneven(n, 2)
+        case.grid, case.arguments = -(-n // 32), {"x": x, "y": zeros(n), "n": n}
+        slopes = dy[:, None] * np.cos(x[:, None].astype(float) - 2 * x)
+        expected = slopes.sum(1) - 2 * slopes.sum(0)
+        assert_close(case.grad({"y": dy}, ["x"]).gradients["x"], expected, 1e-4, str(n))
+    assert "own_grid" in case.source
+
+
 ACCESSORS = """#include <torch/extension.h>
 typedef torch::PackedTensorAccessor32<float, 2> matrix;
 __global__ void square(const matrix x, matrix y) {

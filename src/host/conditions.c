@@ -223,30 +223,6 @@ static kg_multinomial divide_terms(const kg_conditions *c, const kg_multinomial 
     return quotient;
 }
 
-/* An index over a row's length is the row, give or take one. Lost if it is not that simple. */
-static kg_multinomial divide(kg_conditions *c, const kg_quantity *quantity, const kg_multinomial *x,
-                             const kg_multinomial *y)
-{
-    const kg_multinomial lost = {.is_lost = true}, zero = {0};
-    if (c->may_assume && quantity->y->sample > 0)
-        require_below(c, &zero, y, 1);
-    if (y->count != 1 || y->terms[0].coefficient < 0 || !kg_proves_below(c, &zero, y, 1))
-        return lost;
-    kg_multinomial quotient = divide_terms(c, x, y->terms);
-    kg_wide missing = quantity->sample - kg_multinomial_sample(&c->atoms, &quotient);
-    if (missing < -LARGEST_CARRY || missing > LARGEST_CARRY)
-        return lost;
-    quotient = kg_multinomial_shifted(&quotient, missing);
-    kg_multinomial whole = kg_multinomial_product(&quotient, y);
-    kg_multinomial rest = kg_multinomial_sum(x, &whole, -1);
-    if (c->may_assume && y->terms[0].degree > 0 && !rest.is_lost) {
-        require_below(c, &zero, &rest, 0);
-        require_below(c, &rest, y, 1);
-        return quotient;
-    }
-    return kg_proves_below(c, &zero, &rest, 0) && kg_proves_below(c, &rest, y, 1) ? quotient : lost;
-}
-
 /* What is likelier to be the smaller ranks lower: a size fits its buffer, and a grid covers both.
  */
 typedef enum rank { OF_SCALARS, OF_BUFFERS, OF_GRID, OF_OPERATIONS } rank;
@@ -267,6 +243,31 @@ static rank rank_facts(const kg_conditions *c, const kg_multinomial *x)
     return highest;
 }
 
+/* An index over a row's length is the row, give or take one. Lost if it is not that simple. */
+static kg_multinomial divide(kg_conditions *c, const kg_quantity *quantity, const kg_multinomial *x,
+                             const kg_multinomial *y)
+{
+    const kg_multinomial lost = {.is_lost = true}, zero = {0};
+    if (c->may_assume && quantity->y->sample > 0)
+        require_below(c, &zero, y, 1);
+    if (y->count != 1 || y->terms[0].coefficient < 0 || !kg_proves_below(c, &zero, y, 1))
+        return lost;
+    kg_multinomial quotient = divide_terms(c, x, y->terms);
+    kg_wide missing = quantity->sample - kg_multinomial_sample(&c->atoms, &quotient);
+    if (missing < -LARGEST_CARRY || missing > LARGEST_CARRY)
+        return lost;
+    quotient = kg_multinomial_shifted(&quotient, missing);
+    kg_multinomial whole = kg_multinomial_product(&quotient, y);
+    kg_multinomial rest = kg_multinomial_sum(x, &whole, -1);
+    if (c->may_assume && y->terms[0].degree > 0 && rank_facts(c, y) != OF_OPERATIONS &&
+        !rest.is_lost) {
+        require_below(c, &zero, &rest, 0);
+        require_below(c, &rest, y, 1);
+        return quotient;
+    }
+    return kg_proves_below(c, &zero, &rest, 0) && kg_proves_below(c, &rest, y, 1) ? quotient : lost;
+}
+
 /* The smaller or the larger operand.  */
 static kg_multinomial choose(kg_conditions *c, const kg_quantity *quantity, const kg_multinomial *x,
                              const kg_multinomial *y)
@@ -274,7 +275,8 @@ static kg_multinomial choose(kg_conditions *c, const kg_quantity *quantity, cons
     bool x_is_low = kg_proves_below(c, x, y, 0);
     if (!x_is_low && !kg_proves_below(c, y, x, 0)) {
         /* To say how a clamped count of trips comes out would rule out whole ranges of sizes. */
-        bool clamps_count = quantity->y->kind == KG_NUMBER && rank_facts(c, x) == OF_OPERATIONS;
+        bool clamps_count = rank_facts(c, x) == OF_OPERATIONS &&
+                            (quantity->y->kind == KG_NUMBER || rank_facts(c, y) == OF_OPERATIONS);
         if (!c->may_assume || clamps_count)
             return (kg_multinomial){.is_lost = true};
         x_is_low = quantity->x->sample != quantity->y->sample
@@ -306,7 +308,8 @@ const kg_multinomial *kg_convert_quantity(kg_conditions *c, const kg_quantity *q
         return c->known[quantity->index];
     kg_multinomial result = kg_constant_multinomial(quantity->imm);
     if (quantity->x) {
-        const kg_multinomial *x = kg_convert_quantity(c, quantity->x), *y = kg_convert_quantity(c, quantity->y);
+        const kg_multinomial *x = kg_convert_quantity(c, quantity->x),
+                             *y = kg_convert_quantity(c, quantity->y);
         result = work_out(c, quantity, x, y);
         if (result.is_lost)
             result = find_operation(c, quantity->kind, x, y, quantity->sample);
@@ -363,7 +366,8 @@ static bool may_overflow(kg_conditions *c)
     for (size_t i = 0; i < c->natural.count; i++)
         overflows |= kg_multinomial_magnitude(&c->atoms, &c->natural.items[i]) == KG_ENDLESS;
     for (size_t i = 0; i < q->wanted_count; i++)
-        overflows |= kg_multinomial_magnitude(&c->atoms, kg_convert_quantity(c, q->all.items[i])) == KG_ENDLESS;
+        overflows |= kg_multinomial_magnitude(&c->atoms, kg_convert_quantity(c, q->all.items[i])) ==
+                     KG_ENDLESS;
     return overflows;
 }
 

@@ -1,6 +1,7 @@
 /* Laying out the lines of host code. */
 #include "host/writer.h"
 
+#include <limits.h>
 #include <string.h>
 
 enum { WIDTH = 100, INDENT = 4, DEEPEST_ALIGNMENT = 56 };
@@ -15,6 +16,35 @@ void kg_write_line(kg_writer *w, const char *format, ...)
     kg_text_append(w->out, "\n", 1);
 }
 
+/* The last space within `room` that has the fewest brackets around it; or 0. */
+static int find_break(const char *text, int room)
+{
+    int found = 0, least = INT_MAX;
+    for (int i = 0, depth = 0; i <= room && text[i] && text[i] != '"'; i++) {
+        depth += (text[i] == '(') - (text[i] == ')');
+        if (i > room / 3 && text[i] == ' ' && strchr(",+-*=<", text[i - 1]) && depth <= least) {
+            found = i;
+            least = depth;
+        }
+    }
+    return found;
+}
+
+/* Goes on in further lines if it is too long for one. Returns the column after it. */
+static int write_item(kg_writer *w, const char *text, int column, int margin)
+{
+    while (column + (int)strlen(text) > WIDTH) {
+        int length = find_break(text, WIDTH - column);
+        if (length == 0)
+            break;
+        column = margin + INDENT;
+        kg_text_print(w->out, "%.*s\n%*s", length, text, column, "");
+        text += length + 1;
+    }
+    kg_text_print(w->out, "%s", text);
+    return column + (int)strlen(text);
+}
+
 void kg_write_list(kg_writer *w, const char *head, kg_strings items, const char *joint,
                    const char *tail)
 {
@@ -25,12 +55,11 @@ void kg_write_list(kg_writer *w, const char *head, kg_strings items, const char 
     if (margin > DEEPEST_ALIGNMENT)
         margin = INDENT * (w->depth + 1);
     for (size_t i = 0; i < items.count; i++) {
-        const char *end = i + 1 < items.count ? joint : tail;
-        int length = (int)(strlen(items.items[i]) + strlen(end));
-        bool wraps = i > 0 && column + 1 + length > WIDTH;
-        kg_text_print(w->out, "%s%*s%s%s", wraps ? "\n" : "", wraps ? margin : i > 0, "",
-                      items.items[i], end);
-        column = (wraps ? margin : column + (i > 0)) + length;
+        const char *item =
+            kg_format(w->arena, "%s%s", items.items[i], i + 1 < items.count ? joint : tail);
+        bool wraps = i > 0 && column + 1 + (int)strlen(item) > WIDTH;
+        kg_text_print(w->out, "%s%*s", wraps ? "\n" : "", wraps ? margin : i > 0, "");
+        column = write_item(w, item, wraps ? margin : column + (i > 0), margin);
     }
     kg_text_print(w->out, "%s\n", items.count ? "" : tail);
 }

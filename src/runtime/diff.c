@@ -311,8 +311,8 @@ static size_t count_instructions(const kg_plan *plan)
     return count;
 }
 
-/* The best code often counts on a row's length, or on sizes that fill their blocks. The launches
- * that differ in that get a version of their own, which is nearly as fast. */
+/* The best code often counts on a row's length, on sizes that fill their blocks, or on a small
+ * grid. The launches that differ in that get a version of their own, which is nearly as fast. */
 static void add_tuned_versions(printing *p, kg_switches switches)
 {
     describe_variant(p, true, switches);
@@ -320,7 +320,8 @@ static void add_tuned_versions(printing *p, kg_switches switches)
     kg_host_version tuned = compile_version(p, "tuned", true, switches);
     KG_PUSH(p->arena, p->request.versions, tuned);
     kg_roughen_launch(p->arena, p->launch);
-    kg_host_version flexible = compile_version(p, "flexible", true, switches & ~SWITCH(ROWS));
+    kg_host_version flexible =
+        compile_version(p, "flexible", true, switches & ~SWITCH(ROWS) & ~SWITCH(SPLIT_LOOP));
     const kg_launch *rough = p->launch;
     if (count_instructions(flexible.plan) == count_instructions(tuned.plan))
         flexible.sample = (kg_launch_facts){

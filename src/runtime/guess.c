@@ -2,7 +2,7 @@
  *
  * Every unknown integer is taken for a size. The grid then is what the kernel's own tests of its
  * indices let through, and each buffer is as long as its accesses reach. The sizes are the largest
- * that keep the buffers within reason.
+ * that keep the buffers and the work within reason.
  */
 #include "runtime/diff.h"
 
@@ -23,6 +23,8 @@ enum {
     USUAL_BLOCKS = 16
 };
 
+static const double most_trips = 0x1p31; /* of all threads: some milliseconds of a GPU */
+
 typedef struct guesser {
     kg_launch *launch;
     const bool *is_given;
@@ -33,6 +35,7 @@ typedef struct guesser {
     /* By the value of a block's index or of a trip: how many of its values pass the kernel's tests.
      * A fraction stands for the part of the block that passes at the last one. */
     kg_map reaches;
+    double sized_blocks; /* of the grid's axes that follow from the sizes */
     double used; /* the largest part that is needed of a given grid, buffer or shared memory */
 } guesser;
 
@@ -140,7 +143,7 @@ static bool choose_grid(guesser *g)
     if (!g->has_grid && !g->has_launch)
         grid[0] = grid[1] = grid[2] = SMALLEST_SIZE;
     survey(g);
-    double blocks = 1;
+    double blocks = g->sized_blocks = 1;
     for (unsigned axis = 0; axis < 3; axis++) {
         const kg_value *index = kg_leaf(module, KG_OP_BLOCK_INDEX, KG_I32, axis, NULL);
         double count = ceil(reach_of(g, index));
@@ -148,6 +151,7 @@ static bool choose_grid(guesser *g)
             note_use(g, reach_of(g, index), grid[axis]);
             continue;
         }
+        g->sized_blocks *= fmax(count, 1);
         if (count < 1 && kg_count_uses(g->function)[index->id] > 0)
             count = g->has_launch ? grid[axis] : usual[axis];
         grid[axis] = (uint32_t)fmax(1, fmin(count, limits[axis] - 1));
@@ -271,6 +275,30 @@ static void choose_sizes(guesser *g, uint64_t size)
     g->has_guesses = count > 0;
 }
 
+/* Of the longest nest of loops in `region`. A count that comes from data stands for 1. */
+static double count_trips(const guesser *g, const kg_region *region)
+{
+    double most = 1;
+    KG_FOR_EACH (inst, region) {
+        double own = 1;
+        if (inst->op == KG_OP_LOOP) {
+            const kg_value *limit = kg_loop_limit(inst);
+            own = kg_is_const(limit) && !kg_is_int(limit, -1) ? (double)limit->imm
+                                                              : reach_of(g, kg_loop_trip(inst));
+        }
+        KG_FOR_EACH_REGION (inner, inst)
+            most = fmax(most, fmax(own, 1) * count_trips(g, inner));
+    }
+    return most;
+}
+
+/* A kernel that visits all pairs meets sizes at which its grid does not fill the chip. */
+static bool is_quick(const guesser *g)
+{
+    double threads = g->sized_blocks * kg_module_block_threads(g->function->module);
+    return threads * count_trips(g, g->function->body) <= most_trips;
+}
+
 /* Returns whether the launch is within reason. */
 static bool try_size(guesser *g, uint64_t size)
 {
@@ -278,7 +306,7 @@ static bool try_size(guesser *g, uint64_t size)
     g->used = 0;
     bool fits = lay_out_accessors(g, size);
     fits &= choose_grid(g);
-    return choose_lengths(g) && fits && g->used <= 1;
+    return choose_lengths(g) && fits && g->used <= 1 && is_quick(g);
 }
 
 static kg_function *prepare(kg_arena *arena, const kg_launch *launch)
