@@ -68,7 +68,7 @@ def test_the_window_goes_to_the_picked_array_and_not_to_the_walked_one(launch, t
         float sum = 0;
         for (int j = start[i]; j < start[i + 1]; j++) sum += a[j] * x[pick[j]];
         y[i] = sum;"""
-    parameters = "const float *a, const float *x, const int *start, const int *pick, int n, float *y"
+    parameters = "const float *a, const float *x, int *start, int *pick, int n, float *y"
     rows = np.repeat(np.arange(threads), integers(threads, 1, 3))
     start = np.searchsorted(rows, np.arange(threads + 1)).astype(np.int32)
     pick = ((rows + integers(rows.size, 2, 50)) % threads).astype(np.int32)

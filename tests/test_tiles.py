@@ -19,7 +19,8 @@ COMPOSITE = """
     bool done = false;
     for (int base = begin; base < end; base += 128) {
         if (__syncthreads_and(done)) break;
-        if (FILLED) centre[rank] = item[2 * (base + rank)], weight[rank] = item[2 * (base + rank) + 1];
+        if (FILLED)
+            centre[rank] = item[2 * (base + rank)], weight[rank] = item[2 * (base + rank) + 1];
         __syncthreads();
         for (int k = 0; !done && k < COUNT; k++) {
             float d = centre[k] - here, alpha = weight[k] * (1 - d * d);

@@ -236,6 +236,8 @@ bool kg_stage_adds(kg_plan *plan, kg_step *step, const kg_target *target)
             continue;
         indices = indices ? indices : kg_analyse_indices(step->function);
         stage s = find_adds(step->function, shadow);
+        if (s.adds.count == 0)
+            continue;
         bool moves = size_window(plan, indices, &s);
         bool fits = s.bytes && kg_shared_bytes(step->function) + (uint64_t)s.bytes + WORD <=
                                    target->max_static_shared_bytes;

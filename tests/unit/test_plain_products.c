@@ -105,6 +105,7 @@ WORKSHOP_TEST(test_one_output_covers_another_unless_a_select_parts_them)
     const char *body = kg_format(w->arena, "%sstore $y, %%at, %%q\n", chain);
     const char *text = rewrite(w, kg_make_all_products_plain, body);
     assert_int_equal(count(text, "fne "), 1);
+    assert_int_equal(count(text, "fadd "), 0);
     assert_order(text, "mulz", "store $x");
     assert_int_equal(count(rewrite(w, kg_make_products_plain, body), "fne "), 0);
 
@@ -112,7 +113,8 @@ WORKSHOP_TEST(test_one_output_covers_another_unless_a_select_parts_them)
                      "%s%%c = flt bool %%a, %%b\n%%s = select f32 %%c, %%q, %%a\n"
                      "%%r = mulz f32 %%s, %%b\nstore $y, %%at, %%r\n",
                      chain);
-    assert_int_equal(count(rewrite(w, kg_make_all_products_plain, body), "fne "), 2);
+    /* Two outputs are tested as their sum. */
+    assert_order(rewrite(w, kg_make_all_products_plain, body), "fadd ", "fne ");
 }
 
 WORKSHOP_TEST(test_a_load_waits_with_the_store_before_it)
