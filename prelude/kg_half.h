@@ -236,4 +236,4 @@ __KG_FP8(__nv_fp8x4_e4m3, uint32_t) __KG_FP8(__nv_fp8x4_e5m2, uint32_t)
 #define CUDART_ZERO_BF16 __nv_bfloat16(0.0f)
 #define CUDART_ONE_BF16 __nv_bfloat16(1.0f)
 #define CUDART_INF_BF16 __nv_bfloat16(INFINITY)
-// clang-format on
+    // clang-format on

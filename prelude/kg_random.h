@@ -184,4 +184,4 @@ __KG_FUNCTION float4 curand_normal4(__kg_philox *__s)
         return __both.x; \
     }
 __KG_NORMAL(float, ) __KG_NORMAL(double, _double)
-// clang-format on
+    // clang-format on

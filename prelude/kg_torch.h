@@ -163,4 +163,4 @@ __KG_FUNCTION void gpuAtomicAddNoReturn(__T *__place, std::type_identity_t<__T> 
 __KG_TORCH_SHUFFLE(WARP_SHFL, __shfl_sync) __KG_TORCH_SHUFFLE(WARP_SHFL_XOR, __shfl_xor_sync)
 __KG_TORCH_SHUFFLE(WARP_SHFL_UP, __shfl_up_sync)
 __KG_TORCH_SHUFFLE(WARP_SHFL_DOWN, __shfl_down_sync)
-// clang-format on
+    // clang-format on

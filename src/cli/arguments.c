@@ -41,7 +41,7 @@ static void check_none_missing(const cli_session *session)
     for (size_t i = 0; i < kg_kernel_parameter_count(session->kernel); i++) {
         const kg_parameter *parameter = kg_kernel_parameter(session->kernel, i);
         if (!parameter->is_optional && !find_given(session, parameter) &&
- !cli_is_shape_of_buffer(session->kernel, parameter)) {
+            !cli_is_shape_of_buffer(session->kernel, parameter)) {
             missing = cli_format("%s %s", missing, how_to_give(parameter));
             count++;
         }
