@@ -44,6 +44,8 @@ def test_masked_edges(launch, monkeypatch, tmp_path, name):
     dump = tmp_path / "dump"
     tried = derivatives(disable="fuse,plain-kernel", dump="plain-products", dump_file=str(dump))
     assert "fne" in dump.read_text()
-    for got, wanted in zip(tried, derivatives(disable="fuse,plain-kernel,plain-products"), strict=True):
+    for got, wanted in zip(
+        tried, derivatives(disable="fuse,plain-kernel,plain-products"), strict=True
+    ):
         assert np.isfinite(wanted).all() and wanted.any()
         np.testing.assert_array_equal(got, wanted)
