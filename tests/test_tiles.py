@@ -3,6 +3,8 @@
 The reference composites in float64 by the kernel's own rule, and is reversed by hand.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -165,7 +167,7 @@ def test_cells_that_an_earlier_trip_filled_are_saved(launch, words, extra):
     start = case.arguments["start"]
     lists = [
         [*range(begin, end), *range(end - TILE, begin + TILE)[:extra]]
-        for begin, end in zip(start[:-1], start[1:], strict=True)
+        for begin, end in itertools.pairwise(start)
     ]
     assert saves_tile(case, lists=lists, least=0)
 
