@@ -238,10 +238,11 @@ static void list_indices(kg_printer *p, kg_parameter_texts *list, const kg_value
             list_index(p, list, indices->items[i]);
 }
 
-static const char vector_preamble[] = "#pragma GCC diagnostic ignored \"-Wpsabi\"\n"
- "#pragma GCC diagnostic ignored \"-Warray-bounds\" /* on paths that lanes never take */\n"
-                                      "#define $N(lanes) _Pragma(\"GCC unroll 1\") \\\n"
-                                      "    for (int kg_lane = 0; kg_lane < lanes; kg_lane++)\n";
+static const char vector_preamble[] =
+    "#pragma GCC diagnostic ignored \"-Wpsabi\"\n"
+    "#pragma GCC diagnostic ignored \"-Warray-bounds\" /* on paths that lanes never take */\n"
+    "#define $N(lanes) _Pragma(\"GCC unroll 1\") \\\n"
+    "    for (int kg_lane = 0; kg_lane < lanes; kg_lane++)\n";
 
 static void print_cpu_kernel(kg_printer *p, const kg_function *function, kg_parameter_texts *list,
                              const kg_values *indices)

@@ -229,8 +229,8 @@ static const char *instruction_text(const kg_printer *p, const instruction *know
                          "#else\n%s#endif\n",
                          known->builtin, type == KG_F32 ? "ps" : "pd", bytes == 32 ? "256" : "",
                          takes_three ? ", y, z" : "", known->extra_operand, loop);
-    return kg_format(p->arena, ROUTINE "$V $N($V x%s)\n{\n%s}\n",
-                     takes_three ? ", $V y, $V z" : "", loop);
+    return kg_format(p->arena, ROUTINE "$V $N($V x%s)\n{\n%s}\n", takes_three ? ", $V y, $V z" : "",
+                     loop);
 }
 
 /* A double holds the quotient of two ints closely enough to be cut off right. */
@@ -242,14 +242,14 @@ static const char *division_text(kg_printer *p, kg_op op)
     const char *result = op == KG_OP_SREM || op == KG_OP_UREM ? "(natural)x - q * (natural)y" : "q";
     return kg_format(p->arena,
                      ROUTINE "$V $N($V x, $V y)\n{\n"
-                     "    typedef %s natural;\n    typedef %s own;\n    typedef %s wide;\n"
-                     "    $V negates = %s, trivial = (y == 0) | negates;\n"
-                     "    own divisor = (own)((y & ~trivial) - trivial);\n"
-                     "    wide exact = __builtin_convertvector((own)x, wide) / "
-                     "__builtin_convertvector(divisor, wide);\n"
-                     "    natural q = (natural)__builtin_convertvector(exact, own);\n"
-                     "    q = (q ^ (natural)negates) - (natural)negates;\n"
-                     "    return ($V)(%s);\n}\n",
+                             "    typedef %s natural;\n    typedef %s own;\n    typedef %s wide;\n"
+                             "    $V negates = %s, trivial = (y == 0) | negates;\n"
+                             "    own divisor = (own)((y & ~trivial) - trivial);\n"
+                             "    wide exact = __builtin_convertvector((own)x, wide) / "
+                             "__builtin_convertvector(divisor, wide);\n"
+                             "    natural q = (natural)__builtin_convertvector(exact, own);\n"
+                             "    q = (q ^ (natural)negates) - (natural)negates;\n"
+                             "    return ($V)(%s);\n}\n",
                      natural, own, wide, operators[op].is_unsigned ? "{0}" : "y == -1", result);
 }
 
@@ -258,7 +258,8 @@ static const char *truncation_text(kg_printer *p)
     const char *floats = use_vector_type(p, KG_F32, false);
     return kg_format(
         p->arena,
-        ROUTINE "$V $N(%s x)\n{\n"
+        ROUTINE
+        "$V $N(%s x)\n{\n"
         "    $V fits = (x > -0x1p31f) & (x < 0x1p31f);\n"
         "    $V whole = __builtin_convertvector((%s)(($V)x & fits), $V);\n"
         "    return whole | ((x >= 0x1p31f) & INT32_MAX) | ((x <= -0x1p31f) & INT32_MIN);\n}\n",

@@ -85,7 +85,8 @@ const char *kg_spell_quantity(kg_conditions *c, const kg_quantity *quantity)
     const char *text = spell(c, x);
     if (!kg_proves_below(c, x, &most, 0))
         text = kg_format(c->arena, "kg_min(%s, LLONG_MAX)", text);
-    return kg_proves_below(c, &least, x, 0) ? text : kg_format(c->arena, "kg_max(%s, -LLONG_MAX)", text);
+    return kg_proves_below(c, &least, x, 0) ? text
+                                            : kg_format(c->arena, "kg_max(%s, -LLONG_MAX)", text);
 }
 
 kg_strings kg_take_mentioned_facts(kg_conditions *c)

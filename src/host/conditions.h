@@ -16,7 +16,7 @@ typedef struct kg_conditions {
     kg_atoms atoms;
     const kg_multinomial **facts, **known; /* by a quantity's index */
     KG_VECTOR(kg_multinomial) natural;     /* none of these is negative */
-    long budget; /* of steps in proofs */
+    long budget;                           /* of steps in proofs */
     bool may_assume;     /* guards are being taken in, so conditions may be added */
     bool needs_128_bits; /* for what has been spelled */
 } kg_conditions;

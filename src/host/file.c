@@ -167,7 +167,8 @@ static void write_includes(kg_writer *w, const char *support)
                          "#pragma STDC FP_CONTRACT OFF\n#else\n"
                          "#pragma GCC optimize(\"fp-contract=off\", \"no-math-errno\", "
                          "\"no-trapping-math\")\n"
-                         "#pragma GCC optimize(\"no-strict-aliasing\", \"wrapv\", \"no-ipa-sra\", \"no-ipa-cp\")\n#endif\n");
+                         "#pragma GCC optimize(\"no-strict-aliasing\", \"wrapv\", \"no-ipa-sra\", "
+                         "\"no-ipa-cp\")\n#endif\n");
         kg_write_line(w, "#include <pthread.h>\n#include <stdbool.h>\n#include <unistd.h>");
     } else {
         kg_write_line(w, "%s%s#include <cuda_runtime.h>",

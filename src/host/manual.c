@@ -38,10 +38,11 @@ static void write_summary(kg_writer *w)
     write_text(w, summary);
     w->out->data[start] = '/';
     write_break(w);
-    write_text(w, w->is_cuda ? "Build it with nvcc; -arch=native is fastest, and --use_fast_math "
-                               "is not safe."
-                             : "It is C11 for GCC or clang, and links with -lm; -O2 -march=native is "
-                               "fastest, and -ffast-math is not safe.");
+    write_text(w, w->is_cuda
+                      ? "Build it with nvcc; -arch=native is fastest, and --use_fast_math "
+                        "is not safe."
+                      : "It is C11 for GCC or clang, and links with -lm; -O2 -march=native is "
+                        "fastest, and -ffast-math is not safe.");
     write_text(w, "Each function returns NULL or a message.");
 }
 

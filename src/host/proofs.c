@@ -5,7 +5,7 @@
 enum { PROOF_DEPTH = 3, PROOF_STEPS = 2000 };
 
 kg_multinomial kg_find_cofactor(const kg_conditions *c, const kg_monomial *whole,
-                                    const kg_monomial *part)
+                                const kg_monomial *part)
 {
     kg_multinomial rest = kg_constant_multinomial(1);
     size_t matched = 0;
