@@ -11,7 +11,7 @@ static const char *const kg_axis_words[] = {"x", "y", "z"};
 /* By the number of the flag's bit. */
 static const char *const kg_flag_words[] = {"no_wrap",      "exact",         "volatile",
                                             "warp_uniform", "block_uniform", "any_order",
-                                            "consecutive",  "logged", "rare"};
+                                            "consecutive",  "logged",        "rare"};
 
 static inline bool kg_is_word_character(char c)
 {
