@@ -190,7 +190,7 @@ static void print_body(kg_printer *p, const kg_function *function)
 static void print_gpu_kernel(kg_printer *p, const kg_function *function,
                              const kg_parameter_texts *list)
 {
-    uint32_t blocks = function->least_blocks ? function->least_blocks : function->runs_alone;
+    uint32_t blocks = function->least_blocks;
     kg_text_print(&p->code, "\n%s __global__ void __launch_bounds__(%u%s) %s(",
                   p->is_kept ? "static" : "extern \"C\"", kg_most_block_threads(p->module),
                   blocks ? kg_format(p->arena, ", %u", blocks) : "", function->name);

@@ -274,7 +274,6 @@ kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
     copy->dynamic_bytes = function->dynamic_bytes;
     copy->position = function->position;
     copy->least_blocks = function->least_blocks;
-    copy->runs_alone = function->runs_alone;
     for (int axis = 0; axis < 3; axis++)
         copy->block[axis] = function->block[axis];
     copy->worker_sums = function->worker_sums;

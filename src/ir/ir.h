@@ -214,7 +214,6 @@ typedef struct kg_function {
     uint32_t lanes;         /* cpu: how many threads run as one vector, if more than 1 */
     uint32_t block[3];      /* GPU: the shape to launch it with, if not the module's; else zeros */
     uint32_t least_blocks;  /* GPU: so many must fit a multiprocessor's registers; or 0 */
-    bool runs_alone;        /* GPU: a block has a multiprocessor's registers to itself */
     /* cpu: scratch in which a worker may gather its adds to `origin`, if that fits. */
     KG_VECTOR(kg_buffer *) worker_sums;
 } kg_function;
