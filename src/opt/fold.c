@@ -196,6 +196,22 @@ static kg_value *fold_flag_test(kg_module *module, kg_value *inst, kg_value *x, 
     return yes == no ? yes : yes->imm ? flag : rewrite_int(module, inst, KG_OP_XOR, flag, 1);
 }
 
+static bool is_shifted(const kg_value *value, const kg_value *base)
+{
+    return (value->op == KG_OP_ADD || value->op == KG_OP_SUB) && kg_arg(value, 0) == base &&
+           kg_is_const(kg_arg(value, 1)) && !kg_is_int(kg_arg(value, 1), 0);
+}
+
+/* `(c ? y + 4 : y) != y`, as in a shuffle's source lane, is `c`. */
+static kg_value *fold_shift_test(kg_module *module, kg_value *inst, kg_value *x, const kg_value *y)
+{
+    if ((inst->op != KG_OP_EQ && inst->op != KG_OP_NE) || x->op != KG_OP_SELECT ||
+        kg_arg(x, 2) != y || !is_shifted(kg_arg(x, 1), y))
+        return NULL;
+    return inst->op == KG_OP_NE ? kg_arg(x, 0)
+                                : rewrite_int(module, inst, KG_OP_XOR, kg_arg(x, 0), 1);
+}
+
 static kg_value *fold_comparison(kg_module *module, kg_value *inst)
 {
     kg_op op = inst->op;
@@ -203,7 +219,8 @@ static kg_value *fold_comparison(kg_module *module, kg_value *inst)
     bool holds_if_equal = op == KG_OP_EQ || op == KG_OP_SLE || op == KG_OP_ULE;
     if (x == y)
         return kg_int(module, KG_BOOL, holds_if_equal);
-    kg_value *folded = kg_is_const(y) ? fold_flag_test(module, inst, x, y) : NULL;
+    kg_value *folded =
+        kg_is_const(y) ? fold_flag_test(module, inst, x, y) : fold_shift_test(module, inst, x, y);
     if (folded)
         return folded;
 
