@@ -174,6 +174,11 @@ KG_API void kg_launch_set_stream(kg_launch *launch, void *stream);
  * the run. */
 KG_API kg_status kg_launch_set_buffer(kg_launch *launch, const char *name, void *data,
                                       kg_dtype dtype, size_t count, kg_error **error);
+/* Makes the kernel's pointer lie `offset` scalars into the array that was last bound, for a kernel
+ * that reads before it, as at a halo. Derivatives still cover the whole array. Each offset is
+ * compiled in, and binding the name again resets it. */
+KG_API kg_status kg_launch_set_offset(kg_launch *launch, const char *name, size_t offset,
+                                      kg_error **error);
 /* An integer must fit the parameter, and may be given for a float. A float is rounded to the
  * parameter's type, and is refused for an integer. */
 KG_API kg_status kg_launch_set_int(kg_launch *launch, const char *name, int64_t value,

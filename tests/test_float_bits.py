@@ -306,9 +306,35 @@ def test_integer_reductions_of_a_warp(launch):
     launch(kernel(body), GRID, BLOCK, x=uneven(COUNT), y=zeros(COUNT)).check(reference, ["x"])
 
 
+ROUNDINGS = {
+    "bits & 0xffff0000": lambda bits: bits & 0xFFFF0000,
+    "bits & 0xffffe000": lambda bits: bits & 0xFFFFE000,
+    "bits & ~63 | i & 63": lambda bits: bits & 0xFFFFFFC0 | np.arange(COUNT, dtype=np.uint32),
+    "(bits & 0xffff) > 1000 * i ? bits | 0xffff : bits & ~0xffff": lambda bits: np.where(
+        bits & 0xFFFF > 1000 * np.arange(COUNT), bits | 0xFFFF, bits & 0xFFFF0000
+    ),
+}
+
+
+@pytest.mark.parametrize("factor", [1, 3])
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_a_change_of_the_low_bits_is_a_rounding(launch, rounding, factor):
+    body = f"unsigned bits = __float_as_uint({factor} * x[i]); y[i] = __uint_as_float({rounding});"
+    x, seed = uneven(COUNT), uneven(COUNT, seed=1)
+    x[:4] = np.inf, 0.0, -0.0, -1e-44
+    case = launch(kernel(body), GRID, BLOCK, x=x, y=zeros(COUNT))
+    result = case.grad({"y": seed}, ["x"])
+    expected = ROUNDINGS[rounding]((factor * x).view(np.uint32))
+    np.testing.assert_array_equal(result["y"].view(np.uint32), expected)
+    assert_close(result.gradients["x"][1:], factor * seed[1:])
+    assert_close(case.jvp({"x": seed}).tangents["y"][1:], factor * seed[1:])
+
+
 @pytest.mark.parametrize(
     "line",
     [
+        "y[i] = __uint_as_float(__float_as_uint(x[i]) & 0xfff00000);",
+        "y[i] = __int_as_float(__float_as_int(x[i]) & ~0xffff | __float_as_uint(x[t ^ 1]) >> 16);",
         "y[i] = __int_as_float(0x5f3759df - (__float_as_int(x[i]) >> 1));",
         "y[i] = __float_as_int(x[i]) * 8.262958e-8f - 87.989971f;",
         "((int *)y)[i] = ((const int *)x)[i] + (1 << 23);",

@@ -320,6 +320,15 @@ def test_a_backward_kernel_of_the_users_gives_the_gradients(launch):
         case.grad(seeds, ["x"])
 
 
+def test_a_backward_kernel_takes_its_gradients_and_copies_at_the_same_offsets(launch):
+    x, z = uneven(70, 1), uneven(67, 2)
+    case, seeds = paired(launch, x=x, z=z), {"y": uneven(64, 3), "z": uneven(67, 4)}
+    case.offsets = {"x": 6, "z": 3}
+    gradients = case.grad(seeds, ["x", "z"]).gradients
+    assert_close(gradients["x"], np.r_[zeros(6), 1.5 * seeds["y"] + 1.5 * x[6:]])
+    assert_close(gradients["z"], seeds["z"] * np.r_[1, 1, 1, z[3:]])
+
+
 @pytest.mark.parametrize(
     ("parameters", "body", "words"),
     [

@@ -158,6 +158,7 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "kg_launch_create": (c_void_p, c_void_p, _OUT),
     "kg_launch_set_shape": (c_void_p, _SHAPE, _SHAPE, c_size_t),
     "kg_launch_set_buffer": (c_void_p, c_char_p, c_void_p, c_int, c_size_t),
+    "kg_launch_set_offset": (c_void_p, c_char_p, c_size_t),
     "kg_launch_set_int": (c_void_p, c_char_p, c_int64),
     "kg_launch_set_uint": (c_void_p, c_char_p, c_uint64),
     "kg_launch_set_float": (c_void_p, c_char_p, c_double),

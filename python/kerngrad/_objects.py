@@ -260,6 +260,10 @@ class Launch(_Object):
             raise Error(Status.BAD_ARGUMENT, f"'{name}' cannot be a buffer of {dtype}")
         call("kg_launch_set_buffer", self.handle, name.encode(), data, _DTYPES.index(dtype), count)
 
+    def set_offset(self, name: str, offset: int) -> None:
+        """Makes the kernel's pointer lie `offset` scalars into the buffer."""
+        call("kg_launch_set_offset", self.handle, name.encode(), offset)
+
     def set_scalar(self, name: str, value: float) -> None:
         """Takes an int or a float."""
         if not isinstance(value, int):

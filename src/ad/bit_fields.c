@@ -377,6 +377,50 @@ static kg_value *build_from_bits(kg_builder *b, const kg_field *field)
     return kg_build_convert(b, KG_OP_BITCAST, field->type, bits);
 }
 
+/* Whether `byte` brings no derivative, but for that of `own`, under a mask. */
+static bool is_filler(const kg_field_builder *f, kg_byte byte, kg_byte own)
+{
+    const kg_value *inst = byte.value;
+    if (is_zero(f, byte) || !f->flow->carried[inst->id])
+        return true;
+    for (size_t i = 0; (inst->op == KG_OP_AND || inst->op == KG_OP_OR) && i < 2; i++)
+        if (!f->flow->carried[kg_arg(inst, 1 - i)->id])
+            return is_filler(f, find_origin(f, (kg_byte){kg_arg(inst, i), byte.index}), own);
+    return inst == own.value && byte.index == own.index;
+}
+
+/* The f32 that the field is, but for some of the low 16 bits; or NULL. */
+static kg_value *find_rounded(const kg_field_builder *f, const kg_field *field)
+{
+    unsigned low = size_of(field) - 2;
+    kg_value *number = field->bytes[low].value;
+    if ((field->type != KG_F32 && field->type != KG_BF16) || number->type != KG_F32 ||
+        field->bytes[low].index != 2 || run_length(field, low) != 2)
+        return NULL;
+    for (unsigned i = 0; i < low; i++)
+        if (!is_filler(f, field->bytes[i], (kg_byte){number, i}))
+            return NULL;
+    return number;
+}
+
+/* The field's bits with the derivative of `number`, as after any other rounding. */
+static kg_value *build_rounded(kg_builder *b, const kg_field *field, kg_value *number)
+{
+    kg_value *bits = kg_build1(b, KG_OP_STOP, build_from_bits(b, field));
+    kg_value *value = kg_build_convert(b, KG_OP_FCONVERT, KG_F32, bits);
+    kg_value *zero = kg_build2(b, KG_OP_FSUB, kg_build1(b, KG_OP_STOP, number), number);
+    kg_value *is_finite = kg_build2_float(b, KG_OP_FEQ, zero, 0);
+    value = kg_build_select(b, is_finite, kg_build2(b, KG_OP_FSUB, value, zero), value);
+    return kg_build_convert(b, KG_OP_FCONVERT, field->type, value);
+}
+
+/* Other memory may hold a pair of bf16 where it says f32. */
+static bool is_callers_float(const kg_value *value)
+{
+    return value->op == KG_OP_LOAD && value->buffer->space == KG_GLOBAL &&
+           value->buffer->dtype == KG_DTYPE_FLOAT32 && !kg_is_untyped(value->buffer);
+}
+
 static kg_value *build_float(kg_field_builder *f, kg_builder *b, kg_field field, int depth)
 {
     kg_field origins = field;
@@ -390,8 +434,11 @@ static kg_value *build_float(kg_field_builder *f, kg_builder *b, kg_field field,
     kg_value *found = may_compute ? follow_widening(f, b, origins, depth) : NULL;
     if (!found && may_compute)
         found = follow_sign(f, b, origins, depth);
-    if (!found)
+    kg_value *rounded = may_compute && !found ? find_rounded(f, &origins) : NULL;
+    if (!found && !(rounded && is_callers_float(rounded)))
         found = find_twin(f, &origins);
+    if (!found && rounded)
+        found = build_rounded(b, &field, rounded);
     return found ? found : build_from_bits(b, &field);
 }
 

@@ -199,6 +199,17 @@ static void bind_original(cli_session *session, cli_argument *argument)
     set_buffer(session, argument);
 }
 
+static void set_offset(cli_session *session, const cli_pair *offset)
+{
+    char *end;
+    unsigned long long elements = strtoull(offset->value, &end, 10);
+    if (!isdigit((unsigned char)offset->value[0]) || *end)
+        cli_fail("the offset `%s` is not a count of elements; write --offset %s=1", offset->value,
+                 offset->name);
+    cli_check(kg_launch_set_offset(session->launch, offset->name, elements, &session->error),
+              &session->error);
+}
+
 void cli_arguments_bind(cli_session *session)
 {
     for (size_t i = 0; i < session->argument_count; i++)
@@ -210,6 +221,8 @@ void cli_arguments_bind(cli_session *session)
     for (size_t i = 0; i < session->argument_count; i++)
         if (session->arguments[i].parameter->is_buffer)
             cli_bind_shape(session, &session->arguments[i]);
+    for (size_t i = 0; i < session->options->offsets.count; i++)
+        set_offset(session, &session->options->offsets.items[i]);
 }
 
 const cli_argument *cli_arguments_find(cli_session *session, const char *name, const char *flag)

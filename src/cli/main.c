@@ -23,6 +23,7 @@ static const char help[] =
     "  --device NAME         cpu, cuda or cuda:N; by default the best one present\n"
     "  -D NAME[=VALUE]       define a macro\n"
     "  -I DIR                search DIR for includes\n"
+    "  --offset NAME=N       pass a pointer to element N of that buffer\n"
     "  --cast                convert arrays of another floating-point type\n"
     "  --option NAME=VALUE   set an option of the launch\n"
     "  --disable PASSES      short for --option disable=PASSES\n"

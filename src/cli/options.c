@@ -34,6 +34,7 @@ typedef enum flag_id {
     SEED,
     WRT,
     TANGENT,
+    OFFSET,
     OPTION,
     DISABLE,
     WORKSPACE,
@@ -66,6 +67,7 @@ static const struct flag {
     [SEED] = {"--seed", "NAME=FILE.npy", GRAD, 0, true},
     [WRT] = {"--wrt", "NAME[,NAME]...", GRAD | DIFF, GRAD, true},
     [TANGENT] = {"--tangent", "NAME=VALUE", JVP, JVP, true},
+    [OFFSET] = {"--offset", "NAME=ELEMENTS", LAUNCH, 0, true},
     [OPTION] = {"--option", "NAME=VALUE", COMPILE, 0, true},
     [DISABLE] = {"--disable", "PASS[,PASS]...", COMPILE, 0, false},
     [WORKSPACE] = {"--workspace", "BYTES", COMPILE, 0, false},
@@ -177,6 +179,7 @@ static void apply_flag(cli_options *options, flag_id id, const char *value)
     case SEED: add_assignment(&options->seeds, "the seed", value); break;
     case WRT: add_names(&options->wrt, flag, value); break;
     case TANGENT: add_assignment(&options->tangents, "the tangent", value); break;
+    case OFFSET: add_assignment(&options->offsets, "the offset", value); break;
     case OPTION: add_assignment(&options->launch_options, "the option", value); break;
     case DISABLE:
     case NAME:

@@ -31,7 +31,7 @@ typedef struct cli_options {
     size_t shared_bytes;
     const char **source_options; /* as kg_kernel_load takes them */
     size_t source_option_count;
-    cli_pairs arguments, seeds, tangents, launch_options;
+    cli_pairs arguments, seeds, tangents, offsets, launch_options;
     cli_pairs of, wrt; /* without values */
     bool casts, times, explains, is_json, is_forward;
 } cli_options;

@@ -13,13 +13,15 @@ kg_status kg_launch_create(kg_kernel *kernel, kg_device *device, kg_launch **out
     if (!kernel || !device)
         return kg_fail(error, KG_BAD_ARGUMENT, "a launch needs a kernel and a device; pass both");
     size_t buffers = kernel->module->buffers.count, scalars = kernel->module->scalars.count;
-    kg_launch *launch = calloc(1, sizeof *launch + buffers * (sizeof(void *) + sizeof(uint64_t)) +
-                                      scalars * sizeof(uint64_t) + kg_variant_size(kernel) +
-                                      kernel->parameter_count * (sizeof(kg_dtype) + sizeof(bool)));
+    kg_launch *launch =
+        calloc(1, sizeof *launch + buffers * (sizeof(void *) + 2 * sizeof(uint64_t)) +
+                      scalars * sizeof(uint64_t) + kg_variant_size(kernel) +
+                      kernel->parameter_count * (sizeof(kg_dtype) + sizeof(bool)));
     if (!launch)
         return kg_fail_memory(error);
     launch->sizes = (uint64_t *)(launch + 1);
-    launch->scalars = launch->sizes + buffers;
+    launch->offsets = launch->sizes + buffers;
+    launch->scalars = launch->offsets + buffers;
     launch->addresses = (void **)(launch->scalars + scalars);
     launch->variant = (kg_variant *)(launch->addresses + buffers);
     launch->dtypes = (kg_dtype *)((char *)launch->variant + kg_variant_size(kernel));
@@ -154,8 +156,29 @@ kg_status kg_launch_set_buffer(kg_launch *launch, const char *name, void *data, 
                           name, declared_bytes / size, count);
     launch->addresses[id] = data;
     launch->sizes[id] = count * size;
+    launch->offsets[id] = 0;
     launch->dtypes[index] = data ? dtype : parameter->dtype;
     launch->is_set[index] = true;
+    return KG_OK;
+}
+
+kg_status kg_launch_set_offset(kg_launch *launch, const char *name, size_t offset, kg_error **error)
+{
+    const kg_kernel *kernel = launch->kernel;
+    size_t index;
+    KG_TRY(find_argument(launch, name, true, &index, error));
+    kg_position position = kg_parameter_position(kernel, index);
+    uint32_t id = kernel->places[index];
+    if (!launch->is_set[index] || kernel->module->buffers.items[id]->size)
+        return kg_fail_at(error, KG_BAD_ARGUMENT, position,
+                          "`%s` takes no offset; only a pointer does, once it has its array", name);
+    size_t size = kg_dtype_size(launch->dtypes[index]), count = launch->sizes[id] / size;
+    if (offset > count)
+        return kg_fail_at(
+            error, KG_BAD_ARGUMENT, position,
+            "`%s` has %zu elements, so its offset cannot be %zu; pass the whole array", name, count,
+            offset);
+    launch->offsets[id] = offset * size;
     return KG_OK;
 }
 

@@ -68,6 +68,7 @@ struct kg_launch {
     kg_dtype *dtypes; /* by parameter */
     void **addresses; /* by buffer id, like `sizes` */
     uint64_t *sizes;
+    uint64_t *offsets;          /* in bytes, from each address to the kernel's pointer */
     uint64_t *scalars;          /* by index */
     struct kg_variant *variant; /* of the call that is being made */
 };
@@ -78,6 +79,7 @@ typedef enum kg_mode { KG_MODE_RUN, KG_MODE_JVP, KG_MODE_GRAD } kg_mode;
 
 /* How one parameter is used. */
 typedef struct kg_usage {
+    uint64_t offset;  /* in bytes */
     uint32_t same_as; /* the first parameter that is this very buffer */
     uint8_t dtype;
     bool is_null, is_unset, is_aligned;

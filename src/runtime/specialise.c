@@ -29,6 +29,35 @@ static void fix_block(kg_module *module, const kg_variant *variant)
             module->buffers.items[i]->size = variant->shared_bytes;
 }
 
+/* The kernel's pointer lies `offset` bytes into the array. */
+static void shift_accesses(kg_function *function, kg_buffer *buffer, uint64_t offset)
+{
+    kg_module *module = function->module;
+    KG_WALK (inst, function->body) {
+        if (inst->buffer != buffer || kg_class(inst) != KG_CLASS_MEMORY)
+            continue;
+        kg_builder b = kg_builder_before(module, inst);
+        inst->args.items[0] = kg_build2_int(&b, KG_OP_ADD, kg_arg(inst, 0), (int64_t)offset);
+        inst->args.items[0]->flags = KG_NO_WRAP;
+    }
+    kg_builder b = kg_builder_at_start(module, function->body);
+    kg_value *start = kg_leaf(module, KG_OP_ADDRESS, KG_I64, 0, buffer);
+    kg_value *pointer = kg_build2_int(&b, KG_OP_ADD, start, (int64_t)offset);
+    kg_map map = {.module = module};
+    kg_map_set(&map, start, pointer);
+    kg_substitute(function->body, &map);
+    pointer->args.items[0] = start;
+}
+
+/* A backward kernel of the user's takes gradients and copies at the same offset. */
+static void apply_offset(kg_module *module, kg_buffer *buffer, uint64_t offset)
+{
+    shift_accesses(module->functions.items[0], buffer, offset);
+    for (size_t i = 0; i < module->buffers.count && module->backward; i++)
+        if (module->buffers.items[i] == buffer || module->buffers.items[i]->origin == buffer)
+            shift_accesses(module->backward, module->buffers.items[i], offset);
+}
+
 static void merge_buffer(kg_module *module, kg_buffer *buffer, kg_buffer *into)
 {
     KG_WALK (inst, module->functions.items[0]->body)
@@ -118,6 +147,10 @@ kg_plan *kg_specialise(kg_arena *arena, const kg_launch *launch, const kg_varian
     kg_plan *plan = kg_plan_create(module, kernel->parameter_count);
     start_quantities(module, launch);
     fix_block(module, variant);
+    for (size_t i = 0; i < kernel->parameter_count; i++)
+        if (variant->usages[i].offset)
+            apply_offset(module, module->buffers.items[kernel->places[i]],
+                         variant->usages[i].offset);
     for (size_t i = 0; i < kernel->parameter_count; i++)
         if (kernel->parameters[i].is_buffer)
             bind_buffer(plan, kernel, i, &variant->usages[i]);

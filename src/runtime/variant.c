@@ -45,6 +45,7 @@ kg_status kg_describe_launch(kg_launch *launch, kg_mode mode, kg_error **error)
         kg_usage *usage = &variant->usages[i];
         bool is_bound = kernel->parameters[i].is_buffer && launch->is_set[i];
         const void *data = is_bound ? launch->addresses[kernel->places[i]] : NULL;
+        usage->offset = is_bound ? launch->offsets[kernel->places[i]] : 0;
         usage->same_as = (uint32_t)i;
         usage->dtype = (uint8_t)(is_bound ? launch->dtypes[i] : kernel->parameters[i].dtype);
         usage->is_unset = !launch->is_set[i];

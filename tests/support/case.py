@@ -43,6 +43,7 @@ class Case:
     kernel_name: str | None = None
     compile_options: Sequence[str] = ()
     launch_options: dict[str, Any] = field(default_factory=dict)
+    offsets: dict[str, int] = field(default_factory=dict)
 
     @functools.cached_property
     def kernel(self) -> Kernel:
@@ -181,6 +182,8 @@ class Case:
                 launch.set_buffer(name, 0, self.kernel.find_parameter(name).dtype, 0)
             else:
                 launch.set_scalar(name, value.item() if isinstance(value, np.generic) else value)
+        for name, offset in self.offsets.items():
+            launch.set_offset(name, offset)
         return {name: copies[id(array)] for name, array in arrays.items()}
 
     def _written(self, preferred: Mapping[str, object]) -> list[str]:
