@@ -279,12 +279,12 @@ static void describe_variant(const printing *p, bool is_tuned, kg_switches switc
         memcpy(variant->block, p->diff->block, sizeof variant->block);
     for (size_t i = 0; i < p->kernel->parameter_count; i++) {
         const kg_host_parameter *own = &p->request.parameters.items[i];
-        variant->usages[i] = (kg_usage){(uint32_t)own->same_as,
-                                        (uint8_t)own->dtype,
-                                        is_tuned && own->is_null,
-                                        own->is_built_in,
-                                        is_tuned,
-                                        own->is_source,
+        variant->usages[i] = (kg_usage){.same_as = (uint32_t)own->same_as,
+                                        .dtype = (uint8_t)own->dtype,
+                                        .is_null = is_tuned && own->is_null,
+                                        .is_unset = own->is_built_in,
+                                        .is_aligned = is_tuned,
+                                        .is_source = own->is_source,
                                         .is_sink = own->is_sink};
     }
 }
