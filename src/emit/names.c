@@ -10,6 +10,7 @@ struct kg_name {
     const char *stem;     /* that a suffix was added to, or NULL */
     unsigned last_suffix; /* the search for a free one starts after it */
     bool is_released;
+    bool is_safe; /* make_safe has given it */
 };
 
 /* Each word lies between spaces. */
@@ -132,12 +133,21 @@ const char *kg_name_stem(kg_arena *arena, const char *wish)
     return !*name ? "kernel" : is_ours(name) ? kg_format(arena, "my_%s", name) : name;
 }
 
-static const char *make_safe(kg_arena *arena, const char *wish)
+/* The search is slow, and a kernel wishes for the same few names again and again. */
+static bool is_reserved(const kg_names *names, const char *name)
 {
+    if (names->capacity > 0 && find_entry(names, name)->is_safe)
+        return false;
+    return strstr(reserved, kg_format(names->arena, " %s ", name));
+}
+
+static const char *make_safe(const kg_names *names, const char *wish)
+{
+    kg_arena *arena = names->arena;
     const char *name = keep_words(arena, wish);
     if (is_ours(name))
         return kg_format(arena, "my_%s", name);
-    if (*name && (may_be_predefined(name) || strstr(reserved, kg_format(arena, " %s ", name))))
+    if (*name && (may_be_predefined(name) || is_reserved(names, name)))
         return kg_format(arena, "%s_", name);
     return name;
 }
@@ -159,7 +169,9 @@ static const char *claim(kg_names *names, const char *stem)
 
 const char *kg_names_claim(kg_names *names, const char *wish)
 {
-    const char *name = claim(names, wish ? make_safe(names->arena, wish) : "");
+    const char *stem = wish ? make_safe(names, wish) : "";
+    const char *name = claim(names, stem);
+    find_entry(names, stem)->is_safe = true;
     KG_PUSH(names->arena, names->claimed, name);
     return name;
 }
