@@ -18,14 +18,6 @@ bool cli_is_shape_of_buffer(const kg_kernel *kernel, const kg_parameter *paramet
     return whole && whole->is_buffer;
 }
 
-static bool is_given(const cli_session *session, const char *name)
-{
-    for (size_t i = 0; i < session->argument_count; i++)
-        if (strcmp(session->arguments[i].parameter->name, name) == 0)
-            return true;
-    return false;
-}
-
 /* A last axis that holds the parts of a vector or a complex number does not count. */
 static size_t axis_count(const cli_argument *buffer)
 {
@@ -42,7 +34,8 @@ static size_t axis_count(const cli_argument *buffer)
 static void set_unless_given(cli_session *session, const cli_argument *buffer, const char *name,
                              size_t axes, size_t value)
 {
-    if (!find(session->kernel, name) || is_given(session, name))
+    const kg_parameter *parameter = find(session->kernel, name);
+    if (!parameter || cli_session_argument(session, parameter))
         return;
     if (buffer->value->memory && axis_count(buffer) != axes)
         cli_fail("`%s` has the shape %s, but the kernel indexes it along %zu %s; reshape it",

@@ -13,22 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static cli_argument *find_given(const cli_session *session, const kg_parameter *parameter)
-{
-    for (size_t i = 0; i < session->argument_count; i++)
-        if (session->arguments[i].parameter == parameter)
-            return &session->arguments[i];
-    return NULL;
-}
-
-static const kg_parameter *find_parameter(cli_session *session, const char *name)
-{
-    const kg_parameter *parameter;
-    cli_check(kg_kernel_find_parameter(session->kernel, name, &parameter, &session->error),
-              &session->error);
-    return parameter;
-}
-
 static const char *how_to_give(const kg_parameter *parameter)
 {
     return cli_format("%s=%s", parameter->name, parameter->is_buffer ? "FILE.npy" : "NUMBER");
@@ -40,7 +24,7 @@ static void check_none_missing(const cli_session *session)
     size_t count = 0;
     for (size_t i = 0; i < kg_kernel_parameter_count(session->kernel); i++) {
         const kg_parameter *parameter = kg_kernel_parameter(session->kernel, i);
-        if (!parameter->is_optional && !find_given(session, parameter) &&
+        if (!parameter->is_optional && !cli_session_argument(session, parameter) &&
             !cli_is_shape_of_buffer(session->kernel, parameter)) {
             missing = cli_format("%s %s", missing, how_to_give(parameter));
             count++;
@@ -57,7 +41,7 @@ void cli_arguments_match(cli_session *session)
     session->arguments = cli_keep(words->count, sizeof *session->arguments);
     session->argument_count = words->count;
     for (size_t i = 0; i < words->count; i++) {
-        session->arguments[i].parameter = find_parameter(session, words->items[i].name);
+        session->arguments[i].parameter = cli_session_parameter(session, words->items[i].name);
         session->arguments[i].text = words->items[i].value;
     }
     check_none_missing(session);
@@ -160,7 +144,8 @@ static const cli_argument *find_original(cli_session *session, const cli_argumen
     const cli_argument *at = alias;
     for (size_t steps = 0; steps < session->argument_count; steps++) {
         const char *name = at->text + 1;
-        const cli_argument *next = find_given(session, find_parameter(session, name));
+        const cli_argument *next =
+            cli_session_argument(session, cli_session_parameter(session, name));
         if (!next || !next->parameter->is_buffer)
             cli_fail("%s=@%s does not name a buffer that is given; name one that is",
                      at->parameter->name, name);
@@ -227,8 +212,8 @@ void cli_arguments_bind(cli_session *session)
 
 const cli_argument *cli_arguments_find(cli_session *session, const char *name, const char *flag)
 {
-    const kg_parameter *parameter = find_parameter(session, name);
-    const cli_argument *argument = find_given(session, parameter);
+    const kg_parameter *parameter = cli_session_parameter(session, name);
+    const cli_argument *argument = cli_session_argument(session, parameter);
     if (!argument || (parameter->is_buffer && !argument->value->memory))
         cli_fail("%s names `%s`, which is %s; give it as %s", flag, name,
                  argument ? "null" : "not given", how_to_give(parameter));

@@ -46,9 +46,7 @@ static cli_layout measure_array(kg_example *example, const kg_parameter *paramet
 /* Sets `layout` if the word names an array. */
 static kg_example read_example(cli_session *session, const cli_pair *word, cli_layout *layout)
 {
-    const kg_parameter *parameter;
-    cli_check(kg_kernel_find_parameter(session->kernel, word->name, &parameter, &session->error),
-              &session->error);
+    const kg_parameter *parameter = cli_session_parameter(session, word->name);
     kg_example example = {.name = word->name};
     if (!parameter->is_buffer && kg_dtype_is_float(parameter->dtype))
         cli_parse_float(word->value, cli_format("the example `%s`", word->name));

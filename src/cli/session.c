@@ -49,3 +49,19 @@ void cli_session_close(cli_session *session)
     kg_kernel_destroy(session->kernel);
     kg_device_destroy(session->device);
 }
+
+cli_argument *cli_session_argument(const cli_session *session, const kg_parameter *parameter)
+{
+    for (size_t i = 0; i < session->argument_count; i++)
+        if (session->arguments[i].parameter == parameter)
+            return &session->arguments[i];
+    return NULL;
+}
+
+const kg_parameter *cli_session_parameter(cli_session *session, const char *name)
+{
+    const kg_parameter *parameter;
+    cli_check(kg_kernel_find_parameter(session->kernel, name, &parameter, &session->error),
+              &session->error);
+    return parameter;
+}

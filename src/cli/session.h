@@ -33,6 +33,11 @@ typedef struct cli_session {
 /* Starts an empty session, which a failure closes. */
 void cli_session_open(cli_session *session, const cli_options *options);
 
+/* Exits if the kernel has none of that name. */
+const kg_parameter *cli_session_parameter(cli_session *session, const char *name);
+/* NULL if the command line gives none for the parameter. */
+cli_argument *cli_session_argument(const cli_session *session, const kg_parameter *parameter);
+
 /* Device memory that lasts until cli_session_close. */
 void *cli_session_allocate(cli_session *session, size_t bytes);
 /* The same with the array's contents, which it frees. */
