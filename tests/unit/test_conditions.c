@@ -1,10 +1,6 @@
 /* A printed file's conditions against the guards that they stand for. */
 #include "host/conditions.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-
-#include <cmocka.h>
+#include "printed.h"
 
 enum { SCALARS = 3, LEAVES = 8, EXPRESSIONS = 20, GUARDS = 4, PROBLEMS = 400, LAUNCHES = 60 };
 
@@ -54,16 +50,16 @@ static void ask_at_random(kg_quantities *q, uint64_t *state)
     }
 }
 
-static void check_random_guards(void *arena)
+WORKSHOP_TEST(test_conditions_admit_the_example_and_nothing_that_a_guard_refuses)
 {
     unsigned admitted = 0, refused = 0;
     for (uint64_t problem = 0, state = 1; problem < PROBLEMS; problem++) {
         uint64_t sample[SCALARS], other[SCALARS];
         for (int i = 0; i < SCALARS; i++)
             sample[i] = (uint32_t)(draw(&state, 30) - 4);
-        kg_quantities *q = start(arena, sample);
+        kg_quantities *q = start(w->arena, sample);
         ask_at_random(q, &state);
-        kg_conditions *c = simplify(arena, q, NULL);
+        kg_conditions *c = simplify(w->arena, q, NULL);
         kg_verdict verdict = kg_sample_verdict(q);
         assert_true(kg_conditions_admit(c, &(kg_launch_facts){.scalars = sample}));
         for (int launch = 0; launch < LAUNCHES; launch++) {
@@ -81,9 +77,9 @@ static void check_random_guards(void *arena)
     assert_in_range(refused, PROBLEMS * LAUNCHES / 5, PROBLEMS * LAUNCHES);
 }
 
-static void check_spelling(void *arena)
+WORKSHOP_TEST(test_only_what_the_code_relies_on_is_spelled)
 {
-    kg_quantities *q = start(arena, (const uint64_t[]){1000, 0, 4});
+    kg_quantities *q = start(w->arena, (const uint64_t[]){1000, 0, 4});
     const kg_quantity *n = kg_launch_fact(q, KG_SCALAR_VALUE, 0);
     const kg_quantity *threads = kg_scaled(q, kg_launch_fact(q, KG_SCALAR_VALUE, 2), 256);
     const kg_quantity *last = kg_shifted(q, kg_calculate(q, KG_SMALLER, n, threads), -1);
@@ -91,7 +87,7 @@ static void check_spelling(void *arena)
     kg_at_most(q, kg_scaled(q, n, 4), kg_scaled(q, kg_shifted(q, last, 1), 4));
     kg_likely_at_most(q, n, kg_number(q, 5000));
     kg_shown_at_most(q, threads, n);
-    kg_conditions *c = simplify(arena, q, last);
+    kg_conditions *c = simplify(w->arena, q, last);
     kg_strings conditions = kg_spell_conditions(c);
     assert_int_equal(conditions.count, 2);
     assert_string_equal(conditions.items[0], "n >= 1");
@@ -100,50 +96,25 @@ static void check_spelling(void *arena)
     assert_false(c->needs_128_bits);
 }
 
-static void check_wide_products(void *arena)
+WORKSHOP_TEST(test_a_product_of_three_sizes_takes_128_bits)
 {
-    kg_quantities *q = start(arena, (const uint64_t[]){100, 100, 100});
+    kg_quantities *q = start(w->arena, (const uint64_t[]){100, 100, 100});
     const kg_quantity *volume = kg_number(q, 1);
     for (unsigned i = 0; i < SCALARS; i++)
         volume = kg_calculate(q, KG_PRODUCT, volume, kg_launch_fact(q, KG_SCALAR_VALUE, i));
     kg_at_most(q, volume, kg_number(q, INT32_MAX));
-    kg_conditions *c = simplify(arena, q, NULL);
+    kg_conditions *c = simplify(w->arena, q, NULL);
     kg_strings conditions = kg_spell_conditions(c);
     assert_string_equal(conditions.items[conditions.count - 1], "n * rows * blocks <= INT_MAX");
     assert_true(c->needs_128_bits);
 }
 
-static void run_guarded(void (*check)(void *))
-{
-    kg_arena *arena = kg_arena_create();
-    assert_int_equal(kg_arena_guard(arena, check, arena, NULL), KG_OK);
-    kg_arena_destroy(arena);
-}
-
-static void test_conditions_admit_the_example_and_nothing_that_a_guard_refuses(void **state)
-{
-    (void)state;
-    run_guarded(check_random_guards);
-}
-
-static void test_only_what_the_code_relies_on_is_spelled(void **state)
-{
-    (void)state;
-    run_guarded(check_spelling);
-}
-
-static void test_a_product_of_three_sizes_takes_128_bits(void **state)
-{
-    (void)state;
-    run_guarded(check_wide_products);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_conditions_admit_the_example_and_nothing_that_a_guard_refuses),
-        cmocka_unit_test(test_only_what_the_code_relies_on_is_spelled),
-        cmocka_unit_test(test_a_product_of_three_sizes_takes_128_bits),
+        IN_WORKSHOP(test_conditions_admit_the_example_and_nothing_that_a_guard_refuses),
+        IN_WORKSHOP(test_only_what_the_code_relies_on_is_spelled),
+        IN_WORKSHOP(test_a_product_of_three_sizes_takes_128_bits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,10 +1,6 @@
 /* Quantities against plain arithmetic, and the guards' memory of the last launch. */
 #include "ir/quantity.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-
-#include <cmocka.h>
+#include "printed.h"
 
 enum { SCALARS = 2, EXPRESSIONS = 3000, LARGEST = 1000000 };
 
@@ -40,15 +36,15 @@ static uint32_t draw(uint64_t *state, size_t choices)
     return (uint32_t)((*state >> 33) % choices);
 }
 
-static void check_random_expressions(void *arena)
+WORKSHOP_TEST(rewriting_keeps_values)
 {
-    kg_quantities *q = start(arena);
+    kg_quantities *q = start(w->arena);
     const uint64_t other[SCALARS] = {(uint64_t)-3, 12};
-    int64_t *expected = KG_NEW_ARRAY(arena, int64_t, EXPRESSIONS);
+    int64_t *expected = KG_NEW_ARRAY(w->arena, int64_t, EXPRESSIONS);
     kg_quantity_list all = {0};
     for (int i = 0; i < 10; i++) {
         expected[i] = i < SCALARS ? (int64_t)other[i] : i - 5;
-        KG_PUSH(arena, all,
+        KG_PUSH(w->arena, all,
                 i < SCALARS ? kg_launch_fact(q, KG_SCALAR_VALUE, i) : kg_number(q, expected[i]));
     }
     for (uint64_t state = 1; all.count < EXPRESSIONS;) {
@@ -56,27 +52,27 @@ static void check_random_expressions(void *arena)
         size_t x = draw(&state, all.count), y = draw(&state, draw(&state, 2) ? 10 : all.count);
         int64_t value = expected[all.count] = plainly(kind, expected[x], expected[y]);
         if (value > -LARGEST && value < LARGEST)
-            KG_PUSH(arena, all, kg_calculate(q, kind, all.items[x], all.items[y]));
+            KG_PUSH(w->arena, all, kg_calculate(q, kind, all.items[x], all.items[y]));
     }
     kg_finish_quantities(q, &all);
-    int64_t *values = KG_NEW_ARRAY(arena, int64_t, q->wanted_count);
+    int64_t *values = KG_NEW_ARRAY(w->arena, int64_t, q->wanted_count);
     kg_evaluate_wanted(q, &(kg_launch_facts){.scalars = other}, values);
     for (size_t i = 0; i < all.count; i++)
         assert_int_equal(values[all.items[i]->index], expected[i]);
 }
 
-static void check_equal_distances(void *arena)
+WORKSHOP_TEST(equal_distances_are_one_quantity)
 {
-    kg_quantities *q = start(arena);
+    kg_quantities *q = start(w->arena);
     const kg_quantity *n = kg_launch_fact(q, KG_SCALAR_VALUE, 0);
     const kg_quantity *far = kg_scaled(q, kg_shifted(q, kg_scaled(q, n, 9), 1), 4);
     const kg_quantity *near = kg_shifted(q, kg_scaled(q, n, 32), 4);
     assert_ptr_equal(kg_calculate(q, KG_DIFFERENCE, far, near), kg_scaled(q, n, 4));
 }
 
-static void check_guards(void *arena)
+WORKSHOP_TEST(guards_follow_a_changing_launch)
 {
-    kg_quantities *q = start(arena);
+    kg_quantities *q = start(w->arena);
     const kg_quantity *n = kg_launch_fact(q, KG_SCALAR_VALUE, 0);
     const kg_quantity *m = kg_launch_fact(q, KG_SCALAR_VALUE, 1);
     kg_calculate(q, KG_QUOTIENT, m, n); /* which nothing needs */
@@ -91,37 +87,12 @@ static void check_guards(void *arena)
                          launches[i][0] <= launches[i][1]);
 }
 
-static void run_in_arena(void (*check)(void *))
-{
-    kg_arena *arena = kg_arena_create();
-    assert_int_equal(kg_arena_guard(arena, check, arena, NULL), KG_OK);
-    kg_arena_destroy(arena);
-}
-
-static void rewriting_keeps_values(void **state)
-{
-    (void)state;
-    run_in_arena(check_random_expressions);
-}
-
-static void equal_distances_are_one_quantity(void **state)
-{
-    (void)state;
-    run_in_arena(check_equal_distances);
-}
-
-static void guards_follow_a_changing_launch(void **state)
-{
-    (void)state;
-    run_in_arena(check_guards);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(rewriting_keeps_values),
-        cmocka_unit_test(equal_distances_are_one_quantity),
-        cmocka_unit_test(guards_follow_a_changing_launch),
+        IN_WORKSHOP(rewriting_keeps_values),
+        IN_WORKSHOP(equal_distances_are_one_quantity),
+        IN_WORKSHOP(guards_follow_a_changing_launch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
