@@ -272,7 +272,6 @@ kg_function *kg_prepare_printing(kg_printer *p, const kg_function *function)
     kg_function *copy = kg_clone_function(function, function->name);
     module->functions.count--; /* the copy is the printer's own */
     copy->dynamic_bytes = function->dynamic_bytes;
-    copy->position = function->position;
     copy->least_blocks = function->least_blocks;
     for (int axis = 0; axis < 3; axis++)
         copy->block[axis] = function->block[axis];

@@ -83,9 +83,9 @@ static void note_test(guesser *g, const kg_value *test)
 /* An index that is folded into an axis runs along that axis. */
 static void note_remainder(guesser *g, const kg_value *remainder)
 {
-    const kg_term *term = leading_term(kg_linear_of(g->indices, kg_arg(remainder, 0)));
-    const kg_linear *modulus = kg_linear_of(g->indices, kg_arg(remainder, 1));
     const kg_linear *dividend = kg_linear_of(g->indices, kg_arg(remainder, 0));
+    const kg_linear *modulus = kg_linear_of(g->indices, kg_arg(remainder, 1));
+    const kg_term *term = leading_term(dividend);
     if (term && modulus->count == 0 && modulus->constant->kind != KG_NUMBER &&
         !kg_is_number(dividend->constant, 0))
         extend_reach(g, term->variable->value,
