@@ -9,6 +9,8 @@ typedef struct kg_diagnostic {
     const char *text;
 } kg_diagnostic;
 
+typedef KG_VECTOR(kg_diagnostic) kg_diagnostics;
+
 kg_diagnostic kg_first_diagnostic(const kg_request *request, const char *log);
 
 /* The first few of the request's missing includes, for a message. */

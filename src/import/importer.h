@@ -2,6 +2,7 @@
 #ifndef KG_IMPORT_IMPORTER_H
 #define KG_IMPORT_IMPORTER_H
 
+#include "import/diagnostics.h"
 #include "import/llvm.h"
 #include "import/request.h"
 #include "import/table.h"
@@ -15,10 +16,10 @@ typedef struct kg_importer {
     LLVMModuleRef source;
     LLVMTargetDataRef layout;
     LLVMValueRef kernel;
-    const char *slice;    /* the text that was compiled, if it was not the whole file */
-    const void *unusable; /* of a slice, for kg_refuse_unusable; or NULL */
-    bool is_foreign;      /* the file is LLVM IR, not CUDA */
-    kg_table files;       /* LLVM's file to the user's spelling, or to "" */
+    const char *slice;       /* the text that was compiled, if it was not the whole file */
+    kg_diagnostics unusable; /* of a slice, for kg_refuse_unusable */
+    bool is_foreign;         /* the file is LLVM IR, not CUDA */
+    kg_table files;          /* LLVM's file to the user's spelling, or to "" */
 
     kg_module *module;
     kg_values inputs;   /* the SCALAR or ADDRESS leaf of each argument and field, in order */

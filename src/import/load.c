@@ -116,10 +116,8 @@ static void load_slice(kg_importer *importer, kg_request *request, kg_sources in
                  "the kernel '%s' in %s is a template; name it with its arguments, as in "
                  "--kernel '%s<...>'",
                  slice.kernel, request->file, slice.kernel);
-    importer->slice = kg_read_text(request->arena, kg_request_path(request, "slice.cu"));
-    kg_diagnostics *unusable = KG_NEW(request->arena, kg_diagnostics);
-    *unusable = slice.unusable;
-    importer->unusable = unusable;
+    importer->slice = slice.text;
+    importer->unusable = slice.unusable;
 }
 
 /* Here a template's instances exist already, so its arguments choose among them. */

@@ -157,8 +157,7 @@ void kg_prepare_kernel(kg_importer *importer)
     kg_mark_names(importer, function);
     check_size(importer);
     kg_install_wrappers(importer);
-    if (importer->unusable)
-        kg_refuse_unusable(importer, importer->unusable);
+    kg_refuse_unusable(importer);
     kg_run_llvm_passes(importer, "globaldce");
     kg_rewrite_special_accesses(importer);
     if (kg_link_stand_ins(importer))

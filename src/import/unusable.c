@@ -2,7 +2,6 @@
  * may read a texture, say. Removing it could make clang choose another silently. So it stays, with
  * the call of an undefined function for a body, and is an error only if the kernel leads there. */
 #include "import/unusable.h"
-#include "import/tokens.h"
 
 #include <string.h>
 
@@ -39,12 +38,10 @@ static bool can_lose_body(const kg_declaration *found, const kg_token *place)
     return !kg_starts_with(found->body[2].text, "__kg_unusable_");
 }
 
-const char *kg_make_unusable(const kg_request *request, const char *text, kg_diagnostic error,
-                             kg_diagnostics *unusable)
+const char *kg_make_unusable(kg_arena *arena, const char *text, const kg_token *tokens,
+                             kg_diagnostic error, kg_diagnostics *unusable)
 {
-    kg_arena *arena = request->arena;
     char *copy = kg_copy_string(arena, text, strlen(text));
-    const kg_token *tokens = kg_tokenise(request, text);
     const kg_token *place = kg_token_at(tokens, error.position);
     kg_declaration found = place ? function_around(arena, tokens, place) : (kg_declaration){0};
     if (!found.body || !can_lose_body(&found, place))
@@ -73,13 +70,13 @@ static bool is_reached(const kg_importer *importer, LLVMValueRef value, kg_table
     return false;
 }
 
-void kg_refuse_unusable(const kg_importer *importer, const kg_diagnostics *unusable)
+void kg_refuse_unusable(const kg_importer *importer)
 {
     kg_table seen = {.arena = importer->arena};
-    for (size_t i = 0; i < unusable->count; i++) {
+    for (size_t i = 0; i < importer->unusable.count; i++) {
         LLVMValueRef mark =
             LLVMGetNamedFunction(importer->source, kg_format(importer->arena, MARK, i));
         if (mark && is_reached(importer, mark, &seen))
-            kg_raise_diagnostic(importer->request, unusable->items[i]);
+            kg_raise_diagnostic(importer->request, importer->unusable.items[i]);
     }
 }

@@ -4,15 +4,14 @@
 
 #include "import/diagnostics.h"
 #include "import/importer.h"
-
-typedef KG_VECTOR(kg_diagnostic) kg_diagnostics;
+#include "import/tokens.h"
 
 /* The preprocessed `text` with a mark for the body that holds `error`, which joins `unusable`.
  * NULL if the error is in a kernel, outside any body, or in one that affects types. */
-const char *kg_make_unusable(const kg_request *request, const char *text, kg_diagnostic error,
-                             kg_diagnostics *unusable);
+const char *kg_make_unusable(kg_arena *arena, const char *text, const kg_token *tokens,
+                             kg_diagnostic error, kg_diagnostics *unusable);
 
 /* Raises the error of a marked function that the importer's kernel may call. */
-void kg_refuse_unusable(const kg_importer *importer, const kg_diagnostics *unusable);
+void kg_refuse_unusable(const kg_importer *importer);
 
 #endif

@@ -61,13 +61,14 @@ static const char *mend(const kg_request *request, const char *text, kg_diagnost
         const char *rewritten = kg_unconstruct_shared(request, text);
         return strcmp(rewritten, text) != 0 ? rewritten : NULL;
     }
-    const kg_token *place = kg_token_at(kg_tokenise(request, text), error.position);
+    const kg_token *tokens = kg_tokenise(request, text);
+    const kg_token *place = kg_token_at(tokens, error.position);
     if (place && strstr(error.text, "cannot be 'extern'"))
         return drop_extern(request->arena, text, place);
     if (place && strstr(error.text, "cannot appear here") && kg_token_is(place, "alignas"))
         return move_alignment(request->arena, text, place);
     return unusable->count < MOST_UNUSABLE_FUNCTIONS
-               ? kg_make_unusable(request, text, error, unusable)
+               ? kg_make_unusable(request->arena, text, tokens, error, unusable)
                : NULL;
 }
 
@@ -80,6 +81,7 @@ kg_compiled_slice kg_compile_slice(kg_request *request, kg_sources input, kg_dia
     for (text = kg_escape_ptx_registers(request, slice.text);;) {
         kg_clang_result result = kg_run_clang(request, KG_CLANG_COMPILE_EXPANDED, NULL,
                                               kg_request_write(request, "slice.cu", text));
+        compiled.text = text;
         compiled.bitcode = result.output;
         if (result.succeeded)
             return compiled;

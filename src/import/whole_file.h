@@ -7,6 +7,7 @@
 #include "import/unusable.h"
 
 typedef struct kg_compiled_slice {
+    const char *text;        /* as clang took it */
     const char *bitcode;     /* a path */
     const char *kernel;      /* with its namespaces */
     kg_diagnostics unusable; /* for kg_refuse_unusable */
