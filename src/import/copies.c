@@ -205,8 +205,7 @@ static LLVMValueRef read_piece(const splitter *s, const copy *whole, LLVMTypeRef
 static void split(const splitter *s, const copy *whole)
 {
     LLVMBuilderRef builder = s->importer->llvm_builder;
-    LLVMPositionBuilderBefore(builder, whole->call);
-    LLVMSetCurrentDebugLocation2(builder, LLVMInstructionGetDebugLoc(whole->call));
+    kg_llvm_build_before(builder, whole->call);
     uint64_t bytes = LLVMConstIntGetZExtValue(LLVMGetOperand(whole->call, 2));
     bool is_volatile = LLVMConstIntGetZExtValue(LLVMGetOperand(whole->call, 3));
     LLVMValueRef pieces[LARGEST_SPLIT_BYTES] = {0};

@@ -11,7 +11,7 @@ typedef enum kg_mark_kind { KG_FORWARD_MARK, KG_REVERSE_MARK, KG_BACKWARD_MARK }
 typedef struct kg_mark {
     kg_mark_kind kind;
     const char *subject, *rule; /* as the user wrote them */
-    const char *arguments;      /* of a backward kernel, without the quotes; or NULL */
+    const char *arguments;      /* of a backward kernel, with the quotes; or NULL */
     const char *scope;          /* such as "outer::inner::" */
     kg_position position;
 } kg_mark;

@@ -32,24 +32,22 @@ static const char *find_variable(const kg_table *variables, const char *name)
 }
 
 /* A call loses its name when it is inlined, so a copy of its result takes it. */
-static LLVMValueRef store_copy(LLVMValueRef store)
+static LLVMValueRef store_copy(LLVMBuilderRef builder, LLVMValueRef store)
 {
-    LLVMValueRef call = LLVMGetOperand(store, 0);
-    LLVMBuilderRef builder = LLVMCreateBuilderInContext(LLVMGetTypeContext(LLVMTypeOf(call)));
-    LLVMPositionBuilderBefore(builder, store);
-    LLVMValueRef copy = LLVMBuildFreeze(builder, call, "");
-    LLVMDisposeBuilder(builder);
+    kg_llvm_build_before(builder, store);
+    LLVMValueRef copy = LLVMBuildFreeze(builder, LLVMGetOperand(store, 0), "");
     LLVMSetOperand(store, 0, copy);
     return copy;
 }
 
-static void mark_stored_value(kg_arena *arena, LLVMValueRef store)
+static void mark_stored_value(const kg_importer *importer, LLVMValueRef store)
 {
+    kg_arena *arena = importer->arena;
     LLVMValueRef value = LLVMGetOperand(store, 0), place = LLVMGetOperand(store, 1);
     const char *name = LLVMIsAAllocaInst(place) ? kg_marked_name(arena, place) : NULL;
     LLVMTypeKind kind = LLVMGetTypeKind(LLVMTypeOf(value));
     if (name && LLVMIsACallInst(value) && (kind == LLVMFloatTypeKind || kind == LLVMDoubleTypeKind))
-        value = store_copy(store);
+        value = store_copy(importer->llvm_builder, store);
     if (name && LLVMIsAInstruction(value) && !LLVMIsAAllocaInst(value) &&
         !kg_marked_name(arena, value))
         mark(arena, value, name);
@@ -73,6 +71,6 @@ void kg_mark_names(kg_importer *importer, LLVMValueRef function)
         if (name)
             mark(importer->arena, inst, name);
         else if (LLVMIsAStoreInst(inst))
-            mark_stored_value(importer->arena, inst);
+            mark_stored_value(importer, inst);
     }
 }

@@ -19,16 +19,13 @@ static headers list_headers(kg_arena *arena)
         file++;
     assert(file->name);
     headers all = {0};
-    for (const char *line = file->text; *line; line += strspn(line, "\n")) {
-        const char *end = line + strcspn(line, "\n");
-        const char *stand_in = kg_copy_string(arena, line, strcspn(line, ":\n"));
-        for (const char *at = line + strlen(stand_in) + 1; *line != '#' && at < end;) {
-            at += strspn(at, " ");
-            size_t length = strcspn(at, " \n");
-            KG_PUSH(arena, all, (header){kg_copy_string(arena, at, length), stand_in});
-            at += length;
-        }
-        line = end;
+    kg_strings lines = kg_strings_split(arena, file->text, "\n");
+    for (size_t i = 0; i < lines.count; i++) {
+        if (*lines.items[i] == '#')
+            continue;
+        kg_strings words = kg_strings_split(arena, lines.items[i], ": ");
+        for (size_t j = 1; j < words.count; j++)
+            KG_PUSH(arena, all, (header){words.items[j], words.items[0]});
     }
     return all;
 }
