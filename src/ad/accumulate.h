@@ -9,6 +9,8 @@
 #include "opt/opt.h"
 
 bool kg_is_shadow_add(const kg_value *inst);
+/* By buffer id: whether something other than such an add accesses it. */
+const bool *kg_find_observed(const kg_function *function);
 
 /* An add on its way out of branches and loops. `amount` is zero where `on` is false. */
 typedef struct kg_add {

@@ -1,6 +1,7 @@
 /* Buffers with a cell for each thread, in the order of the threads so that accesses coalesce. */
 #include "ad/handover.h"
 
+#include "analysis/effects.h"
 #include "ir/shape.h"
 
 static kg_type stored_type(kg_type type)
@@ -41,4 +42,30 @@ kg_value *kg_build_own_load(kg_builder *b, kg_buffer *cells, kg_type type)
 {
     kg_value *stored = kg_build_load(b, stored_type(type), cells, build_cell_offset(b, type));
     return kg_build_convert(b, KG_OP_TRUNC, type, stored);
+}
+
+bool kg_writes_only_for_itself(const kg_function *function, const kg_value *loop)
+{
+    const uint8_t *uses = kg_buffer_uses(function->module, loop->regions[0]);
+    KG_WALK (inst, function->body)
+        if (inst->buffer && uses[inst->buffer->id] & KG_WRITTEN &&
+            (inst->buffer->space == KG_GLOBAL ||
+             (kg_reads_memory(inst) && !kg_is_inside(inst, loop))))
+            return false;
+    return true;
+}
+
+void kg_hand_over(kg_plan *plan, kg_value *source, kg_value *result, const char *name,
+                  kg_group group)
+{
+    kg_module *module = plan->module;
+    kg_buffer *cells =
+        kg_add_thread_cells(plan, kg_format(module->arena, "%s_kept", name), result->type, KG_KEPT);
+    kg_builder b = kg_builder_after(module, source->owner);
+    kg_build_own_store(&b, cells, source);
+    b = kg_builder_before(module, result->owner);
+    kg_value *kept = kg_build_own_load(&b, cells, result->type);
+    kept->name = result->name;
+    kept->flags |= kg_group_flags(group);
+    kg_replace(result, kept);
 }

@@ -10,6 +10,13 @@ void kg_build_own_store(kg_builder *b, kg_buffer *cells, kg_value *value);
 kg_value *kg_build_own_load(kg_builder *b, kg_buffer *cells, kg_type type);
 const kg_quantity *kg_launch_threads(const kg_module *module);
 
+/* Whether `loop` writes no global memory, and nothing that the rest of `function` reads. */
+bool kg_writes_only_for_itself(const kg_function *function, const kg_value *loop);
+/* Has the forward kernel store its loop's result `source`, and loads that in place of `result`, on
+ * which `group` agrees. */
+void kg_hand_over(kg_plan *plan, kg_value *source, kg_value *result, const char *name,
+                  kg_group group);
+
 /* Where the finished backward kernel runs one of the user's long loops only for its results, has
  * the user's kernel leave those behind instead. */
 void kg_keep_summaries(kg_sweep *s);

@@ -101,9 +101,7 @@ static bool leaves_enough_warps(const kg_function *function, const kg_target *ta
 {
     kg_quantities *q = function->module->quantities;
     int64_t warps = kg_module_block_threads(function->module) / KG_WARP_THREADS / copies;
-    const kg_quantity *blocks = kg_step_blocks(q, 0);
-    for (unsigned axis = 1; axis < 3; axis++)
-        blocks = kg_calculate(q, KG_PRODUCT, blocks, kg_step_blocks(q, axis));
+    const kg_quantity *blocks = kg_step_block_count(q);
     return kg_shared_bytes(function) * FEWEST_WARPS <= target->max_shared_bytes * (uint64_t)warps &&
            kg_likely_at_most(q, kg_number(q, (int64_t)FEWEST_WARPS * target->processors),
                              kg_scaled(q, blocks, warps));

@@ -111,18 +111,6 @@ static int64_t count_usual_words(kg_map *spans, const kg_value *loop)
     return is_long ? words : -1;
 }
 
-/* Whether the loop matters to what follows through its results and its saves alone. */
-static bool can_be_left_out(const kg_function *function, const kg_value *loop)
-{
-    const uint8_t *uses = kg_buffer_uses(function->module, loop->regions[0]);
-    KG_WALK (inst, function->body)
-        if (inst->buffer && uses[inst->buffer->id] & KG_WRITTEN &&
-            (inst->buffer->space == KG_GLOBAL ||
-             (kg_reads_memory(inst) && !kg_is_inside(inst, loop))))
-            return false;
-    return true;
-}
-
 static int64_t count_result_bytes(const kg_sweep_split *split, const kg_value *loop,
                                   const uint32_t *uses)
 {
@@ -149,7 +137,7 @@ static const kg_quantity *choose_capacity(const kg_sweep *s, const kg_sweep_spli
         const kg_value *loop = loops->items[i];
         int64_t words = count_usual_words(&spans, loop),
                 bytes = count_result_bytes(split, loop, uses);
-        if (words < 0 || bytes < 0 || !can_be_left_out(s->function, loop))
+        if (words < 0 || bytes < 0 || !kg_writes_only_for_itself(s->function, loop))
             return NULL;
         const kg_quantity *trips = kg_most_trips(&spans, loop);
         bool is_known = trips && trips->kind != KG_NUMBER;
@@ -199,14 +187,8 @@ static void hand_over(const kg_sweep *s, const kg_sweep_split *split, const kg_v
             continue;
         kg_value *source = kg_map_get(&split->in_forward, result);
         const char *name = result->name ? result->name : i ? "result" : "trips";
-        kg_buffer *cells = kg_add_thread_cells(
-            s->plan, kg_format(s->module->arena, "%s_kept", name), result->type, KG_KEPT);
-        kg_builder there = kg_builder_after(s->module, source->owner);
-        kg_build_own_store(&there, cells, source);
-        kg_value *kept = kg_build_own_load(&here, cells, result->type);
-        kept->name = result->name;
-        kept->flags |= kg_group_flags(kg_value_group(uniformity, result));
-        kg_replace(copy->results.items[i], kept);
+        kg_hand_over(s->plan, source, copy->results.items[i], name,
+                     kg_value_group(uniformity, result));
     }
     /* Its barriers may also have ordered what lies around it. */
     KG_WALK (inst, loop->regions[0])

@@ -14,10 +14,7 @@ bool kg_only_takes_adds(const kg_function *function, const kg_buffer *buffer)
 kg_values kg_find_last_adds(const kg_function *function)
 {
     kg_module *module = function->module;
-    bool *is_observed = KG_NEW_ARRAY(module->scratch, bool, module->buffers.count);
-    KG_WALK (inst, function->body)
-        if (kg_class(inst) == KG_CLASS_MEMORY && !kg_is_shadow_add(inst))
-            is_observed[inst->buffer->id] = true;
+    const bool *is_observed = kg_find_observed(function);
     kg_values adds = {0};
     KG_WALK (inst, function->body)
         if (kg_is_shadow_add(inst) && inst->buffer->space == KG_GLOBAL &&

@@ -11,10 +11,8 @@ enum { MOST_LATE_ADDS = 4, LEAST_CELLS_PER_ADD = 8 };
 
 static bool is_irregular(const kg_site *site)
 {
-    for (size_t i = 0; i < site->offset->count; i++)
-        if (site->offset->terms[i].variable->kind == KG_OPAQUE)
-            return !kg_enclosing_loop(site->region);
-    return site->offset->count == 0 && !kg_enclosing_loop(site->region);
+    return (site->offset->count == 0 || kg_depends_on_data(site->offset)) &&
+           !kg_enclosing_loop(site->region);
 }
 
 /* The adds to postpone, which may be none. */

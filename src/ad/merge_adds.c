@@ -14,7 +14,7 @@ enum { MOST_WAITING = 160, MOST_CARRIED = 64 };
 typedef struct merger {
     kg_module *module;
     kg_indices *indices;
-    bool *is_observed; /* by buffer id: something other than an add accesses it */
+    const bool *is_observed;
     bool reduces, changed;
 } merger;
 
@@ -252,16 +252,22 @@ static kg_adds merge_in(merger *m, kg_region *region)
     return waiting;
 }
 
+const bool *kg_find_observed(const kg_function *function)
+{
+    bool *is_observed =
+        KG_NEW_ARRAY(function->module->scratch, bool, function->module->buffers.count);
+    KG_WALK (inst, function->body)
+        if (kg_class(inst) == KG_CLASS_MEMORY && !kg_is_shadow_add(inst))
+            is_observed[inst->buffer->id] = true;
+    return is_observed;
+}
+
 static bool merge(kg_function *function, bool reduces)
 {
     kg_module *module = function->module;
     if (!kg_region_holds(function->body, kg_is_shadow_add))
         return false;
-    merger m = {module, kg_analyse_indices(function),
-                KG_NEW_ARRAY(module->scratch, bool, module->buffers.count), reduces, false};
-    KG_WALK (inst, function->body)
-        if (kg_class(inst) == KG_CLASS_MEMORY && !kg_is_shadow_add(inst))
-            m.is_observed[inst->buffer->id] = true;
+    merger m = {module, kg_analyse_indices(function), kg_find_observed(function), reduces, false};
     kg_adds waiting = merge_in(&m, function->body);
     emit(&m, function->body, NULL, &waiting);
     return m.changed;

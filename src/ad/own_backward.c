@@ -102,11 +102,7 @@ static void share_nullness(const pairing *p, kg_buffer *buffer)
     kg_builder b = kg_builder_at_start(p->module, p->backward->body);
     kg_value *null = kg_zero(p->module, KG_I64), *own = address_of(p, buffer);
     kg_value *is_null = kg_build2(&b, KG_OP_EQ, address_of(p, buffer->origin), null);
-    kg_value *address = kg_build_select(&b, is_null, null, own);
-    kg_map map = {.module = p->module};
-    kg_map_set(&map, own, address);
-    kg_substitute(p->backward->body, &map);
-    address->args.items[2] = own;
+    kg_interpose(p->module->backward, own, kg_build_select(&b, is_null, null, own));
 }
 
 /* Specialising has replaced the address of a buffer that is null, or that is another one. */

@@ -31,21 +31,14 @@ static kg_sites sites_of(const owner *o, const kg_values *list)
     return sites;
 }
 
-static const kg_value *ancestor_in(const kg_value *inst, const kg_region *region)
-{
-    while (inst->parent != region)
-        inst = inst->parent->owner;
-    return inst;
-}
-
 /* Whether a barrier lies on every way from either instruction to the other. `x` comes first. */
 static bool are_parted(const kg_value *x, const kg_value *y)
 {
     const kg_region *region = x->parent;
     while (!kg_region_encloses(region, y->parent))
         region = kg_region_parent(region);
-    x = ancestor_in(x, region);
-    y = ancestor_in(y, region);
+    x = kg_ancestor_in(x, region);
+    y = kg_ancestor_in(y, region);
     bool is_between = false, between = false, around = !kg_enclosing_loop(region);
     KG_FOR_EACH (inst, region) {
         is_between ^= (inst == x) != (inst == y);

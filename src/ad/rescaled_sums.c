@@ -361,7 +361,7 @@ static kg_value *build_drift(writer *w, kg_value *sum, kg_value *extremum)
 {
     int base = kg_exponential_base(w->found->exponential->op);
     kg_value *slope = build_multiple(w, &w->found->rate, sum);
-    slope = kg_build2_float(&w->b, KG_OP_FMUL, slope, base == 3 ? 1 : log(base));
+    slope = kg_build2_float(&w->b, KG_OP_FMUL, slope, kg_logarithm_of_base(base));
     slope = kg_build_select(&w->b, build_is_infinite(&w->b, w->reference),
                             kg_zero(w->b.module, sum->type), slope);
     return build2(w, KG_OP_FMUL, slope, convert(w, sum->type, extremum));

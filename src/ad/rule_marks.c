@@ -10,18 +10,15 @@ static bool is_mark(const kg_value *inst)
     return kg_class(inst) == KG_CLASS_RULE;
 }
 
-bool kg_choose_rules(kg_function *function, bool is_forward)
+void kg_choose_rules(kg_function *function, bool is_forward)
 {
-    bool changed = false;
     KG_WALK (inst, function->body) {
         if (inst->op != KG_OP_IS_FORWARD)
             continue;
         kg_replace(inst, kg_int(function->module, KG_BOOL, is_forward));
         kg_remove(inst);
-        changed = true;
     }
     kg_resolve_region(function->body);
-    return changed;
 }
 
 bool kg_remove_rule_marks(kg_function *function)
@@ -101,18 +98,13 @@ static void capture(kg_module *module, kg_rule *rule, kg_value *call, const kg_v
     kg_substitute(branch->regions[0], &names);
 }
 
-static bool is_block_collective(const kg_value *inst)
-{
-    return kg_class(inst) == KG_CLASS_BLOCK;
-}
-
 /* Threads that meet in the rule must come to the call together, also on the way back. */
 static void gather_threads(kg_module *module, kg_rule *rule, kg_value *call)
 {
     kg_builder b = kg_builder_before(module, call);
-    rule->group = kg_region_holds(&rule->code, is_block_collective) ? KG_BLOCK
-                  : kg_region_holds(&rule->code, kg_is_collective)  ? KG_WARP
-                                                                    : KG_THREAD;
+    rule->group = kg_region_holds(&rule->code, kg_is_block_collective) ? KG_BLOCK
+                  : kg_region_holds(&rule->code, kg_is_collective)     ? KG_WARP
+                                                                       : KG_THREAD;
     if (rule->group == KG_BLOCK)
         kg_build_barrier(&b);
     else if (rule->group == KG_WARP)

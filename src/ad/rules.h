@@ -22,7 +22,7 @@ typedef struct kg_rule {
 /* ---- rule_marks.c ---- */
 
 /* Of a function with both rules, keeps the one for this mode. */
-bool kg_choose_rules(kg_function *function, bool is_forward);
+void kg_choose_rules(kg_function *function, bool is_forward);
 
 /* Moves the code of each RULE to the module's rules, and leaves a RULE_CALL. Needs clean-up. */
 bool kg_extract_rules(kg_function *function);

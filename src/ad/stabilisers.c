@@ -119,11 +119,6 @@ static answer product_of(const tracer *t, const kg_value *inst, bool divides)
     return combined(SCALES, x, scaled(y, divides ? -1 : 1));
 }
 
-static double natural_logarithm(int base)
-{
-    return base == 3 ? 1 : log(base);
-}
-
 static answer converted(answer x, answer_kind from, answer_kind to, double by)
 {
     if (x.kind != from)
@@ -147,7 +142,7 @@ static answer derive(const tracer *t, const kg_value *inst)
     answer x = answer_of(t, kg_arg(inst, 0));
     int base = kg_exponential_base(inst->op);
     if (base)
-        return converted(x, SHIFTS, SCALES, natural_logarithm(base));
+        return converted(x, SHIFTS, SCALES, kg_logarithm_of_base(base));
     if (kg_is_collective(inst))
         return exchanged(t, inst, x);
     switch (inst->op) {
@@ -269,10 +264,7 @@ static void detach(kg_function *function, kg_value *value)
     kg_builder b = kg_builder_after(module, value->op == KG_OP_RESULT ? value->owner : value);
     kg_value *constant = kg_build1(&b, KG_OP_STOP, value);
     constant->name = value->name;
-    kg_map map = {.module = module};
-    kg_map_set(&map, value, constant);
-    kg_substitute(function->body, &map);
-    constant->args.items[0] = value;
+    kg_interpose(function, value, constant);
 }
 
 static const bool *find_what_matters(const kg_function *function, const kg_request *request)

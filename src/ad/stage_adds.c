@@ -32,14 +32,6 @@ typedef struct stage {
     kg_buffer *start; /* an i32 in shared memory: the window's offset; NULL if that is 0 */
 } stage;
 
-static bool depends_on_data(const kg_linear *form)
-{
-    for (size_t i = 0; i < form->count; i++)
-        if (form->terms[i].variable->kind == KG_OPAQUE)
-            return true;
-    return false;
-}
-
 static bool is_loaded_in(const kg_value *value, const kg_value *loop, int depth)
 {
     if (loop && !kg_is_inside(value, loop))
@@ -53,7 +45,8 @@ static bool is_loaded_in(const kg_value *value, const kg_value *loop, int depth)
 /* As in `x[index[j]]`. A walk from a loaded start, as in `x[start[i] + j]`, meets no cell twice. */
 static bool is_scattered(const kg_indices *indices, const kg_linear *form, const kg_value *add)
 {
-    return form->count == 1 && depends_on_data(form) && kg_is_number(form->terms[0].factor, WORD) &&
+    return form->count == 1 && kg_depends_on_data(form) &&
+           kg_is_number(form->terms[0].factor, WORD) &&
            kg_variable_group(indices, form->terms[0].variable) == KG_THREAD &&
            is_loaded_in(form->terms[0].variable->value, kg_enclosing_loop(add->parent),
                         DEEPEST_INDEX);
@@ -81,7 +74,7 @@ static bool size_window(const kg_plan *plan, kg_indices *indices, stage *s)
     bool is_irregular = false, is_all_scattered = true, has_neighbours = false;
     for (size_t i = 0; i < s->adds.count; i++) {
         const kg_linear *form = kg_linear_of(indices, kg_arg(s->adds.items[i], 0));
-        is_irregular |= depends_on_data(form);
+        is_irregular |= kg_depends_on_data(form);
         is_all_scattered &= is_scattered(indices, form, s->adds.items[i]);
         has_neighbours |= !kg_is_number(form->constant, 0); /* which are merged in other ways */
     }

@@ -80,11 +80,7 @@ static void sum_in_rounds(kg_function *function, const kg_adds *adds, int64_t th
 bool kg_sum_across_warps(kg_function *function, const kg_target *target)
 {
     kg_module *module = function->module;
-    const uint8_t *uses = kg_buffer_uses(module, function->body);
-    uint64_t shared = LARGEST_BOARD;
-    for (size_t i = 0; i < module->buffers.count; i++)
-        if (uses[i] && module->buffers.items[i]->space == KG_SHARED)
-            shared += module->buffers.items[i]->size;
+    uint64_t shared = LARGEST_BOARD + kg_shared_bytes(function);
     int64_t threads = kg_module_block_threads(module);
     if (module->block[0] % KG_WARP_THREADS != 0 || threads < FEWEST_WARPS * KG_WARP_THREADS ||
         shared > MOST_SHARED || shared > target->max_shared_bytes ||

@@ -20,28 +20,12 @@ typedef struct summariser {
     int64_t words; /* that each thread leaves so far */
 } summariser;
 
-static bool is_touched_outside(const kg_function *function, const kg_buffer *buffer,
-                               const kg_value *loop)
-{
-    KG_WALK (inst, function->body)
-        if (inst->buffer == buffer && kg_reads_memory(inst) && !kg_is_inside(inst, loop))
-            return true;
-    return false;
-}
-
 static bool leaves_only_results(const kg_function *function, const kg_value *loop)
 {
     KG_WALK (inst, loop->regions[0])
         if (kg_class(inst) == KG_CLASS_EFFECT)
             return false;
-    const uint8_t *uses = kg_buffer_uses(function->module, loop->regions[0]);
-    for (size_t i = 0; i < function->module->buffers.count; i++) {
-        const kg_buffer *buffer = function->module->buffers.items[i];
-        if (uses[i] & KG_WRITTEN &&
-            (buffer->space == KG_GLOBAL || is_touched_outside(function, buffer, loop)))
-            return false;
-    }
-    return true;
+    return kg_writes_only_for_itself(function, loop);
 }
 
 /* In instructions. */
@@ -97,17 +81,7 @@ static void hand_over(const summariser *m, kg_value *result, kg_group group)
     kg_value *source = users_variable(m, result);
     if (kg_settled_extremum(m->sweep, result))
         source = kg_track_settling(m->module, source);
-    kg_buffer *cells = kg_add_thread_cells(
-        m->sweep->plan,
-        kg_format(m->module->arena, "%s_kept", result->name ? result->name : "result"),
-        result->type, KG_KEPT);
-    kg_builder b = kg_builder_after(m->module, source->owner);
-    kg_build_own_store(&b, cells, source);
-    b = kg_builder_before(m->module, result->owner);
-    kg_value *kept = kg_build_own_load(&b, cells, result->type);
-    kept->name = result->name;
-    kept->flags |= kg_group_flags(group);
-    kg_replace(result, kept);
+    kg_hand_over(m->sweep->plan, source, result, result->name ? result->name : "result", group);
 }
 
 static void summarise(const summariser *m, kg_value *loop, const uint32_t *uses)
@@ -120,7 +94,7 @@ static void summarise(const summariser *m, kg_value *loop, const uint32_t *uses)
     /* The loop's barriers may also have ordered what lies around it. */
     bool has_barrier = false, has_warp_barrier = false;
     KG_WALK (inst, loop->regions[0]) {
-        has_barrier |= inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT;
+        has_barrier |= kg_is_block_barrier(inst);
         has_warp_barrier |= inst->op == KG_OP_WARP_BARRIER;
     }
     kg_builder b = kg_builder_before(m->module, loop);

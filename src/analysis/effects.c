@@ -53,6 +53,16 @@ bool kg_is_collective(const kg_value *inst)
     return kg_class(inst) == KG_CLASS_WARP || kg_class(inst) == KG_CLASS_BLOCK;
 }
 
+bool kg_is_block_collective(const kg_value *inst)
+{
+    return kg_class(inst) == KG_CLASS_BLOCK;
+}
+
+bool kg_is_block_barrier(const kg_value *inst)
+{
+    return inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT;
+}
+
 bool kg_is_rare(const kg_value *inst)
 {
     return inst->flags & KG_RARE;

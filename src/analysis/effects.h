@@ -17,6 +17,8 @@ bool kg_holds(const kg_value *inst, bool (*test)(const kg_value *));
 bool kg_region_holds(const kg_region *region, bool (*test)(const kg_value *));
 bool kg_is_loop(const kg_value *inst);
 bool kg_is_collective(const kg_value *inst);
+bool kg_is_block_collective(const kg_value *inst);
+bool kg_is_block_barrier(const kg_value *inst); /* with a count or without */
 bool kg_is_save(const kg_value *inst);
 bool kg_is_rare(const kg_value *inst);
 

@@ -92,6 +92,14 @@ bool kg_same_linear(const kg_linear *x, const kg_linear *y)
     return x->constant == y->constant && kg_same_terms(x, y);
 }
 
+bool kg_depends_on_data(const kg_linear *form)
+{
+    for (size_t i = 0; i < form->count; i++)
+        if (form->terms[i].variable->kind == KG_OPAQUE)
+            return true;
+    return false;
+}
+
 bool kg_is_of_the_thread(const kg_linear *form)
 {
     for (size_t i = 0; i < form->count; i++)

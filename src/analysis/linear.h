@@ -70,6 +70,7 @@ bool kg_same_linear(const kg_linear *x, const kg_linear *y);
 
 /* Whether it has no variables but the indices of the thread and the block. */
 bool kg_is_of_the_thread(const kg_linear *form);
+bool kg_depends_on_data(const kg_linear *form); /* some variable is opaque */
 
 /* The group that agrees on a variable. */
 kg_group kg_variable_group(const kg_indices *indices, const kg_variable *variable);

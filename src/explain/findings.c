@@ -212,14 +212,6 @@ static bool is_recomputed_call(const kg_findings *f, const kg_value *inst)
     return false;
 }
 
-static bool is_affine(const kg_linear *form)
-{
-    for (size_t i = 0; i < form->count; i++)
-        if (form->terms[i].variable->kind == KG_OPAQUE)
-            return false;
-    return true;
-}
-
 static void note_backward(kg_findings *f, kg_indices *indices, const kg_value *inst)
 {
     kg_arena *arena = f->plan->module->arena;
@@ -232,7 +224,7 @@ static void note_backward(kg_findings *f, kg_indices *indices, const kg_value *i
     else if (is_recomputed_call(f, inst))
         note(f, inst->position, KG_FINDING_RECOMPUTED,
              kg_format(arena, "%s()", kg_ops[inst->op].name));
-    else if (kg_is_shadow_add(inst) && !is_affine(kg_linear_of(indices, kg_arg(inst, 0))))
+    else if (kg_is_shadow_add(inst) && kg_depends_on_data(kg_linear_of(indices, kg_arg(inst, 0))))
         KG_PUSH(arena, f->irregular,
                 (kg_finding){inst->position, KG_FINDING_IRREGULAR, user_name(arena, inst->buffer)});
 }

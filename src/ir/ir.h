@@ -288,6 +288,8 @@ kg_region *kg_region_parent(const kg_region *region); /* NULL for a function's b
 bool kg_region_encloses(const kg_region *outer, const kg_region *inner); /* or is the same */
 /* Whether `value` is defined in one of the regions of `control`, at any depth. */
 bool kg_is_inside(const kg_value *value, const kg_value *control);
+/* `inst`, or the `if` or `loop` around it, that lies directly in the enclosing `region`. */
+kg_value *kg_ancestor_in(const kg_value *inst, const kg_region *region);
 kg_value *kg_enclosing_loop(const kg_region *region); /* the innermost, or NULL */
 size_t kg_region_size(const kg_region *region);       /* instructions at any depth */
 
@@ -342,6 +344,9 @@ kg_value *kg_map_value(const kg_map *map, kg_value *key); /* `key` itself if abs
 
 /* Puts every operand in `region`, at any depth, through `map`. */
 void kg_substitute(kg_region *region, const kg_map *map);
+void kg_substitute_all(kg_values *operands, const kg_map *map);
+/* Makes all of `function` use `with` where it used `value`, except `with` itself. */
+void kg_interpose(kg_function *function, const kg_value *value, kg_value *with);
 
 /* How often each value is an operand or a yield, by id. */
 uint32_t *kg_count_uses(const kg_function *function);

@@ -190,6 +190,12 @@ const kg_quantity *kg_step_blocks(kg_quantities *q, uint64_t axis)
     return q->grid && q->grid[0] ? q->grid[axis] : kg_launch_fact(q, KG_GRID_BLOCKS, axis);
 }
 
+const kg_quantity *kg_step_block_count(kg_quantities *q)
+{
+    return kg_calculate(q, KG_PRODUCT, kg_step_blocks(q, 0),
+                        kg_calculate(q, KG_PRODUCT, kg_step_blocks(q, 1), kg_step_blocks(q, 2)));
+}
+
 static bool ask(kg_quantities *q, const kg_quantity *x, const kg_quantity *y, bool is_relied_on)
 {
     const kg_quantity *answer = kg_calculate(q, KG_AT_MOST, x, y);

@@ -60,6 +60,7 @@ const kg_quantity *kg_shifted(kg_quantities *q, const kg_quantity *x, int64_t am
 const kg_quantity *kg_grid_block_count(kg_quantities *q); /* of the user's grid */
 /* Along one axis of the grid that the step being lowered runs on. */
 const kg_quantity *kg_step_blocks(kg_quantities *q, uint64_t axis);
+const kg_quantity *kg_step_block_count(kg_quantities *q); /* of that whole grid */
 
 /* Whether it is that number in every launch. Adds no guard. */
 bool kg_is_number(const kg_quantity *x, int64_t number);

@@ -57,6 +57,13 @@ bool kg_is_inside(const kg_value *value, const kg_value *control)
     return region != NULL;
 }
 
+kg_value *kg_ancestor_in(const kg_value *inst, const kg_region *region)
+{
+    while (inst->parent != region)
+        inst = inst->parent->owner;
+    return (kg_value *)inst;
+}
+
 kg_value *kg_enclosing_loop(const kg_region *region)
 {
     for (; region && region->owner; region = kg_region_parent(region))
@@ -208,7 +215,7 @@ kg_value *kg_map_value(const kg_map *map, kg_value *key)
     return found ? found : key;
 }
 
-static void substitute_operands(kg_values *operands, const kg_map *map)
+void kg_substitute_all(kg_values *operands, const kg_map *map)
 {
     for (size_t i = 0; i < operands->count; i++)
         operands->items[i] = kg_map_value(map, operands->items[i]);
@@ -217,10 +224,20 @@ static void substitute_operands(kg_values *operands, const kg_map *map)
 void kg_substitute(kg_region *region, const kg_map *map)
 {
     KG_WALK (inst, region) {
-        substitute_operands(&inst->args, map);
+        kg_substitute_all(&inst->args, map);
         KG_FOR_EACH_REGION (inner, inst)
-            substitute_operands(&inner->yields, map);
+            kg_substitute_all(&inner->yields, map);
     }
+}
+
+void kg_interpose(kg_function *function, const kg_value *value, kg_value *with)
+{
+    kg_map map = {.module = function->module};
+    kg_map_set(&map, value, with);
+    kg_values own = with->args;
+    with->args.count = 0;
+    kg_substitute(function->body, &map);
+    with->args = own;
 }
 
 static void count_operands(uint32_t *uses, const kg_values *operands)

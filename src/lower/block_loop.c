@@ -4,12 +4,6 @@
 #include "ir/shape.h"
 #include "lower/workspace.h"
 
-static const kg_quantity *count_blocks(kg_quantities *q)
-{
-    return kg_calculate(q, KG_PRODUCT, kg_step_blocks(q, 0),
-                        kg_calculate(q, KG_PRODUCT, kg_step_blocks(q, 1), kg_step_blocks(q, 2)));
-}
-
 /* Maps the user's block index and grid to what they are for the block of this rank. */
 static void map_user_grid(kg_plan *plan, kg_builder *b, kg_value *rank, kg_map *map)
 {
@@ -18,7 +12,7 @@ static void map_user_grid(kg_plan *plan, kg_builder *b, kg_value *rank, kg_map *
     kg_module *module = plan->module;
     kg_quantities *q = module->quantities;
     bool is_general = kg_serves_any_launch(module);
-    const kg_quantity *remaining = count_blocks(q);
+    const kg_quantity *remaining = kg_step_block_count(q);
     for (unsigned axis = 0; axis < 3; axis++) {
         const kg_quantity *blocks = kg_step_blocks(q, axis);
         kg_value *size = kg_plan_add_scalar(plan, names[axis], KG_DTYPE_INT32, blocks),
@@ -54,7 +48,7 @@ bool kg_lower_block_loop(kg_plan *plan, kg_step *step)
     kg_region *body = step->function->body, contents = {0};
     kg_splice(&contents, NULL, body);
 
-    const kg_quantity *count = count_blocks(q);
+    const kg_quantity *count = kg_step_block_count(q);
     bool is_few =
         !kg_serves_any_launch(module) && kg_shown_at_most(q, count, kg_number(q, INT32_MAX));
     kg_type type = is_few ? KG_I32 : KG_I64;

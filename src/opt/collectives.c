@@ -6,11 +6,6 @@
 
 enum { IMPLIED = 1 }; /* the `imm` of a warp barrier that stands for running in step */
 
-static bool is_barrier(const kg_value *inst)
-{
-    return inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT;
-}
-
 static bool is_shuffle(const kg_value *inst)
 {
     return kg_op_is_shuffle(inst->op);
@@ -53,7 +48,7 @@ static bool can_miss_barrier(const kg_function *function)
 {
     const kg_uniformity *uniformity = kg_analyse_uniformity(function);
     KG_WALK (inst, function->body)
-        if (is_barrier(inst) && kg_region_group(uniformity, inst->parent) > KG_BLOCK)
+        if (kg_is_block_barrier(inst) && kg_region_group(uniformity, inst->parent) > KG_BLOCK)
             return true;
     return false;
 }
@@ -152,7 +147,7 @@ kg_buffer *kg_watch_barriers(kg_function *function)
                                              KG_DTYPE_INT32, 4);
     kg_value *start = kg_zero(module, KG_I64);
     KG_WALK (inst, function->body) {
-        if (!is_barrier(inst))
+        if (!kg_is_block_barrier(inst))
             continue;
         kg_builder b = kg_builder_before(module, inst);
         kg_value *line = kg_build_load(&b, KG_I32, missed, start);
@@ -181,7 +176,7 @@ void kg_predicate_collective(kg_module *module, kg_value *collective, kg_value *
                              kg_buffer *missed)
 {
     kg_builder b = kg_builder_before(module, collective);
-    if (missed && is_barrier(collective))
+    if (missed && kg_is_block_barrier(collective))
         note_missed_barrier(&b, on, missed);
     if (collective->op == KG_OP_BARRIER || collective->op == KG_OP_WARP_BARRIER)
         return;

@@ -24,11 +24,6 @@ typedef struct converger {
     kg_buffer *missed; /* see kg_watch_barriers; NULL where that is not needed */
 } converger;
 
-static bool is_block_collective(const kg_value *inst)
-{
-    return kg_class(inst) == KG_CLASS_BLOCK;
-}
-
 static kg_value *build_any(const converger *c, kg_builder *b, kg_value *condition)
 {
     kg_value *votes = c->group == KG_WARP ? kg_build_ballot(b, condition)
@@ -308,7 +303,7 @@ bool kg_converge(kg_function *function, kg_group warp_group)
     changed |= kg_let_leavers_finish(function);
     changed |= kg_watch_paired_shuffles(function);
     c.missed = kg_watch_barriers(function);
-    changed |= converge_over(&c, KG_BLOCK, is_block_collective);
+    changed |= converge_over(&c, KG_BLOCK, kg_is_block_collective);
     c.missed = NULL;
     changed |= converge_over(&c, KG_WARP, kg_is_collective);
     return kg_widen_masks(function) || changed;
@@ -317,6 +312,6 @@ bool kg_converge(kg_function *function, kg_group warp_group)
 bool kg_converge_again(kg_function *function, kg_group group)
 {
     converger c = {.function = function, .module = function->module, .is_for_speed = true};
-    bool changed = group == KG_BLOCK && converge_over(&c, KG_BLOCK, is_block_collective);
+    bool changed = group == KG_BLOCK && converge_over(&c, KG_BLOCK, kg_is_block_collective);
     return converge_over(&c, KG_WARP, kg_is_collective) || changed;
 }

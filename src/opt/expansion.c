@@ -17,6 +17,11 @@ int kg_exponential_base(kg_op op)
     }
 }
 
+double kg_logarithm_of_base(int base)
+{
+    return base == 3 ? 1 : log(base);
+}
+
 static bool precedes(kg_factor x, kg_factor y)
 {
     return x.value->id != y.value->id ? x.value->id < y.value->id : x.kind < y.kind;

@@ -40,6 +40,7 @@ typedef struct kg_expander {
 
 /* 2, 10, or 3 for e; 0 if the op is no exponential. */
 int kg_exponential_base(kg_op op);
+double kg_logarithm_of_base(int base); /* the natural one */
 
 kg_polynomial kg_expand(kg_expander *e, kg_value *value);
 /* Expands the factors of `x` anew, for more suppositions. */

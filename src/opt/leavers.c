@@ -26,11 +26,6 @@ typedef struct tail {
     kg_region *origin;
 } tail;
 
-static bool is_barrier(const kg_value *inst)
-{
-    return kg_class(inst) == KG_CLASS_BLOCK;
-}
-
 static bool holds_missable(const leavers *l, const kg_value *control)
 {
     KG_FOR_EACH_REGION (inner, control)
@@ -134,7 +129,7 @@ static void sink_into_loop(kg_module *module, const tail *t, kg_value *loop)
 static void sink_tail(leavers *l, kg_region *region)
 {
     kg_value *control = region->last;
-    while (control && !kg_holds(control, is_barrier))
+    while (control && !kg_holds(control, kg_is_block_collective))
         control = control->previous;
     if (!control || !holds_missable(l, control))
         return;
@@ -164,7 +159,7 @@ bool kg_let_leavers_finish(kg_function *function)
     leavers l = {function->module, {.module = function->module}, 0};
     const kg_uniformity *uniformity = kg_analyse_uniformity(function);
     KG_WALK (inst, function->body)
-        if (is_barrier(inst) && kg_region_group(uniformity, inst->parent) > KG_BLOCK)
+        if (kg_is_block_collective(inst) && kg_region_group(uniformity, inst->parent) > KG_BLOCK)
             kg_map_set(&l.missable, inst, inst);
     sink_tail(&l, function->body);
     if (l.copied > 0)

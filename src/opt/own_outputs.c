@@ -28,13 +28,6 @@ typedef struct output {
     bool has_reuse;    /* some cell is accessed after it has been stored */
 } output;
 
-static kg_value *ancestor_in(kg_value *inst, const kg_region *region)
-{
-    while (inst->parent != region)
-        inst = inst->parent->owner;
-    return inst;
-}
-
 static void find_cells(output *o)
 {
     for (size_t i = 0; i < o->accesses.count; i++) {
@@ -57,7 +50,7 @@ static void find_cells(output *o)
 static bool lift_offsets(const output *o, const kg_region *region)
 {
     for (size_t i = 0; i < o->cells.count; i++) {
-        kg_value *first = o->cells.items[i].first, *outermost = ancestor_in(first, region);
+        kg_value *first = o->cells.items[i].first, *outermost = kg_ancestor_in(first, region);
         if (outermost != first && !kg_make_available(kg_arg(first, 0), outermost))
             return false;
     }
@@ -128,7 +121,7 @@ static void open_cell(const output *o, cell *c)
     kg_type type = kg_access_type(c->first);
     c->own = kg_module_add_buffer(module, buffer->name, KG_PRIVATE, buffer->role, buffer->dtype,
                                   CELL_BYTES);
-    kg_builder b = kg_builder_before(module, ancestor_in(c->first, o->region));
+    kg_builder b = kg_builder_before(module, kg_ancestor_in(c->first, o->region));
     set_part(&b, c, VALUE, kg_zero(module, type));
     set_flag(&b, c, IS_HELD, false);
     set_flag(&b, c, IS_CHANGED, false);

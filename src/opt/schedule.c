@@ -21,14 +21,9 @@ typedef struct window {
     size_t first_held; /* the loads from here on in the order are still in registers */
 } window;
 
-static bool is_block_barrier(const kg_value *inst)
-{
-    return inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT;
-}
-
 static bool ends_window(const kg_value *inst)
 {
-    return kg_holds(inst, is_block_barrier) || kg_holds(inst, kg_is_loop);
+    return kg_holds(inst, kg_is_block_barrier) || kg_holds(inst, kg_is_loop);
 }
 
 static kg_values operands_of(kg_module *module, const kg_value *inst)
@@ -59,7 +54,7 @@ static void find_movable(window *w)
         note_writes(w->insts.items[i], is_written);
         may_load_late &= !kg_holds(w->insts.items[i], kg_orders_memory);
     }
-    may_load_late |= w->end && is_block_barrier(w->end);
+    may_load_late |= w->end && kg_is_block_barrier(w->end);
     for (size_t i = 0; i < w->insts.count; i++) {
         kg_value *inst = w->insts.items[i];
         bool is_tile_load = inst->op == KG_OP_LOAD && inst->buffer->space == KG_SHARED &&
@@ -166,12 +161,6 @@ static int measure(const window *w, const kg_values *order, const kg_map *lastin
     return most;
 }
 
-static void use_latest(kg_values *operands, const kg_map *latest)
-{
-    for (size_t i = 0; i < operands->count; i++)
-        operands->items[i] = kg_map_value(latest, operands->items[i]);
-}
-
 static void apply_order(const window *w)
 {
     kg_map latest = {.module = w->module};
@@ -185,10 +174,10 @@ static void apply_order(const window *w)
             continue;
         }
         kg_insert(w->region, w->end, inst);
-        use_latest(&inst->args, &latest);
+        kg_substitute_all(&inst->args, &latest);
         KG_FOR_EACH_REGION (arm, inst) {
             kg_substitute(arm, &latest);
-            use_latest(&arm->yields, &latest);
+            kg_substitute_all(&arm->yields, &latest);
         }
     }
 }

@@ -33,20 +33,16 @@ static void fix_block(kg_module *module, const kg_variant *variant)
 static void shift_accesses(kg_function *function, kg_buffer *buffer, uint64_t offset)
 {
     kg_module *module = function->module;
+    kg_value *distance = kg_int(module, KG_I64, (int64_t)offset);
     KG_WALK (inst, function->body) {
         if (inst->buffer != buffer || kg_class(inst) != KG_CLASS_MEMORY)
             continue;
         kg_builder b = kg_builder_before(module, inst);
-        inst->args.items[0] = kg_build2_int(&b, KG_OP_ADD, kg_arg(inst, 0), (int64_t)offset);
-        inst->args.items[0]->flags = KG_NO_WRAP;
+        inst->args.items[0] = kg_build_unwrapped(&b, KG_OP_ADD, kg_arg(inst, 0), distance);
     }
     kg_builder b = kg_builder_at_start(module, function->body);
     kg_value *start = kg_leaf(module, KG_OP_ADDRESS, KG_I64, 0, buffer);
-    kg_value *pointer = kg_build2_int(&b, KG_OP_ADD, start, (int64_t)offset);
-    kg_map map = {.module = module};
-    kg_map_set(&map, start, pointer);
-    kg_substitute(function->body, &map);
-    pointer->args.items[0] = start;
+    kg_interpose(function, start, kg_build2(&b, KG_OP_ADD, start, distance));
 }
 
 /* A backward kernel of the user's takes gradients and copies at the same offset. */
