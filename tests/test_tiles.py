@@ -106,6 +106,17 @@ def test_joined_threads_reverse_a_kept_tape(launch, block):
     assert "// after join-threads" in dump.read_text() and "$kept_tape" in dump.read_text()
 
 
+@pytest.mark.parametrize("count", ["", "atomicAdd(counter, 1);"])
+def test_threads_that_could_poll_an_atomic_are_not_joined(launch, count):
+    body = f"float v = x[i]; for (int k = 0; k < n; k++) {{ v *= 0.5f; {count} }} y[i] = v;"
+    source = kernel("const float *x, int n, int *counter, float *y", body)
+    x = uneven(TILE)
+    case = launch(source, 1, TILE, x=x, n=3, counter=np.zeros(1, np.int32), y=zeros(TILE))
+    dump = watch(case, "join-threads")
+    assert_close(case.jvp({"x": x}).tangents["y"], x / 8)
+    assert bool(dump.read_text()) == (not count)
+
+
 def test_joined_threads_push_tangents(launch):
     case = make_case(launch, [150, 1, 77])
     dump, seed = watch(case, "join-threads"), uneven(TILE * BLOCKS, seed=3)
