@@ -133,6 +133,26 @@ def test_templates_structs_outputs_arrays_and_members_in_a_file_with_host_code(l
     check(case_of(launch, SHAPES + host_code, SHAPES_BODY, 160), shapes_reference)
 
 
+def with_long_signature(launch, letters):
+    tags = ", ".join(["T" * letters] * 6)
+    before = f"""struct {"T" * letters} {{ int n; }};
+    __device__ float f(float v, {tags}) {{ return v; }}
+    __device__ void back(float, {tags}, float, float d, float &d_v) {{ d_v = 7 * d; }}
+    KG_REVERSE_RULE(f, back);"""
+    return case_of(launch, before, "y[t] = f(x[t], {}, {}, {}, {}, {}, {});")
+
+
+def test_a_rule_applies_to_a_long_signature(launch):
+    case = with_long_signature(launch, 800)
+    assert_equal(case.grad({"y": 1}, ["x"]).gradients["x"], np.full(32, 7))
+
+
+def test_a_signature_that_cannot_be_demangled_does_not_lose_its_rule(launch):
+    case = with_long_signature(launch, 2000)
+    with case.refuses(Status.UNSUPPORTED, "too long", at="KG_REVERSE_RULE"):
+        case.grad({"y": 1}, ["x"])
+
+
 def test_each_mode_takes_its_own_rule_and_overloads_share_a_mark(launch):
     before = """#include <cuda_fp16.h>
     struct Other { __device__ float f(int, int) { return 0; } };

@@ -3,7 +3,6 @@
 #include "import/debug.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,13 +18,12 @@ static char *demangle(kg_arena *arena, const char *symbol)
                  "the C++ library has no demangler, which rules need; link the importer with "
                  "libstdc++ or libc++abi");
     char *found = kg_starts_with(symbol, "_Z") ? function(symbol, NULL, NULL, NULL) : NULL;
-    char text[4096];
-    snprintf(text, sizeof text, "%s", found ? found : symbol);
+    char *text = kg_format(arena, "%s", found ? found : symbol);
     free(found);
     static const char unnamed[] = "(anonymous namespace)::";
     for (char *at; (at = strstr(text, unnamed));)
         memmove(at, at + strlen(unnamed), strlen(at + strlen(unnamed)) + 1);
-    return kg_format(arena, "%s", text);
+    return text;
 }
 
 static int depth_change(char character)
@@ -84,8 +82,15 @@ static const char *last_identifier(const char *name)
 
 bool kg_mark_may_mean(kg_arena *arena, const kg_mark *mark, const char *name)
 {
-    return strcmp(last_identifier(bare_name(arena, mark->subject)),
-                  last_identifier(bare_name(arena, name))) == 0;
+    const char *wanted = last_identifier(bare_name(arena, mark->subject));
+    /* The demangler gives up on a long symbol, in which the name then follows its length. */
+    if (kg_starts_with(name, "_Z") &&
+        strstr(name, kg_format(arena, "%zu%s", strlen(wanted), wanted)))
+        kg_raise(arena, KG_UNSUPPORTED, mark->position,
+                 "a signature that names `%s` is too long to be matched with this mark; shorten "
+                 "the names of its types",
+                 wanted);
+    return strcmp(wanted, last_identifier(bare_name(arena, name))) == 0;
 }
 
 bool kg_mark_means(kg_arena *arena, const kg_mark *mark, const char *name)
