@@ -5,12 +5,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum {
-    SMALL_BOUND = 255, /* as kg_new_stack has it */
-    MOST_WAVES = 8,
-    FORCED_DEPTH = 2
-};
-
 typedef struct phase_writer {
     kg_version_writer *v;
     kg_writer *w;
@@ -68,7 +62,7 @@ static bool may_overflow(const phase_writer *p, const kg_stack *stack)
     if (!stack->bound)
         return true;
     kg_interval bound = kg_quantity_range(p->v->conditions, stack->bound);
-    return bound.low < 0 || bound.high > SMALL_BOUND;
+    return bound.low < 0 || bound.high > KG_SMALL_BOUND;
 }
 
 static const char *spell_block(const phase_writer *p, const kg_function *function)
@@ -208,9 +202,10 @@ static const char *open_slots(const phase_writer *p, const kg_step *step, const 
         kg_add_string(w, &bytes, "%" PRIu64, step->slot_buffers.items[i]->size);
     kg_add_string(w, &arguments, "call, %s", grid);
     kg_add_string(w, &arguments, "%s", spell_resident(p, step));
-    kg_add_string(
-        w, &arguments, "%d",
-        step->loops_over_blocks && !step->fills_chip_once && !step->is_fallback ? MOST_WAVES : 1);
+    kg_add_string(w, &arguments, "%d",
+                  step->loops_over_blocks && !step->fills_chip_once && !step->is_fallback
+                      ? KG_MOST_WAVES
+                      : 1);
     kg_add_string(w, &arguments, "%s", bytes.count ? kg_join_strings(w, bytes, " + ", " + ") : "0");
     const char *slots = kg_claim_local(p->v, "slots");
     kg_write_list(w, kg_format(w->arena, "long long %s = kg_count_slots(", slots), arguments, ",",
@@ -271,7 +266,7 @@ static void write_depth(const phase_writer *p, const kg_step *step, const char *
     const kg_step *lean = step->with_checkpoints;
     const kg_stack *tape = step->tape;
     if (lean->checkpoints->is_forced) {
-        kg_write_line(w, "long long %s = %d;", depth, FORCED_DEPTH);
+        kg_write_line(w, "long long %s = %d;", depth, KG_FORCED_DEPTH);
         return;
     }
     bool is_known = tape->bound && tape->bound_is_tight && !tape->saves_are_rare;

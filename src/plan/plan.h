@@ -38,6 +38,13 @@ typedef struct kg_stack {
     _Atomic uint64_t remembered; /* the capacity that was last enough */
 } kg_stack;
 
+/* The library and a printed file size the workspace alike. */
+enum {
+    KG_SMALL_BOUND = 255, /* words that are cheaper to set aside than to wait for the need */
+    KG_MOST_WAVES = 8,    /* of resident blocks: more slots than that no longer even out the load */
+    KG_FORCED_DEPTH = 2   /* of checkpoints that a test forces */
+};
+
 /* A tape that the forward launch fills, for the whole grid. It never grows. */
 typedef struct kg_kept_tape {
     kg_buffer *words;      /* `capacity` words of 4 bytes for each thread */

@@ -7,7 +7,7 @@
 #include "runtime/cache.h"
 #include "runtime/runtime.h"
 
-enum { WORD = 4, FORCED_DEPTH = 2, LEAST_DEPTH = 8, MOST_DEPTH = 512 };
+enum { WORD = 4, LEAST_DEPTH = 8, MOST_DEPTH = 512 };
 
 static uint64_t quantity_or_zero(const kg_frame *frame, const kg_quantity *quantity)
 {
@@ -39,7 +39,7 @@ static uint64_t choose_depth(const kg_frame *frame, const kg_step *step, uint64_
 {
     const kg_step *lean = step->with_checkpoints;
     if (lean->checkpoints->is_forced)
-        return FORCED_DEPTH;
+        return KG_FORCED_DEPTH;
     uint64_t resident =
         (uint64_t)frame->program->device->backend->target.processors * step->resident_blocks;
     uint64_t wanted = blocks < resident ? blocks : resident;

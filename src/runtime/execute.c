@@ -10,14 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    WORD = 4,
-    SMALL_BOUND = 255, /* words that are cheaper to set aside than to wait for the need */
-    MOST_WAVES = 8,    /* of resident blocks: more slots than that no longer even out the load */
-    SMALL_TAPE_BYTES = 16 << 20,
-    LEAST_CAPACITY = 7,
-    FEW_ARGUMENTS = 64
-};
+enum { WORD = 4, SMALL_TAPE_BYTES = 16 << 20, LEAST_CAPACITY = 7, FEW_ARGUMENTS = 64 };
 static const uint64_t default_budget = UINT64_C(2) << 30;
 
 typedef struct execution {
@@ -70,7 +63,7 @@ static bool choose_capacity(const execution *e, kg_stack *stack, uint64_t guess)
     uint64_t bound =
         stack->bound ? (uint64_t)e->frame->quantities[stack->bound->index] : UINT64_MAX;
     bool takes_bound = stack->bound_is_tight && (!stack->saves_are_rare || is_capturing(e));
-    bool is_sure = bound <= capacity || (stack->bound && (takes_bound || bound <= SMALL_BOUND) &&
+    bool is_sure = bound <= capacity || (stack->bound && (takes_bound || bound <= KG_SMALL_BOUND) &&
                                          block_bytes(e, stack, bound) <= budget(e));
     *chosen = is_sure ? bound : capacity;
     return is_sure;
@@ -162,7 +155,7 @@ static kg_status acquire_slots(execution *e, const kg_step *step, uint64_t block
         bytes += step->slot_buffers.items[i]->size;
 
     uint64_t waves =
-        step->loops_over_blocks && !step->fills_chip_once && !step->is_fallback ? MOST_WAVES : 1;
+        step->loops_over_blocks && !step->fills_chip_once && !step->is_fallback ? KG_MOST_WAVES : 1;
     if (bytes > 0) /* an even load is not worth more memory than the kernel's own buffers take */
         waves = smaller(waves, 1 + (own_bytes(e) / 2) / product(wave, bytes));
     *slots = smaller(blocks, waves * wave);
