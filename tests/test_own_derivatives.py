@@ -135,7 +135,7 @@ def test_templates_structs_outputs_arrays_and_members_in_a_file_with_host_code(l
 
 def with_long_signature(launch, letters):
     tags = ", ".join(["T" * letters] * 6)
-    before = f"""struct {"T" * letters} {{ int n; }};
+    before = f"""enum {"T" * letters} {{ ONE }};
     __device__ float f(float v, {tags}) {{ return v; }}
     __device__ void back(float, {tags}, float, float d, float &d_v) {{ d_v = 7 * d; }}
     KG_REVERSE_RULE(f, back);"""
