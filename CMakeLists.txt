@@ -47,7 +47,8 @@ if(NOT XXHASH_INCLUDE_DIR)
     message(FATAL_ERROR "xxhash.h is missing; install libxxhash-dev, or build with `make`")
 endif()
 
-set(layers base ir analysis opt ad plan lower emit host explain device runtime)
+set(layers base ir analysis opt ad plan lower emit host explain device runtime
+           array formula tape check)
 list(TRANSFORM layers REPLACE ".+" "src/\\0/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB library_sources CONFIGURE_DEPENDS ${patterns})
 
