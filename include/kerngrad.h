@@ -1,18 +1,26 @@
 /* kerngrad: derivatives of unchanged GPU kernels.
  *
- * Load a kernel, open a device, describe a launch, then run it, push tangents through it
- * (kg_launch_jvp), or record it and pull gradients back (kg_launch_record, kg_record_backward).
+ * There are two ways in, after the errors, devices and kernels that both use:
+ *
+ *   One launch, on your own pointers. Describe it, then run it, push tangents through it
+ *   (kg_launch_jvp), or record it and pull gradients back (kg_launch_record, kg_record_backward).
+ *
+ *   A whole program, on arrays. Apply kernels and formulas to them (kg_launch_apply,
+ *   kg_formula_eval). Tangents ride on the arrays, and a kg_tape gives gradients.
+ *
+ * The last section prints derivatives as source.
  *
  * Errors.   A function that can fail returns a status. Unless `error` is NULL, a failure also sets
  *           `*error` to a message that the caller frees with kg_error_destroy; success leaves
  *           `*error` alone. On failure `*out` is NULL. The library never prints, exits or aborts.
- * Threads.  Any number of threads may share a kg_kernel and a kg_device. A kg_launch or a
- *           kg_record belongs to one thread at a time.
+ * Threads.  Any number of threads may share a kg_device, a kg_kernel and a kg_formula. A kg_launch
+ *           or a kg_record belongs to one thread at a time, and so does a kg_context with its
+ *           arrays and tapes. Any thread may destroy an array.
  * Lifetime. Objects may be destroyed in any order: each keeps alive what it needs. Every destroy
  *           function accepts NULL.
  * Memory.   Buffers are the caller's own pointers on the launch's device (host pointers on `cpu`)
  *           and are used where they lie. Work is queued on the launch's stream, so a fault in a
- *           kernel may be reported only by the next kg_device_wait or kg_device_read.
+ *           kernel may be reported only by the next call that waits or reads.
  */
 #ifndef KERNGRAD_H
 #define KERNGRAD_H
@@ -88,8 +96,25 @@ KG_API kg_status kg_device_write(kg_device *device, void *memory, const void *ho
 KG_API kg_status kg_device_read(kg_device *device, void *host, const void *memory, size_t bytes,
                                 void *stream, kg_error **error);
 
+/* These two are queued on the stream. The ranges of a copy do not overlap. */
+KG_API kg_status kg_device_copy(kg_device *device, void *to, const void *from, size_t bytes,
+                                void *stream, kg_error **error);
+KG_API kg_status kg_device_zero(kg_device *device, void *memory, size_t bytes, void *stream,
+                                kg_error **error);
+
 /* Waits for the work on `stream`, and reports the first fault since the last wait. */
 KG_API kg_status kg_device_wait(kg_device *device, void *stream, kg_error **error);
+/* Reports the first fault of the work that has finished, and waits only if there is one. */
+KG_API kg_status kg_device_poll(kg_device *device, void *stream, kg_error **error);
+
+/* The caller's source of device memory, such as a framework's pool. `allocate` returns at least one
+ * byte, aligned to 64, or NULL. Both calls are ordered on `stream`: queued work may still use
+ * memory that is released. */
+typedef struct kg_allocator {
+    void *(*allocate)(void *state, size_t bytes, void *stream);
+    void (*release)(void *state, void *memory, void *stream);
+    void *state;
+} kg_allocator;
 
 /* ---- Kernels ---- */
 
@@ -99,8 +124,15 @@ typedef struct kg_kernel kg_kernel;
  * `options` is NULL, or a NULL-ended list of "-DNAME", "-DNAME=VALUE" and "-IDIR". */
 KG_API kg_status kg_kernel_load(const char *path, const char *name, const char *const *options,
                                 kg_kernel **out, kg_error **error);
+/* The same from a string, which is kept as a file in the cache so that messages can point into it.
+ * `extension` is that of such a file, as in "cu". */
+KG_API kg_status kg_kernel_load_text(const char *text, const char *extension, const char *name,
+                                     const char *const *options, kg_kernel **out, kg_error **error);
 KG_API void kg_kernel_destroy(kg_kernel *kernel);
 KG_API const char *kg_kernel_name(const kg_kernel *kernel);
+/* Succeeds if a second launch on the same arguments gives the same results, apart from rounding.
+ * KG_UNSUPPORTED names an atomic whose result is used, and so depends on the threads' order. */
+KG_API kg_status kg_kernel_check_repeatable(const kg_kernel *kernel, kg_error **error);
 
 typedef enum kg_dtype {
     KG_DTYPE_UNKNOWN = 0, /* `void *`, or a struct with fields of several types */
@@ -139,6 +171,7 @@ typedef struct kg_parameter {
     bool is_written;      /* the kernel may write it */
     bool is_optional;     /* a variable that keeps its initialiser unless it is set */
     bool takes_any_type;  /* `void *` or `char *`: the buffer has the type that it is given */
+    bool is_shared;       /* a `__local` or `threadgroup` pointer: set its bytes as an integer */
     size_t element_bytes; /* with padding: 16 for `float4 *`; of an array, its innermost element */
     /* Of a struct with fields of several types, apart from unions, bit-fields and pointers. */
     const kg_member *members;
@@ -166,6 +199,9 @@ KG_API kg_status kg_launch_set_shape(kg_launch *launch, const uint32_t grid[3],
                                      const uint32_t block[3], size_t shared_bytes,
                                      kg_error **error);
 KG_API void kg_launch_set_stream(kg_launch *launch, void *stream);
+/* Takes all workspace from a copy of `allocator`, which must serve until the launch's records have
+ * gone. NULL restores the device's own. */
+KG_API void kg_launch_set_allocator(kg_launch *launch, const kg_allocator *allocator);
 
 /* Binds `count` scalars of type `dtype` at `data`; NULL data with no elements is a null pointer.
  * Names bound to the same memory, one of them written, are one buffer with one seed, gradient and
@@ -195,7 +231,7 @@ KG_API kg_status kg_launch_set_option(kg_launch *launch, const char *name, const
 /* Runs the kernel. */
 KG_API kg_status kg_launch_run(kg_launch *launch, kg_error **error);
 
-/* ---- Forward mode ---- */
+/* ---- Forward mode of a launch ---- */
 
 /* A buffer's tangents have its type and length. `final` may be `initial`. */
 typedef struct kg_tangent {
@@ -209,7 +245,14 @@ typedef struct kg_tangent {
 KG_API kg_status kg_launch_jvp(kg_launch *launch, const kg_tangent *tangents, size_t count,
                                kg_error **error);
 
-/* ---- Reverse mode ---- */
+/* As kg_launch_jvp, along `directions` directions at once. A buffer's `initial` and `final` hold
+ * that many tangents, one behind the other. A scalar's `initial` is that many doubles on the host,
+ * or NULL for `scalar` each time. One kernel carries as many as the device's registers and shared
+ * memory hold; the rest follow in chunks, and the buffers end as after one run. */
+KG_API kg_status kg_launch_jvp_many(kg_launch *launch, const kg_tangent *tangents, size_t count,
+                                    size_t directions, kg_error **error);
+
+/* ---- Reverse mode of a launch ---- */
 
 /* A launch that has run, with what its backward pass cannot recompute. */
 typedef struct kg_record kg_record;
@@ -219,6 +262,12 @@ typedef struct kg_record kg_record;
  * again, so those that kg_record_reads names must stay as the launch left them until the last
  * kg_record_backward. `launch` itself may change or go. */
 KG_API kg_status kg_launch_record(kg_launch *launch, const char *const *seeded, size_t seeded_count,
+                                  const char *const *wrt, size_t wrt_count, kg_record **out,
+                                  kg_error **error);
+
+/* Makes again, with nothing run, a record that has been destroyed: the launch's buffers must be as
+ * kg_launch_record left them. Succeeds with `*out` NULL if the record held saved values. */
+KG_API kg_status kg_launch_recall(kg_launch *launch, const char *const *seeded, size_t seeded_count,
                                   const char *const *wrt, size_t wrt_count, kg_record **out,
                                   kg_error **error);
 
@@ -240,6 +289,234 @@ KG_API size_t kg_record_workspace_bytes(const kg_record *record);
  * and lives until the record is explained again or destroyed. */
 KG_API kg_status kg_record_explain(kg_record *record, const char **out, kg_error **error);
 KG_API void kg_record_destroy(kg_record *record);
+
+/* ---- Second derivatives of a launch ---- */
+
+/* kg_launch_jvp_many and kg_launch_record in one run, for second derivatives. The record keeps its
+ * own copy of the tangents that it needs. */
+KG_API kg_status kg_launch_record_jvp(kg_launch *launch, const kg_tangent *tangents, size_t count,
+                                      size_t directions, const char *const *seeded,
+                                      size_t seeded_count, const char *const *wrt, size_t wrt_count,
+                                      kg_record **out, kg_error **error);
+
+/* As kg_record_backward, for a record of kg_launch_record_jvp. It also overwrites the tangents of
+ * the gradients, given those of the seeds: with constant seeds, Hessian-vector products. Each holds
+ * one tangent for each direction. A seed's may be NULL for zero, and so may the whole list. */
+KG_API kg_status kg_record_backward_jvp(kg_record *record, const void *const *seeds,
+                                        const void *const *seed_tangents, void *const *gradients,
+                                        void *const *gradient_tangents, void *stream,
+                                        kg_error **error);
+
+/* ---- Contexts ---- */
+
+/* Where arrays live and their work runs: a device, a stream, options and a pool of memory. */
+typedef struct kg_context kg_context;
+
+KG_API kg_status kg_context_create(kg_device *device, kg_context **out, kg_error **error);
+KG_API void kg_context_destroy(kg_context *context);
+
+/* Later work goes on `stream`. The caller makes that stream wait for the earlier work. */
+KG_API void kg_context_set_stream(kg_context *context, void *stream);
+/* As kg_launch_set_option, for all that the context runs. */
+KG_API kg_status kg_context_set_option(kg_context *context, const char *name, const char *value,
+                                       kg_error **error);
+/* Takes all memory from a copy of `allocator`, and pools none; NULL restores the pool. Refused
+ * while memory is in use. */
+KG_API kg_status kg_context_set_allocator(kg_context *context, const kg_allocator *allocator,
+                                          kg_error **error);
+
+typedef enum kg_memory {
+    KG_MEMORY_IN_USE = 0, /* arrays, tangents, gradients, what a tape keeps, and workspace */
+    KG_MEMORY_PEAK = 1,   /* the most in use since the last kg_context_trim */
+    KG_MEMORY_POOLED = 2  /* free, and kept for later arrays */
+} kg_memory;
+
+KG_API size_t kg_context_bytes(const kg_context *context, kg_memory which);
+/* Gives the pooled memory back to the device, and starts a new peak. */
+KG_API void kg_context_trim(kg_context *context);
+
+/* ---- Arrays ---- */
+
+#define KG_MAX_RANK 8
+
+/* Strides count elements, and may be zero or negative. */
+typedef struct kg_layout {
+    kg_dtype dtype;
+    size_t rank;
+    int64_t shape[KG_MAX_RANK], strides[KG_MAX_RANK];
+} kg_layout;
+
+/* A view of device memory. The memory lasts until its last view has gone. */
+typedef struct kg_array kg_array;
+
+/* A row-major array that holds a copy of `host`, or zeros if that is NULL. */
+KG_API kg_status kg_array_create(kg_context *context, kg_dtype dtype, size_t rank,
+                                 const int64_t *shape, const void *host, kg_array **out,
+                                 kg_error **error);
+/* A view of the caller's memory on the device, with its first element at `data`. The memory must
+ * outlast the array, its views and any tape that has recorded it. */
+KG_API kg_status kg_array_wrap(kg_context *context, void *data, const kg_layout *layout,
+                               kg_array **out, kg_error **error);
+/* A row-major copy with the type `dtype`, in memory of its own. Derivatives pass through it. */
+KG_API kg_status kg_array_copy(kg_array *array, kg_dtype dtype, kg_array **out, kg_error **error);
+/* Returns `array`, which then needs one more kg_array_destroy. */
+KG_API kg_array *kg_array_retain(kg_array *array);
+KG_API void kg_array_destroy(kg_array *array);
+
+KG_API const kg_layout *kg_array_layout(const kg_array *array);
+/* The first element's address on the device; the host may follow it on `cpu` alone. A tape does not
+ * see what is done through it. */
+KG_API void *kg_array_device_pointer(kg_array *array);
+
+/* `host` is row-major. Both wait for the device. Written elements have derivative zero. */
+KG_API kg_status kg_array_read(const kg_array *array, void *host, kg_error **error);
+KG_API kg_status kg_array_write(kg_array *array, const void *host, kg_error **error);
+
+/* Views share the array's memory, tangents and gradient. Negative axes count from the end. */
+
+/* `count` places along `axis`, from `start` in steps of `step`, which may be negative. */
+KG_API kg_status kg_array_slice(kg_array *array, int axis, int64_t start, int64_t count,
+                                int64_t step, kg_array **out, kg_error **error);
+/* Axis i of the view is axis `axes[i]` of the array; NULL reverses them. */
+KG_API kg_status kg_array_transpose(kg_array *array, const int *axes, kg_array **out,
+                                    kg_error **error);
+/* The same elements in row-major order. Refused where the strides would call for a copy. */
+KG_API kg_status kg_array_reshape(kg_array *array, size_t rank, const int64_t *shape,
+                                  kg_array **out, kg_error **error);
+/* Repeats axes of length one, and adds axes in front, as NumPy does. Such a view is only read. */
+KG_API kg_status kg_array_broadcast(kg_array *array, size_t rank, const int64_t *shape,
+                                    kg_array **out, kg_error **error);
+
+/* NumPy's .npy files. bfloat16 is `<V2`. */
+KG_API kg_status kg_array_load(kg_context *context, const char *path, kg_array **out,
+                               kg_error **error);
+KG_API kg_status kg_array_save(const kg_array *array, const char *path, kg_error **error);
+
+/* DLPack, with no copy. The tensor must lie on the context's device and be ready on its stream. On
+ * success the array owns it, and calls its deleter. */
+struct DLManagedTensor;
+KG_API kg_status kg_array_from_dlpack(kg_context *context, struct DLManagedTensor *tensor,
+                                      kg_array **out, kg_error **error);
+/* Waits for the device, so the tensor is ready on any stream. The caller calls its deleter. */
+KG_API kg_status kg_array_to_dlpack(kg_array *array, struct DLManagedTensor **out,
+                                    kg_error **error);
+
+/* ---- Kernels on arrays ---- */
+
+typedef struct kg_operand {
+    const char *name;
+    kg_array *array;
+    double number; /* used where `array` is NULL; it has no derivative, but a 0-d array has */
+} kg_operand;
+
+/* Runs the kernel on arrays, with the context's stream, memory and options. The shape, null
+ * pointers and any scalars that are not operands come from `launch`, which stays as it is. A view
+ * that is not row-major goes through a copy. A scalar that is given as an array is read on the
+ * host, which waits for the device. */
+KG_API kg_status kg_launch_apply(const kg_launch *launch, kg_context *context,
+                                 const kg_operand *operands, size_t count, kg_error **error);
+
+/* ---- Formulas ---- */
+
+/* Index notation, a map, a reduction or a scan, with its compiled code. docs/formulas.md has the
+ * language. */
+typedef struct kg_formula kg_formula;
+
+/* "out[i,j] := a[i,k] * b[k,j]" */
+KG_API kg_status kg_formula_parse(const char *text, kg_formula **out, kg_error **error);
+/* "cos(x) * y", or a tuple such as "x, x * y". Operands broadcast as in NumPy. */
+KG_API kg_status kg_formula_map(const char *expression, kg_formula **out, kg_error **error);
+/* `op` is "+", "*", "max", "min", "logsumexp", or any associative operator with its identity:
+ * "a, b -> a + b + a*b; 0", "(a, b), (c, d) -> (a*c, c*b + d); (1, 0)" or "device_function; 0".
+ * NULL `axes` are all of them, and negative ones count from the end. */
+KG_API kg_status kg_formula_reduce(const char *op, const char *expression, const int *axes,
+                                   size_t axis_count, kg_formula **out, kg_error **error);
+
+enum { KG_SCAN_EXCLUSIVE = 1, KG_SCAN_REVERSED = 2 };
+
+KG_API kg_status kg_formula_scan(const char *op, const char *expression, int axis, unsigned flags,
+                                 kg_formula **out, kg_error **error);
+/* Functions that the formula calls, and that are not built in, are the device functions of this
+ * file. Call it before the first use. `options` are as for kg_kernel_load. */
+KG_API kg_status kg_formula_use_file(kg_formula *formula, const char *path,
+                                     const char *const *options, kg_error **error);
+KG_API void kg_formula_destroy(kg_formula *formula);
+
+/* The names that it needs, the targets of `=` and `+=` among them, and those that it gives. Both
+ * are NULL past the last. */
+KG_API const char *kg_formula_operand(const kg_formula *formula, size_t index);
+KG_API const char *kg_formula_result(const kg_formula *formula, size_t index);
+
+/* `results` gets an array for each result, which the caller destroys. That of `=` or `+=` is the
+ * target, retained. */
+KG_API kg_status kg_formula_eval(kg_formula *formula, kg_context *context,
+                                 const kg_operand *operands, size_t count, kg_array **results,
+                                 kg_error **error);
+/* The results' types and shapes. Nothing is run or read, so the arrays may wrap NULL. */
+KG_API kg_status kg_formula_describe(kg_formula *formula, const kg_operand *operands, size_t count,
+                                     kg_layout *results, kg_error **error);
+
+/* ---- Forward mode on arrays ---- */
+
+/* Gives the array a copy of `tangents`, whose shape is a number of directions followed by the
+ * array's. All that is then computed from the array has as many. NULL takes the tangents from the
+ * array and from all that shares its memory. */
+KG_API kg_status kg_array_set_tangents(kg_array *array, kg_array *tangents, kg_error **error);
+/* A copy of the tangents, in such a shape. Succeeds with `*out` NULL if the array has none. */
+KG_API kg_status kg_array_tangents(const kg_array *array, kg_array **out, kg_error **error);
+
+/* A function of the caller's, made of formulas and kernels on arrays. It hands on `error`. */
+typedef kg_status kg_array_function(void *data, kg_array *input, kg_array **out, kg_error **error);
+
+/* The derivative of `function` at `input`, with the shape of the result followed by the input's: of
+ * a 0-d result, the gradient. The function is called on a copy of `input`, once for each `chunk`
+ * elements of it; 0 takes that number from the device's limits. */
+KG_API kg_status kg_array_jacobian(kg_array_function *function, void *data, kg_array *input,
+                                   size_t chunk, kg_array **out, kg_error **error);
+
+/* ---- Reverse mode on arrays ---- */
+
+/* Records what a context computes from the watched arrays, and keeps what later writes destroy. */
+typedef struct kg_tape kg_tape;
+
+/* Starts to record. A context has one recording tape at a time. */
+KG_API kg_status kg_tape_create(kg_context *context, kg_tape **out, kg_error **error);
+KG_API void kg_tape_destroy(kg_tape *tape);
+
+/* Asks for the gradient by what the array's memory holds now. Asking again changes nothing. */
+KG_API kg_status kg_tape_watch(kg_tape *tape, kg_array *array, kg_error **error);
+/* Ends the recording, and pulls `seeds` back from the present contents of `outputs`, freeing the
+ * tape as it goes. A seed broadcasts to its output; a NULL seed, or list, is all ones. No array
+ * changes. It can be called once. */
+KG_API kg_status kg_tape_backward(kg_tape *tape, kg_array *const *outputs, kg_array *const *seeds,
+                                  size_t count, kg_error **error);
+/* The gradient of a watched array, with its type, shape and strides. Where arrays had tangents, so
+ * has the gradient: they are Hessian-vector products. */
+KG_API kg_status kg_tape_gradient(kg_tape *tape, const kg_array *array, kg_array **out,
+                                  kg_error **error);
+
+/* The caller's backward rule. `inputs` and `outputs` hold what they did when the rule was added.
+ * It adds to `gradients`, which start as zeros, and changes nothing else. Arrays that are not of
+ * floats have a NULL seed or gradient. */
+typedef kg_status kg_rule(void *data, kg_array *const *inputs, kg_array *const *outputs,
+                          kg_array *const *seeds, kg_array *const *gradients, kg_error **error);
+
+/* Declares that `outputs`, however they were computed, have their gradient pulled back to `inputs`
+ * by `rule` and by nothing else. With no inputs they are constants, and `rule` may be NULL. */
+KG_API kg_status kg_tape_add_rule(kg_tape *tape, kg_rule *rule, void *data, kg_array *const *inputs,
+                                  size_t input_count, kg_array *const *outputs, size_t output_count,
+                                  kg_error **error);
+
+/* One step of a loop. It updates the arrays of `state` in place, or destroys and replaces them. It
+ * may read any array from before the loop, but writes only the state and what it makes itself. */
+typedef kg_status kg_loop_step(void *data, uint64_t step, kg_array **state, kg_error **error);
+
+/* Runs `steps` steps on copies of the `count` arrays in `initial`, and gives their last state in
+ * `final`. A tape keeps only checkpoints, about sqrt(2 * steps) of them, and calls each step once
+ * more on the way back. So `data` must last until then, and a step must do the same again. */
+KG_API kg_status kg_context_loop(kg_context *context, kg_loop_step *step, void *data,
+                                 uint64_t steps, kg_array *const *initial, size_t count,
+                                 kg_array **final, kg_error **error);
 
 /* ---- Printed derivatives ---- */
 
@@ -273,6 +550,9 @@ typedef struct kg_diff {
  * kg_source_destroy. */
 KG_API kg_status kg_kernel_diff(kg_kernel *kernel, const kg_diff *diff, char **out,
                                 kg_error **error);
+/* The same for a formula: its kernels for these operands' layouts, and those of its gradient. */
+KG_API kg_status kg_formula_diff(kg_formula *formula, const kg_operand *operands, size_t count,
+                                 const kg_diff *diff, char **out, kg_error **error);
 KG_API void kg_source_destroy(char *source);
 
 #ifdef __cplusplus
