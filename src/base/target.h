@@ -2,22 +2,44 @@
 #ifndef KG_BASE_TARGET_H
 #define KG_BASE_TARGET_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { KG_WARP_THREADS = 32 };
 
-typedef enum kg_dialect { KG_DIALECT_C, KG_DIALECT_CUDA } kg_dialect;
+/* A Metal kernel has 31 slots. Its buffers take them in order, and a struct of its numbers takes
+ * the next. With more than KG_METAL_BUFFERS, all from the last of those on lie in one pool in that
+ * slot, and the struct ends with the 64-bit offset of each. */
+enum { KG_METAL_BUFFERS = 30 };
+
+typedef enum kg_dialect {
+    KG_DIALECT_C,
+    KG_DIALECT_CUDA,
+    KG_DIALECT_OPENCL,
+    KG_DIALECT_METAL
+} kg_dialect;
 
 typedef struct kg_target {
     kg_dialect dialect;
-    uint32_t architecture; /* 90 for sm_90; 0 on cpu */
+    uint32_t architecture; /* 90 for sm_90, also in OpenCL; 0 unless PTX can be printed */
     uint32_t max_block_threads, max_block[3], max_grid[3];
     uint32_t max_shared_bytes;        /* static plus dynamic, for one block */
     uint32_t max_static_shared_bytes; /* the rest must be dynamic */
     uint32_t processors;              /* multiprocessors, or worker threads */
     uint32_t processor_threads;       /* threads resident on a multiprocessor; 0 on cpu */
     uint32_t vector_bytes;            /* of a cpu's vector registers */
+    uint32_t max_arguments;           /* buffers that one kernel takes at no cost; 0: plenty */
+    bool lacks_doubles;      /* a double is refused at its line, or computed as float on request */
+    bool flushes_subnormals; /* float32 arithmetic takes and gives them as zero */
+    bool lacks_warps;        /* a GPU whose shuffles, votes and float atomics are emulated */
+    bool lacks_wide_atomics; /* on 64 bits */
 } kg_target;
+
+/* OpenCL C and Metal: pointers name their address space, and shared memory is all static. */
+static inline bool kg_is_portable(kg_dialect dialect)
+{
+    return dialect == KG_DIALECT_OPENCL || dialect == KG_DIALECT_METAL;
+}
 
 /* The first thread to fail claims `site` by a compare-and-swap from 0, then fills in the rest. */
 typedef struct kg_fault {

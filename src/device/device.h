@@ -27,12 +27,17 @@ typedef struct kg_dispatch {
     uint32_t max_workers;      /* cpu: `worker` stays below this; 0 is no limit */
     const uint64_t *arguments; /* each in the low bytes of its word */
     size_t argument_count;
+    const uint8_t *argument_bytes; /* of each number; 0 for a buffer, and those come first */
 } kg_dispatch;
 
 typedef struct kg_backend_functions {
     const char *kind; /* "cuda" */
     kg_status (*open)(unsigned index, kg_backend **out, kg_error **error);
     void (*close)(kg_backend *backend);
+    /* Optional: the index for a word after the colon, as in "opencl:gpu". */
+    kg_status (*find)(const char *word, unsigned *index, kg_error **error);
+    /* Optional: whether device 0 may be chosen unasked. Without this function it may. */
+    bool (*suits_default)(void);
 
     /* Optional: brackets a run of this thread's calls, to spare each its own setting up. */
     kg_status (*begin)(kg_backend *backend, kg_error **error);

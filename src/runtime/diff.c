@@ -27,28 +27,16 @@ static const kg_switches general_switches =
     SWITCH(FUSE) | SWITCH(PRUNE_BARRIERS) | SWITCH(ROTATE_LOOPS) | SWITCH(INVERT_PRODUCTS) |
     SWITCH(EXTREMA) | SWITCH(REFILL_TILES) | SWITCH(MERGE_ADDS);
 
+#define ANY_SHAPE                                                                                  \
+    .max_block_threads = 1024, .max_block = {1024, 1024, 64}, .max_grid = {INT32_MAX, 65535, 65535}
+
 /* An H100, and a cpu with AVX2. What is tuned for them is right on any other. */
 static const kg_target targets[] = {
-    [KG_DIALECT_CUDA] = {KG_DIALECT_CUDA,
-                         90,
-                         1024,
-                         {1024, 1024, 64},
-                         {INT32_MAX, 65535, 65535},
-                         227 * 1024,
-                         COMMON_SHARED_BYTES,
-                         132,
-                         2048,
-                         0},
-    [KG_DIALECT_C] = {KG_DIALECT_C,
-                      0,
-                      1024,
-                      {1024, 1024, 64},
-                      {INT32_MAX, 65535, 65535},
-                      227 * 1024,
-                      227 * 1024,
-                      8,
-                      0,
-                      32},
+    [KG_DIALECT_CUDA] = {KG_DIALECT_CUDA, 90, ANY_SHAPE, .max_shared_bytes = 227 * 1024,
+                         .max_static_shared_bytes = COMMON_SHARED_BYTES, .processors = 132,
+                         .processor_threads = 2048},
+    [KG_DIALECT_C] = {KG_DIALECT_C, ANY_SHAPE, .max_shared_bytes = 227 * 1024,
+                      .max_static_shared_bytes = 227 * 1024, .processors = 8, .vector_bytes = 32},
 };
 
 typedef struct printing {
