@@ -28,6 +28,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -498,14 +499,15 @@ KG_API kg_status kg_tape_gradient(kg_tape *tape, const kg_array *array, kg_array
 /* The caller's backward rule. `inputs` and `outputs` hold what they did when the rule was added.
  * It adds to `gradients`, which start as zeros, and changes nothing else. Arrays that are not of
  * floats have a NULL seed or gradient. */
-typedef kg_status kg_rule(void *data, kg_array *const *inputs, kg_array *const *outputs,
-                          kg_array *const *seeds, kg_array *const *gradients, kg_error **error);
+typedef kg_status kg_tape_rule(void *data, kg_array *const *inputs, kg_array *const *outputs,
+                               kg_array *const *seeds, kg_array *const *gradients,
+                               kg_error **error);
 
 /* Declares that `outputs`, however they were computed, have their gradient pulled back to `inputs`
  * by `rule` and by nothing else. With no inputs they are constants, and `rule` may be NULL. */
-KG_API kg_status kg_tape_add_rule(kg_tape *tape, kg_rule *rule, void *data, kg_array *const *inputs,
-                                  size_t input_count, kg_array *const *outputs, size_t output_count,
-                                  kg_error **error);
+KG_API kg_status kg_tape_add_rule(kg_tape *tape, kg_tape_rule *rule, void *data,
+                                  kg_array *const *inputs, size_t input_count,
+                                  kg_array *const *outputs, size_t output_count, kg_error **error);
 
 /* One step of a loop. It updates the arrays of `state` in place, or destroys and replaces them. It
  * may read any array from before the loop, but writes only the state and what it makes itself. */
@@ -517,6 +519,34 @@ typedef kg_status kg_loop_step(void *data, uint64_t step, kg_array **state, kg_e
 KG_API kg_status kg_context_loop(kg_context *context, kg_loop_step *step, void *data,
                                  uint64_t steps, kg_array *const *initial, size_t count,
                                  kg_array **final, kg_error **error);
+
+/* ---- .npy files on the host ---- */
+
+/* An element of a file's array, or a field of one. */
+typedef struct kg_npy_item {
+    const char *name;      /* of a field; padding has "" */
+    kg_dtype dtype;        /* of a struct: the type of all its fields, or unknown */
+    size_t bytes, repeats; /* of one, and how many lie side by side */
+    bool is_big_endian;    /* in the file: itself, or a field of it */
+    const struct kg_npy_item *fields, *next;
+} kg_npy_item;
+
+/* A row-major, little-endian array of any rank, which may be structured. */
+typedef struct kg_npy {
+    kg_dtype dtype;
+    const char *fields; /* of a structured array or raw bytes, NumPy's description; else NULL */
+    bool has_utf8_fields;
+    const kg_npy_item *item; /* writing does not need it */
+    const size_t *shape;
+    size_t rank, bytes;
+    void *data; /* from malloc; the caller may take it, and leave NULL */
+} kg_npy;
+
+/* Reads a file in any memory order and byte order. Messages call it `label`, or else by path. */
+KG_API kg_status kg_npy_read(const char *path, const char *label, kg_npy **out, kg_error **error);
+KG_API void kg_npy_destroy(kg_npy *npy);
+/* On KG_SYSTEM_ERROR, errno says why. */
+KG_API kg_status kg_npy_write(const kg_npy *npy, FILE *file, kg_error **error);
 
 /* ---- Printed derivatives ---- */
 
