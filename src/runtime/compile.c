@@ -1,8 +1,8 @@
 /* Printed source to loaded code, through the cache. An entry is the binary with a checksum behind
  * it, which loaders ignore, and its source is kept beside it under the same name.
  */
+#include "base/cache_folder.h"
 #include "runtime/cache.h"
-#include "runtime/cache_folder.h"
 
 #include <stdlib.h>
 

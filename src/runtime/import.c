@@ -7,9 +7,9 @@
  * A cache entry is the record of the dependencies, a zero byte, and the text.
  */
 #include "base/arena.h"
+#include "base/cache_folder.h"
 #include "base/process.h"
 #include "runtime/cache.h"
-#include "runtime/cache_folder.h"
 #include "runtime/dependencies.h"
 
 #include <errno.h>

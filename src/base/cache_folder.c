@@ -4,7 +4,7 @@
  * none, and a killed writer leaves only that folder, which a later one sweeps away. Its checksum
  * covers its key too, so an entry that is cut short, damaged or misplaced is simply a miss.
  */
-#include "runtime/cache_folder.h"
+#include "base/cache_folder.h"
 
 #include <dirent.h>
 #include <errno.h>
