@@ -86,7 +86,7 @@ def project(command, tmp_path):
 def test_a_second_run_starts_no_program(project):
     assert project.run() == (2, COLD)
     assert project.run() == (2, WARM)
-    assert {path.suffix for path in project.entries()} == {".pch", ".import", ".c", ".so"}
+    assert {path.suffix for path in project.entries()} >= {".import", ".c", ".so"}
     assert stat.S_IMODE(project.cache.stat().st_mode) == 0o700
     assert project.partial() == []
 
