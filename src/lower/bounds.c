@@ -4,6 +4,7 @@
  * Ensures: a fault precedes each such access, unless it is shown to be in bounds and aligned.
  */
 #include "analysis/range.h"
+#include "lower/checks.h"
 #include "lower/lower.h"
 
 /* The user's buffer that `buffer` is or copies, or NULL. */
@@ -14,7 +15,7 @@ static const kg_buffer *users_buffer(const kg_buffer *buffer)
     return buffer && buffer->role == KG_ROLE_USER ? buffer : NULL;
 }
 
-static const char *verb(const kg_value *access)
+const char *kg_access_verb(const kg_value *access)
 {
     return access->op == KG_OP_LOAD ? "reads" : access->op == KG_OP_STORE ? "writes" : "updates";
 }
@@ -43,51 +44,113 @@ static bool is_in_bounds(const kg_module *module, const kg_value *access, unsign
            (uint64_t)range.high + bytes <= buffer->size;
 }
 
-static void check_alignment(kg_builder *b, const kg_value *access, const kg_buffer *named,
-                            unsigned bytes)
+const char *kg_misaligned_text(kg_arena *arena, const kg_value *access, unsigned bytes)
+{
+    return kg_format(arena,
+                     "%s %u bytes at byte {0} of %s, which is misaligned; "
+                     "access them at a multiple of %u",
+                     kg_access_verb(access), bytes, users_buffer(access->buffer)->name, bytes);
+}
+
+bool kg_counts_elements(const kg_value *access)
+{
+    return kg_type_size(kg_dtype_type(users_buffer(access->buffer)->dtype)) ==
+           kg_type_size(kg_access_type(access));
+}
+
+const char *kg_out_of_bounds_text(kg_arena *arena, const kg_value *access)
+{
+    const kg_buffer *named = users_buffer(access->buffer);
+    return kg_format(arena,
+                     kg_counts_elements(access)
+                         ? "%s %s[{0}], out of bounds of its {1} elements; %s"
+                         : "%s %s at byte {0}, out of bounds of its {1} bytes; %s",
+                     kg_access_verb(access), named->name, remedy(named));
+}
+
+/* This and the next return the condition under which they fault. */
+static kg_value *check_alignment(kg_builder *b, const kg_value *access, unsigned bytes)
 {
     kg_value *offset = kg_arg(access, 0);
     kg_value *excess = kg_build2_int(b, KG_OP_AND, offset, bytes - 1);
-    const char *text = kg_format(b->module->arena,
-                                 "%s %u bytes at byte {0} of %s, which is misaligned; "
-                                 "access them at a multiple of %u",
-                                 verb(access), bytes, named->name, bytes);
-    kg_build_fault(b, kg_build2_int(b, KG_OP_NE, excess, 0), text, offset, NULL);
+    kg_value *failed = kg_build2_int(b, KG_OP_NE, excess, 0);
+    kg_build_fault(b, failed, kg_misaligned_text(b->module->arena, access, bytes), offset, NULL);
+    return failed;
 }
 
-static void check_range(kg_builder *b, const kg_value *access, const kg_buffer *named,
-                        unsigned bytes)
+static kg_value *check_range(kg_builder *b, const kg_value *access, unsigned bytes)
 {
     kg_value *offset = kg_arg(access, 0);
     kg_value *size = byte_size(b->module, access->buffer);
     kg_value *end = kg_build2_int(b, KG_OP_AND, size, -(int64_t)bytes);
-    bool has_elements = kg_type_size(kg_dtype_type(named->dtype)) == bytes;
-    const char *format = has_elements ? "%s %s[{0}], out of bounds of its {1} elements; %s"
-                                      : "%s %s at byte {0}, out of bounds of its {1} bytes; %s";
-    const char *text =
-        kg_format(b->module->arena, format, verb(access), named->name, remedy(named));
-    kg_value *fault = kg_build_fault(b, kg_build2(b, KG_OP_ULE, end, offset), text, offset, size);
+    kg_value *failed = kg_build2(b, KG_OP_ULE, end, offset);
+    kg_value *fault =
+        kg_build_fault(b, failed, kg_out_of_bounds_text(b->module->arena, access), offset, size);
     kg_builder inside = kg_builder_before(b->module, fault);
-    for (size_t i = 3; has_elements && i < 5; i++)
+    for (size_t i = 3; kg_counts_elements(access) && i < 5; i++)
         fault->args.items[i] =
             kg_build2_int(&inside, KG_OP_ASHR, kg_arg(fault, i), __builtin_ctz(bytes));
+    return failed;
+}
+
+/* Puts faults in front of `inst` if it is an access that needs them. Returns the condition under
+ * which one of them is reported, or NULL. */
+static kg_value *check_access(kg_module *module, kg_value *inst)
+{
+    if (kg_class(inst) != KG_CLASS_MEMORY || !users_buffer(inst->buffer))
+        return NULL;
+    kg_builder b = kg_builder_before(module, inst);
+    unsigned bytes = kg_type_size(kg_access_type(inst));
+    kg_value *misaligned = kg_known_low_zeros(kg_arg(inst, 0)) < (unsigned)__builtin_ctz(bytes)
+                               ? check_alignment(&b, inst, bytes)
+                               : NULL;
+    if (is_in_bounds(module, inst, bytes))
+        return misaligned;
+    kg_value *outside = check_range(&b, inst, bytes);
+    return misaligned ? kg_build2(&b, KG_OP_OR, misaligned, outside) : outside;
 }
 
 bool kg_lower_bounds(kg_function *function)
 {
-    kg_module *module = function->module;
-    uint32_t values_before = module->value_count;
-    KG_WALK (inst, function->body) {
-        const kg_buffer *named =
-            kg_class(inst) == KG_CLASS_MEMORY ? users_buffer(inst->buffer) : NULL;
-        if (!named)
-            continue;
-        kg_builder b = kg_builder_before(module, inst);
-        unsigned bytes = kg_type_size(kg_access_type(inst));
-        if (kg_known_low_zeros(kg_arg(inst, 0)) < (unsigned)__builtin_ctz(bytes))
-            check_alignment(&b, inst, named, bytes);
-        if (!is_in_bounds(module, inst, bytes))
-            check_range(&b, inst, named, bytes);
+    bool changed = false;
+    KG_WALK (inst, function->body)
+        changed |= check_access(function->module, inst) != NULL;
+    return changed;
+}
+
+/* A skipped read gives zero. A skipped swap seems to succeed, so that a loop around it ends. */
+static void skip_access(kg_map *copies, kg_value *access, kg_value *failed)
+{
+    kg_module *module = copies->module;
+    kg_builder b = kg_builder_before(module, access);
+    kg_value *branch = kg_build_if(&b, failed);
+    kg_builder inside = kg_builder_inside(&b, branch->regions[1]);
+    kg_value *copy = kg_clone(&inside, access, copies);
+    if (access->type != KG_VOID) {
+        kg_value *otherwise =
+            access->op == KG_OP_COMPARE_SWAP ? kg_arg(access, 1) : kg_zero(module, access->type);
+        kg_replace(access, kg_if_add_result(module, branch, otherwise, copy));
     }
-    return module->value_count != values_before;
+    kg_remove(access);
+}
+
+bool kg_guard_accesses(kg_function *function)
+{
+    kg_map copies = {.module = function->module};
+    bool changed = false;
+    KG_WALK (inst, function->body) {
+        kg_value *failed = check_access(function->module, inst);
+        if (failed)
+            skip_access(&copies, inst, failed);
+        changed |= failed != NULL;
+    }
+    kg_resolve_region(function->body);
+    return changed;
+}
+
+void kg_forget_alignments(kg_function *function)
+{
+    KG_WALK (inst, function->body)
+        if (inst->op == KG_OP_LOAD || inst->op == KG_OP_STORE)
+            inst->imm = 0;
 }

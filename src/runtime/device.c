@@ -119,6 +119,29 @@ kg_status kg_device_read(kg_device *device, void *host, const void *memory, size
     return device->backend->functions->read(device->backend, host, memory, bytes, stream, error);
 }
 
+kg_status kg_device_copy(kg_device *device, void *to, const void *from, size_t bytes, void *stream,
+                         kg_error **error)
+{
+    kg_backend *backend = device->backend;
+    return bytes ? backend->functions->copy(backend, to, from, bytes, stream, error) : KG_OK;
+}
+
+kg_status kg_device_zero(kg_device *device, void *memory, size_t bytes, void *stream,
+                         kg_error **error)
+{
+    kg_backend *backend = device->backend;
+    return bytes ? backend->functions->zero(backend, memory, bytes, stream, error) : KG_OK;
+}
+
+kg_status kg_device_poll(kg_device *device, void *stream, kg_error **error)
+{
+    kg_backend *backend = device->backend;
+    const volatile kg_fault *fault = backend->fault_on_host;
+    if (!fault || !fault->site || backend->functions->is_capturing(backend, stream))
+        return KG_OK;
+    return kg_device_wait(device, stream, error); /* the kernel may still be writing the record */
+}
+
 kg_status kg_device_wait(kg_device *device, void *stream, kg_error **error)
 {
     kg_backend *backend = device->backend;
