@@ -6,7 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 enum { CHUNK_BYTES = 0 }; /* one allocation each, so that the sanitizer sees overruns */
 #else
 enum { CHUNK_BYTES = 64 * 1024 };
