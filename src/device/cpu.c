@@ -17,6 +17,13 @@
 enum { MOST_WORKERS = 1024, COMPILE_SECONDS = 600 };
 enum { LONG_SOURCE_BYTES = 128 << 10, HUGE_SOURCE_BYTES = 256 << 10 };
 
+/* The C library is in the process already, and reading its symbols is half of the linker's time. */
+#ifdef __linux__
+#define LIBRARY_FLAGS "-lm", "-nolibc", "-nostartfiles"
+#else
+#define LIBRARY_FLAGS "-lm"
+#endif
+
 /* No flag may change a value: a replay must take the path that the kernel took, bit for bit.
  * GCC clears the upper halves of vector registers before calls only as an expensive optimisation.
  */
@@ -183,7 +190,7 @@ static kg_status cpu_compile(kg_backend *backend, const char *source_path, const
                                    "-x",
                                    "c",
                                    source_path,
-                                   "-lm",
+                                   LIBRARY_FLAGS,
                                    NULL};
     kg_process process;
     int failure = kg_process_run(command, COMPILE_SECONDS, &process);
