@@ -28,9 +28,11 @@ add_compile_options(-Wall -Wextra $<$<BOOL:${KERNGRAD_WERROR}>:-Werror>)
 set(importer_path ${PROJECT_BINARY_DIR}/kerngrad-import)
 if(KERNGRAD_IMPORTER)
     set(importer_path ${KERNGRAD_IMPORTER})
-elseif(EXISTS ${PROJECT_SOURCE_DIR}/src/import/CMakeLists.txt)
+else()
+    if(DEFINED ENV{KERNGRAD_LLVM_CONFIG})
+        set(KERNGRAD_LLVM_CONFIG $ENV{KERNGRAD_LLVM_CONFIG} CACHE FILEPATH "LLVM's llvm-config")
+    endif()
     add_subdirectory(src/import)
-    install(PROGRAMS ${importer_path} DESTINATION libexec/kerngrad)
 endif()
 
 # ---- The library ----
@@ -62,14 +64,16 @@ add_custom_command(OUTPUT ${support_source} DEPENDS src/host/embed.cmake ${suppo
 add_library(kerngrad_core OBJECT ${library_sources} ${support_source})
 target_include_directories(kerngrad_core PRIVATE include src)
 target_include_directories(kerngrad_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-target_compile_definitions(kerngrad_core PRIVATE KG_IMPORTER_PATH="${importer_path}")
+if(NOT SKBUILD) # a wheel's build folder is temporary, and anyone could make it again
+    target_compile_definitions(kerngrad_core PRIVATE KG_IMPORTER_PATH="${importer_path}")
+endif()
 set_target_properties(kerngrad_core PROPERTIES C_VISIBILITY_PRESET hidden
                                                POSITION_INDEPENDENT_CODE ON)
 
 add_library(kerngrad_static STATIC $<TARGET_OBJECTS:kerngrad_core>)
 add_library(kerngrad_shared SHARED $<TARGET_OBJECTS:kerngrad_core>)
 foreach(library kerngrad_static kerngrad_shared)
-    target_include_directories(${library} INTERFACE include)
+    target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
     target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME kerngrad)
 endforeach()
@@ -77,16 +81,15 @@ set_target_properties(kerngrad_shared PROPERTIES VERSION ${PROJECT_VERSION}
                                                  SOVERSION ${PROJECT_VERSION_MAJOR})
 target_link_options(kerngrad_shared PRIVATE LINKER:--no-undefined)
 
-install(TARGETS kerngrad_static kerngrad_shared)
-install(FILES include/kerngrad.h include/kerngrad.cuh TYPE INCLUDE)
-
 # ---- The command and the example, which see the public header alone ----
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
-if(command_sources)
-    add_executable(kerngrad ${command_sources})
-    target_link_libraries(kerngrad PRIVATE kerngrad_static)
-    install(TARGETS kerngrad)
+add_executable(kerngrad ${command_sources})
+target_link_libraries(kerngrad PRIVATE kerngrad_static)
+
+include(cmake/install.cmake)
+if(SKBUILD)
+    return()
 endif()
 
 add_executable(demo EXCLUDE_FROM_ALL examples/demo.c)
@@ -117,3 +120,4 @@ foreach(source ${test_sources})
     add_dependencies(unit_tests ${test})
     add_test(NAME ${test} COMMAND ${test} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+add_subdirectory(tests/parsers)

@@ -1,6 +1,6 @@
 /* A kernel from a string. The string becomes a file of the cache, named by its contents, so that
  * the importer, its cache and the messages treat it like any other source. */
-#include "runtime/cache_folder.h"
+#include "base/cache_folder.h"
 
 #include <ctype.h>
 #include <string.h>
