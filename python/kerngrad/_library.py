@@ -53,6 +53,24 @@ class Error(Exception):
         return self.message
 
 
+def bad_argument(message: str) -> Error:
+    return Error(Status.BAD_ARGUMENT, f"error: {message}")
+
+
+def unsupported(message: str) -> Error:
+    return Error(Status.UNSUPPORTED, f"error: {message}")
+
+
+ALLOCATE = ctypes.CFUNCTYPE(c_void_p, ctypes.py_object, c_size_t, c_void_p)
+RELEASE = ctypes.CFUNCTYPE(None, ctypes.py_object, c_void_p, c_void_p)
+
+
+class CAllocator(ctypes.Structure):
+    """kg_allocator."""
+
+    _fields_ = (("allocate", ALLOCATE), ("release", RELEASE), ("state", ctypes.py_object))
+
+
 class CMember(ctypes.Structure):
     """kg_member."""
 
@@ -84,6 +102,26 @@ class CTangent(ctypes.Structure):
         ("final", c_void_p),
         ("scalar", c_double),
     )
+
+
+MAX_RANK = 8
+
+
+class CLayout(ctypes.Structure):
+    """kg_layout."""
+
+    _fields_ = (
+        ("dtype", c_int),
+        ("rank", c_size_t),
+        ("shape", c_int64 * MAX_RANK),
+        ("strides", c_int64 * MAX_RANK),
+    )
+
+
+class COperand(ctypes.Structure):
+    """kg_operand."""
+
+    _fields_ = (("name", c_char_p), ("array", c_void_p), ("number", c_double))
 
 
 class CExample(ctypes.Structure):
@@ -118,6 +156,7 @@ class CDiff(ctypes.Structure):
 _OUT = POINTER(c_void_p)
 _NAMES = POINTER(c_char_p)
 _SHAPE = POINTER(c_uint32)
+_JVP = (c_void_p, POINTER(CTangent), c_size_t)
 
 # Functions that cannot fail: the result, then the arguments.
 _INFALLIBLE: dict[str, tuple[Any, ...]] = {
@@ -140,8 +179,18 @@ _INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "kg_kernel_parameter": (POINTER(CParameter), c_void_p, c_size_t),
     "kg_launch_destroy": (None, c_void_p),
     "kg_launch_set_stream": (None, c_void_p, c_void_p),
+    "kg_launch_set_allocator": (None, c_void_p, POINTER(CAllocator)),
+    "kg_record_reads": (c_bool, c_void_p, c_char_p),
     "kg_record_workspace_bytes": (c_size_t, c_void_p),
     "kg_record_destroy": (None, c_void_p),
+    "kg_context_destroy": (None, c_void_p),
+    "kg_context_set_stream": (None, c_void_p, c_void_p),
+    "kg_array_destroy": (None, c_void_p),
+    "kg_array_device_pointer": (c_void_p, c_void_p),
+    "kg_formula_destroy": (None, c_void_p),
+    "kg_formula_operand": (c_char_p, c_void_p, c_size_t),
+    "kg_formula_result": (c_char_p, c_void_p, c_size_t),
+    "kg_tape_destroy": (None, c_void_p),
     "kg_source_destroy": (None, c_void_p),
 }
 
@@ -152,6 +201,11 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "kg_device_write": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
     "kg_device_read": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
     "kg_device_wait": (c_void_p, c_void_p),
+    "kg_device_poll": (c_void_p, c_void_p),
+    "kg_device_copy": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
+    "kg_device_zero": (c_void_p, c_void_p, c_size_t, c_void_p),
+    "kg_kernel_load_text": (c_char_p, c_char_p, c_char_p, _NAMES, _OUT),
+    "kg_kernel_check_repeatable": (c_void_p,),
     "kg_kernel_load": (c_char_p, c_char_p, _NAMES, _OUT),
     "kg_kernel_find_parameter": (c_void_p, c_char_p, POINTER(POINTER(CParameter))),
     "kg_kernel_diff": (c_void_p, POINTER(CDiff), _OUT),
@@ -164,35 +218,66 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "kg_launch_set_float": (c_void_p, c_char_p, c_double),
     "kg_launch_set_option": (c_void_p, c_char_p, c_char_p),
     "kg_launch_run": (c_void_p,),
-    "kg_launch_jvp": (c_void_p, POINTER(CTangent), c_size_t),
+    "kg_launch_jvp": _JVP,
     "kg_launch_record": (c_void_p, _NAMES, c_size_t, _NAMES, c_size_t, _OUT),
+    "kg_launch_recall": (c_void_p, _NAMES, c_size_t, _NAMES, c_size_t, _OUT),
+    "kg_launch_record_jvp": (*_JVP, c_size_t, _NAMES, c_size_t, _NAMES, c_size_t, _OUT),
+    "kg_record_backward_jvp": (c_void_p, _OUT, _OUT, _OUT, _OUT, c_void_p),
     "kg_record_explain": (c_void_p, _NAMES),
     "kg_record_backward": (c_void_p, POINTER(c_void_p), POINTER(c_void_p), c_void_p),
+    "kg_context_create": (c_void_p, _OUT),
+    "kg_context_set_option": (c_void_p, c_char_p, c_char_p),
+    "kg_context_set_allocator": (c_void_p, POINTER(CAllocator)),
+    "kg_array_wrap": (c_void_p, c_void_p, POINTER(CLayout), _OUT),
+    "kg_array_set_tangents": (c_void_p, c_void_p),
+    "kg_array_tangents": (c_void_p, _OUT),
+    "kg_formula_parse": (c_char_p, _OUT),
+    "kg_formula_map": (c_char_p, _OUT),
+    "kg_formula_reduce": (c_char_p, c_char_p, POINTER(c_int), c_size_t, _OUT),
+    "kg_formula_scan": (c_char_p, c_char_p, c_int, c_uint, _OUT),
+    "kg_formula_use_file": (c_void_p, c_char_p, _NAMES),
+    "kg_formula_eval": (c_void_p, c_void_p, POINTER(COperand), c_size_t, _OUT),
+    "kg_formula_describe": (c_void_p, POINTER(COperand), c_size_t, POINTER(CLayout)),
+    "kg_formula_diff": (c_void_p, POINTER(COperand), c_size_t, POINTER(CDiff), _OUT),
+    "kg_tape_create": (c_void_p, _OUT),
+    "kg_tape_watch": (c_void_p, c_void_p),
+    "kg_tape_backward": (c_void_p, _OUT, _OUT, c_size_t),
+    "kg_tape_gradient": (c_void_p, c_void_p, _OUT),
 }
 
 
 def library_path() -> Path:
-    """$KERNGRAD_LIBRARY, or else the library in this checkout's build folder."""
+    """$KERNGRAD_LIBRARY, or else the package's own, or that in this checkout's build folder."""
     if path := os.environ.get("KERNGRAD_LIBRARY"):
         return Path(path)
-    suffix = "dylib" if sys.platform == "darwin" else "so"
-    return Path(__file__).resolve().parents[2] / "build" / f"libkerngrad.{suffix}"
+    name = "libkerngrad.dylib" if sys.platform == "darwin" else "libkerngrad.so"
+    package = Path(__file__).resolve().parent
+    installed = package / "native" / name
+    return installed if installed.exists() else package.parent.parent / "build" / name
+
+
+class _Library(ctypes.CDLL):
+    """Declares each function at its first use. Every call releases the GIL."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _INFALLIBLE and name not in _FALLIBLE:
+            raise AttributeError(name)
+        function = self[name]
+        result, *arguments = _INFALLIBLE.get(name) or (c_int, *_FALLIBLE[name], _OUT)
+        function.restype = result
+        function.argtypes = arguments
+        setattr(self, name, function)  # only now may another thread find it
+        return function
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    """The library with its functions declared, loaded at the first call."""
+    """The library, loaded at the first call."""
     try:
-        loaded = ctypes.CDLL(str(library_path()))
+        return _Library(str(library_path()))
     except OSError as cause:
         message = f"cannot load the library: {cause}; run `make`, or set KERNGRAD_LIBRARY"
         raise Error(Status.UNAVAILABLE, message) from cause
-    fallible = {name: (c_int, *arguments, _OUT) for name, arguments in _FALLIBLE.items()}
-    for name, (result, *arguments) in (_INFALLIBLE | fallible).items():
-        function = getattr(loaded, name)
-        function.restype = result
-        function.argtypes = arguments
-    return loaded
 
 
 def text(value: bytes) -> str:
@@ -202,9 +287,8 @@ def text(value: bytes) -> str:
 def call(name: str, *arguments: object) -> None:
     """Calls a function that returns a status, and raises Error unless that is KG_OK."""
     error = c_void_p()
-    status = Status(getattr(library(), name)(*arguments, ctypes.byref(error)))
-    if status != Status.OK:
-        raise _take_error(status, error)
+    if status := getattr(library(), name)(*arguments, error):
+        raise take_error(status, error)
 
 
 def create(name: str, *arguments: object) -> int:
@@ -214,11 +298,11 @@ def create(name: str, *arguments: object) -> int:
     return out.value or 0
 
 
-def _take_error(status: Status, error: c_void_p) -> Error:
+def take_error(status: int, error: c_void_p) -> Error:
     api = library()
     file = api.kg_error_file(error)
     exception = Error(
-        status,
+        Status(status),
         text(api.kg_error_message(error)),
         os.fsdecode(file) if file else None,
         api.kg_error_line(error),

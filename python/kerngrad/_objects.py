@@ -1,4 +1,4 @@
-"""The library's four objects. Pointers and streams are integers, and 0 is null.
+"""The library's objects. Pointers and streams are integers, and 0 is null.
 
 include/kerngrad.h holds the contracts; each method here is the function of the same name.
 """
@@ -30,7 +30,7 @@ Shape = int | Sequence[int]
 _Self = TypeVar("_Self", bound="_Object")
 
 # NumPy's names, in the order of kg_dtype.
-_DTYPES = (
+DTYPES = (
     *("unknown", "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
     *("float16", "bfloat16", "float32", "float64"),
 )
@@ -114,15 +114,14 @@ class _Object:
 
 def device_kinds() -> list[str]:
     """The kinds of device that the library knows, best first."""
-    kinds = map(library().kg_device_kind, itertools.count())
-    return [text(kind) for kind in itertools.takewhile(bool, kinds)]
+    return _listed(library().kg_device_kind)
 
 
 class Device(_Object):
     """Opens "cpu", "cuda" or "cuda:N"; by default the best one present."""
 
     def __init__(self, name: str | None = None) -> None:
-        super().__init__(create("kg_device_open", _optional(name)), library().kg_device_destroy)
+        super().__init__(create("kg_device_open", c_optional(name)), library().kg_device_destroy)
 
     @property
     def name(self) -> str:
@@ -161,8 +160,20 @@ class Kernel(_Object):
     def __init__(
         self, path: str | os.PathLike[str], name: str | None = None, options: Sequence[str] = ()
     ) -> None:
-        handle = create("kg_kernel_load", os.fsencode(path), _optional(name), _strings(options))
+        handle = create("kg_kernel_load", os.fsencode(path), c_optional(name), c_strings(options))
         super().__init__(handle, library().kg_kernel_destroy)
+
+    @classmethod
+    def from_text(
+        cls, source: str, extension: str, name: str | None = None, options: Sequence[str] = ()
+    ) -> "Kernel":
+        words = (source.encode(), extension.encode(), c_optional(name), c_strings(options))
+        kernel = cls.__new__(cls)
+        _Object.__init__(kernel, create("kg_kernel_load_text", *words), library().kg_kernel_destroy)
+        return kernel
+
+    def check_repeatable(self) -> None:
+        call("kg_kernel_check_repeatable", self.handle)
 
     @property
     def name(self) -> str:
@@ -195,25 +206,33 @@ class Kernel(_Object):
         """The derivative as a source file. The arguments are the fields of kg_diff."""
         items = [
             CExample(
-                e.name.encode(), e.value, _DTYPES.index(e.dtype), e.is_null, _optional(e.same_as)
+                e.name.encode(), e.value, DTYPES.index(e.dtype), e.is_null, c_optional(e.same_as)
             )
             for e in examples
         ]
         request = CDiff(
             target.encode(),
             is_forward,
-            *(None if names is None else _strings(names) for names in (of, wrt)),
-            *(_shape((0, 0, 0) if shape is None else shape) for shape in (block, grid)),
+            *(None if names is None else c_strings(names) for names in (of, wrt)),
+            *(c_shape((0, 0, 0) if shape is None else shape) for shape in (block, grid)),
             shared_bytes,
             (CExample * len(items))(*items),
             len(items),
-            _strings([f"{name}={value}" for name, value in (options or {}).items()]),
+            c_strings([f"{name}={value}" for name, value in (options or {}).items()]),
         )
-        source = create("kg_kernel_diff", self.handle, ctypes.byref(request))
-        try:
-            return text(ctypes.string_at(source))
-        finally:
-            library().kg_source_destroy(source)
+        return take_source(create("kg_kernel_diff", self.handle, request))
+
+
+class Formula(_Object):
+    """Takes over a kg_formula, whose further functions are those of `file`."""
+
+    def __init__(self, handle: int, file: str | os.PathLike[str] | None) -> None:
+        api = library()
+        super().__init__(handle, api.kg_formula_destroy)
+        if file is not None:
+            call("kg_formula_use_file", handle, os.fsencode(os.path.abspath(file)), None)
+        self.operands = _listed(lambda index: api.kg_formula_operand(handle, index))
+        self.results = _listed(lambda index: api.kg_formula_result(handle, index))
 
 
 class Record(_Object):
@@ -233,7 +252,7 @@ class Record(_Object):
         if len(seeds) != len(self.seeded) or len(gradients) != len(self.wrt):
             message = f"give one seed for each of {self.seeded} and one gradient for {self.wrt}"
             raise Error(Status.BAD_ARGUMENT, message)
-        call("kg_record_backward", self.handle, _pointers(seeds), _pointers(gradients), stream)
+        call("kg_record_backward", self.handle, c_pointers(seeds), c_pointers(gradients), stream)
 
     def explain(self) -> str:
         out = c_char_p()
@@ -249,16 +268,16 @@ class Launch(_Object):
         super().__init__(handle, library().kg_launch_destroy)
 
     def set_shape(self, grid: Shape, block: Shape, shared_bytes: int = 0) -> None:
-        call("kg_launch_set_shape", self.handle, _shape(grid), _shape(block), shared_bytes)
+        call("kg_launch_set_shape", self.handle, c_shape(grid), c_shape(block), shared_bytes)
 
     def set_stream(self, stream: int) -> None:
         library().kg_launch_set_stream(self.handle, stream)
 
     def set_buffer(self, name: str, data: int, dtype: str, count: int) -> None:
         """`dtype` is NumPy's name, such as "float32"."""
-        if dtype not in _DTYPES:
+        if dtype not in DTYPES:
             raise Error(Status.BAD_ARGUMENT, f"'{name}' cannot be a buffer of {dtype}")
-        call("kg_launch_set_buffer", self.handle, name.encode(), data, _DTYPES.index(dtype), count)
+        call("kg_launch_set_buffer", self.handle, name.encode(), data, DTYPES.index(dtype), count)
 
     def set_offset(self, name: str, offset: int) -> None:
         """Makes the kernel's pointer lie `offset` scalars into the buffer."""
@@ -286,24 +305,36 @@ class Launch(_Object):
         call("kg_launch_jvp", self.handle, (CTangent * len(items))(*items), len(items))
 
     def record(self, seeded: Sequence[str], wrt: Sequence[str]) -> Record:
-        names = (_strings(seeded), len(seeded), _strings(wrt), len(wrt))
+        names = (c_strings(seeded), len(seeded), c_strings(wrt), len(wrt))
         return Record(create("kg_launch_record", self.handle, *names), seeded, wrt)
 
 
-def _optional(name: str | None) -> bytes | None:
+def _listed(name_at: Callable[[int], bytes]) -> list[str]:
+    """The names up to the first NULL."""
+    return [text(name) for name in itertools.takewhile(bool, map(name_at, itertools.count()))]
+
+
+def take_source(source: int) -> str:
+    try:
+        return text(ctypes.string_at(source))
+    finally:
+        library().kg_source_destroy(source)
+
+
+def c_optional(name: str | None) -> bytes | None:
     return None if name is None else name.encode()
 
 
-def _strings(items: Sequence[str]) -> ctypes.Array[c_char_p]:
+def c_strings(items: Sequence[str]) -> ctypes.Array[c_char_p]:
     """A list ended by NULL."""
     return (c_char_p * (len(items) + 1))(*map(os.fsencode, items))
 
 
-def _pointers(items: Sequence[int]) -> ctypes.Array[c_void_p]:
+def c_pointers(items: Sequence[int]) -> ctypes.Array[c_void_p]:
     return (c_void_p * len(items))(*items)
 
 
-def _shape(shape: Shape) -> ctypes.Array[c_uint32]:
+def c_shape(shape: Shape) -> ctypes.Array[c_uint32]:
     sizes = [shape] if isinstance(shape, int) else list(shape)
     if len(sizes) > 3 or not all(0 <= size < 2**32 for size in sizes):
         raise Error(Status.BAD_ARGUMENT, f"{shape} is not one to three sizes of 32 bits")
@@ -313,7 +344,7 @@ def _shape(shape: Shape) -> ctypes.Array[c_uint32]:
 def _parameter(raw: CParameter) -> Parameter:
     flags = (raw.is_buffer, raw.is_written, raw.is_optional, raw.takes_any_type)
     members = tuple(
-        Member(text(member.name), _DTYPES[member.dtype], member.offset, member.count)
+        Member(text(member.name), DTYPES[member.dtype], member.offset, member.count)
         for member in raw.members[: raw.member_count]
     )
     dtype = text(library().kg_dtype_name(raw.dtype))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ._library import Error, Status, text
-from ._objects import Shape, _shape
+from ._objects import Shape, c_shape
 
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 COMMANDS = {
@@ -70,5 +70,5 @@ class PrintedFile:
         if "_launch *" in declared:
             return ctypes.byref(self._launch) if declared.endswith("**") else self._launch
         if declared == "dim3":
-            return _Dim3(*_shape(value))
+            return _Dim3(*c_shape(value))
         return _SCALARS.get(declared, c_void_p)(value)

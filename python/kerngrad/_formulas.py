@@ -1,0 +1,126 @@
+"""Formulas, maps, reductions and scans as operators. docs/formulas.md has the language."""
+
+import ctypes
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ._calls import Call
+from ._formula_call import Context, FormulaCall, c_operands
+from ._library import CDiff, CLayout, COperand, bad_argument, call, create
+from ._objects import DTYPES, Formula, c_strings, take_source
+from ._operator import Description, Operator, as_names, find_front, is_forward
+from ._spaces import Spec, open_device
+
+File = str | os.PathLike[str] | None
+Options = Mapping[str, str] | None
+EXCLUSIVE, REVERSED = 1, 2  # the flags of kg_formula_scan
+
+
+class FormulaOperator(Operator):
+    """From `formula`, `map`, `reduce` or `scan`. Its arguments are in order of appearance."""
+
+    def __init__(self, label: str, handle: int, file: File, options: Options) -> None:
+        self._label = label
+        self._formula = Formula(handle, file)
+        self._options = dict(options or {})
+        operands = self._formula.operands
+        super().__init__(operands, self._formula.results, decisive=set(operands))
+
+    def __repr__(self) -> str:
+        return f"<{self._label}>"
+
+    def source(
+        self,
+        /,
+        *given: Any,
+        target: str = "cuda",
+        mode: str = "reverse",
+        wrt: Sequence[str] | None = None,
+        **named: Any,
+    ) -> str:
+        """The kernels for arguments of these shapes, and those of the derivative."""
+        given = self._arrange(given, named)
+        context = Context(open_device("cpu"))
+        operands = self._operands(context, self._describe(given, find_front(given).describe))
+        names = c_strings(as_names(wrt)) if wrt else None
+        request = CDiff(target.encode(), is_forward(mode), wrt=names)
+        handle = self._formula.handle
+        return take_source(create("kg_formula_diff", handle, operands, len(operands), request))
+
+    def _operands(
+        self, context: Context, descriptions: Sequence[Description]
+    ) -> "ctypes.Array[COperand]":
+        """With no memory behind them. A tracer's symbols are fixed at their present values."""
+        values: dict[str, tuple[int, float]] = {}
+        for name, given in zip(self.arguments, descriptions, strict=True):
+            if given is None:
+                raise bad_argument(f"`{name}` is None; give it an array or a number")
+            if isinstance(given, Spec):
+                spec = Spec(tuple(int(length) for length in given.shape), given.dtype)
+                values[name] = (context.wrap(0, spec), 0.0)
+            else:
+                values[name] = (0, float(given))
+        return c_operands(values)
+
+    def _result_specs(self, descriptions: Sequence[Description]) -> tuple[Spec, ...]:
+        context = Context(open_device("cpu"))
+        operands = self._operands(context, descriptions)
+        layouts = (CLayout * len(self.results))()
+        call("kg_formula_describe", self._formula.handle, operands, len(operands), layouts)
+        return tuple(Spec(tuple(out.shape[: out.rank]), DTYPES[out.dtype]) for out in layouts)
+
+    def _make_call(self, descriptions: Sequence[Description]) -> Call:
+        pairs = zip(self.arguments, descriptions, strict=True)
+        arrays = {name: spec for name, spec in pairs if isinstance(spec, Spec)}
+        return FormulaCall(self._formula, arrays, self._result_specs(descriptions), self._options)
+
+
+def formula(text: str, *, file: File = None, options: Options = None) -> FormulaOperator:
+    """Index notation, such as "out[i,j] := a[i,k] * b[k,j]".
+
+    Functions that are not built in are the device functions of `file`. `options` are those of
+    kg_context_set_option.
+    """
+    return FormulaOperator(text, create("kg_formula_parse", text.encode()), file, options)
+
+
+def map(expression: str, *, file: File = None, options: Options = None) -> FormulaOperator:
+    """An expression of each element, such as "cos(x) * y". Arguments broadcast as in NumPy."""
+    handle = create("kg_formula_map", expression.encode())
+    return FormulaOperator(f"map {expression}", handle, file, options)
+
+
+def reduce(
+    op: str,
+    expression: str = "x",
+    axis: int | Sequence[int] | None = None,
+    *,
+    file: File = None,
+    options: Options = None,
+) -> FormulaOperator:
+    """Reduces a mapped expression over some axes, or all.
+
+    `op` is "+", "*", "max", "min", "logsumexp", or any associative operator with its identity,
+    such as "a, b -> a + b + a*b; 0".
+    """
+    axes = [axis] if isinstance(axis, int) else list(axis or ())
+    listed = None if axis is None else (ctypes.c_int * len(axes))(*axes)
+    handle = create("kg_formula_reduce", op.encode(), expression.encode(), listed, len(axes))
+    return FormulaOperator(f"reduce ({op}) of {expression} over {axis}", handle, file, options)
+
+
+def scan(
+    op: str,
+    expression: str = "x",
+    axis: int = -1,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+    file: File = None,
+    options: Options = None,
+) -> FormulaOperator:
+    """The running reduction of a mapped expression along an axis. `op` is as for `reduce`."""
+    flags = EXCLUSIVE * exclusive | REVERSED * reverse
+    handle = create("kg_formula_scan", op.encode(), expression.encode(), axis, flags)
+    return FormulaOperator(f"scan ({op}) of {expression} along {axis}", handle, file, options)

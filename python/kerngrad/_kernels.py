@@ -1,0 +1,388 @@
+"""Kernels as operators: loading one, and working out each launch from the arguments' shapes."""
+
+import ctypes
+import functools
+import math
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from operator import index
+from typing import Any, TypeAlias, TypeVar
+
+from ._calls import Call
+from ._kernel_call import Buffer, KernelCall, Setup
+from ._library import bad_argument, text
+from ._objects import Example, Kernel, Parameter, Shape
+from ._operator import Description, Operator, as_names, find_floats, find_front, is_forward, plain
+from ._signature import Entry, Scope, Signature, names_used, parse
+from ._spaces import FLOATS, Spec
+
+_Value = TypeVar("_Value")
+Setting: TypeAlias = _Value | Callable[..., _Value]  # or a function of arguments, axes and values
+Reader = Callable[[str | None, tuple[str, ...]], Kernel]  # from a name and compiler options
+
+
+@dataclass(frozen=True)
+class Source:
+    """A kernel's text in place of a file. `extension` names the language: "cu", "cl" or "metal"."""
+
+    text: str
+    extension: str = "cu"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    block: Setting[Shape]
+    grid: Setting[Shape] | None
+    threads: Setting[Shape] | None
+    shared_bytes: Setting[int]
+    values: Mapping[str, Any]
+    zeroed: bool | Collection[str]
+    name: Setting[str] | None
+    defines: Mapping[str, Setting[str | float]]
+    include: Sequence[str]
+    options: Mapping[str, str]
+    repeatable: bool
+
+
+def load(
+    source: str | os.PathLike[str] | Source,
+    signature: str | None = None,
+    *,
+    block: Setting[Shape],
+    grid: Setting[Shape] | None = None,
+    threads: Setting[Shape] | None = None,
+    shared_bytes: Setting[int] = 0,
+    values: Mapping[str, Any] | None = None,
+    zeroed: bool | Collection[str] = True,
+    name: Setting[str] | None = None,
+    defines: Mapping[str, Setting[str | float]] | None = None,
+    include: Sequence[str | os.PathLike[str]] = (),
+    options: Mapping[str, str] | None = None,
+    repeatable: bool = False,
+) -> "KernelOperator":
+    """Makes an operator of the kernel in a file.
+
+        norm = load("norm.cu", "x[rows, cols], eps -> y[rows, cols]", grid=lambda rows: rows, block=256)
+
+    A setting may be a function whose parameters are named after arguments, axes or `values`. It
+    sees each array as a `Spec`.
+
+    signature:    arguments -> results, by their names in the kernel. Axes are checked, and set the
+                  scalars of the same name. By default every parameter is an argument, and every
+                  buffer that is written a result.
+    grid:         the blocks along each axis; or give `threads`, which is rounded up to whole blocks.
+    values:       by name: a scalar, an axis' length, a new buffer's shape, or None for no buffer.
+    zeroed:       the new buffers that start as zeros. The kernel must write all of the others.
+    name:         which kernel of the file, with its template arguments.
+    defines:      macros, and `include` the folders of headers.
+    options:      those of kg_launch_set_option.
+    repeatable:   promises that the order of atomics does not show in the results.
+    """
+    if isinstance(source, Source):
+        read: Reader = functools.partial(Kernel.from_text, source.text, source.extension)
+    else:
+        read = functools.partial(Kernel, os.path.abspath(source))
+    settings = Settings(
+        block=block,
+        grid=grid,
+        threads=threads,
+        shared_bytes=shared_bytes,
+        values=dict(values or {}),
+        zeroed=zeroed if isinstance(zeroed, bool) else as_names(zeroed),
+        name=name,
+        defines=dict(defines or {}),
+        include=[os.path.abspath(folder) for folder in include],
+        options=dict(options or {}),
+        repeatable=repeatable,
+    )
+    return KernelOperator(read, signature, settings)
+
+
+class KernelOperator(Operator):
+    """A kernel with the way to launch it, from `load`."""
+
+    def __init__(self, read: Reader, signature: str | None, settings: Settings) -> None:
+        if (settings.grid is None) == (settings.threads is None):
+            raise bad_argument("a launch needs a size; give either `grid` or `threads`")
+        self._read = functools.cache(read)
+        self._settings = settings
+        self._label = "kernel"
+        if is_fixed := not any(map(callable, (settings.name, *settings.defines.values()))):
+            kernel = self._kernel(lambda setting: setting)
+        elif signature is None:
+            raise bad_argument("`name` or `defines` depends on the arguments; give a signature")
+        self._signature = parse(signature) if signature else _whole_signature(kernel, settings)
+        names = [
+            [e.name for e in side] for side in (self._signature.arguments, self._signature.results)
+        ]
+        super().__init__(*names, decisive=self._decisive_names())
+        if is_fixed:
+            self._check_names(kernel)
+
+    def __repr__(self) -> str:
+        return f"<{self._label}: {self._signature}>"
+
+    def source(
+        self,
+        /,
+        *given: Any,
+        target: str = "cuda",
+        mode: str = "reverse",
+        wrt: Sequence[str] | None = None,
+        **named: Any,
+    ) -> str:
+        """The derivative as a file that builds without kerngrad, tuned for these arguments."""
+        given = self._arrange(given, named)
+        call, _, numbers = self._bind(given, find_front(given).describe)
+        assert isinstance(call, KernelCall)
+        setup = call.setup
+        scalars = {**setup.constants, **dict(zip(setup.numbers, numbers, strict=True))}
+        return setup.kernel.diff(
+            target,
+            is_forward=is_forward(mode),
+            of=[setup.buffers[i].name for i in setup.results if setup.buffers[i].spec.is_float],
+            wrt=as_names(wrt or [name for name, spec in setup.arrays.items() if spec.is_float]),
+            block=setup.block,
+            grid=setup.grid,
+            shared_bytes=setup.shared_bytes,
+            examples=_examples(setup, scalars),
+        )
+
+    def explain(self, /, *given: Any, wrt: Sequence[str] | None = None, **named: Any) -> str:
+        """Runs both passes, and says by source line what the backward one saves and adds up."""
+        given = self._arrange(given, named)
+        front = find_front(given)
+        call, arrays, numbers = self._bind(given, front.describe)
+        assert isinstance(call, KernelCall)
+        names = [name for name, spec in call.setup.arrays.items() if spec.is_float]
+        positions = find_floats(wrt or names, list(call.setup.arrays), call)
+        space = front.space(arrays)
+        results, pullback = call.record(space, arrays, numbers, positions)
+        pullback.pull([r for r, spec in zip(results, call.outputs, strict=True) if spec.is_float])
+        out = ctypes.c_char_p()
+        space.call("kg_record_explain", pullback.handle, out)
+        return text(out.value or b"")
+
+    def _decisive_names(self) -> set[str]:
+        s, entries = self._settings, (*self._signature.arguments, *self._signature.results)
+        settings = (s.grid, s.threads, s.block, s.shared_bytes, s.name)
+        used = map(names_used, (*settings, *s.values.values(), *s.defines.values()))
+        return {name for names in (*used, *(e.axes or () for e in entries)) for name in names}
+
+    def _kernel(self, evaluate: Callable[[Any], Any]) -> Kernel:
+        settings = self._settings
+        defines = {name: _spell(evaluate(value)) for name, value in settings.defines.items()}
+        options = [f"-D{name}={value}" for name, value in defines.items()]
+        options += [f"-I{folder}" for folder in settings.include]
+        kernel = self._read(evaluate(settings.name), tuple(options))
+        self._label = kernel.name
+        return kernel
+
+    def _check_names(self, kernel: Kernel) -> None:
+        """An argument may be no parameter if a setting uses it."""
+        zeroed = () if isinstance(self._settings.zeroed, bool) else self._settings.zeroed
+        for name in (*self.results, *zeroed):
+            if not kernel.find_parameter(name).is_buffer:
+                raise bad_argument(f"`{name}` is a scalar, so it is no result; name a buffer")
+        for name, is_decisive in zip(self.arguments, self._is_decisive, strict=True):
+            if not is_decisive:
+                kernel.find_parameter(name)
+
+    def _scope(self, descriptions: Sequence[Description]) -> tuple[Scope, Kernel]:
+        scope = Scope(self._signature, descriptions, self._settings.values)
+        kernel = self._kernel(scope.evaluate)
+        self._check_names(kernel)
+        return scope, kernel
+
+    def _result_specs(self, descriptions: Sequence[Description]) -> tuple[Spec, ...]:
+        scope, kernel = self._scope(descriptions)
+        specs = [self._buffer_spec(scope, kernel.find_parameter(name)) for name in self.results]
+        return tuple(spec for spec in specs if spec is not None)
+
+    def _buffer_spec(self, scope: Scope, parameter: Parameter) -> Spec | None:
+        """None for a null pointer."""
+        name = parameter.name
+        entry = next((e for e in self._signature.results if e.name == name), Entry(name))
+        if name in self.arguments:
+            spec = scope[name]
+            if spec is None and name not in self.results:
+                return None
+            if not isinstance(spec, Spec):
+                raise bad_argument(f"`{name}` is a buffer; give it an array, not {spec}")
+        elif name not in self.results and scope[name] is None:
+            return None
+        else:
+            spec = Spec(scope.shape(entry), entry.dtype or self._dtype(scope, parameter))
+        _check_dtype(parameter, spec)
+        return spec
+
+    def _dtype(self, scope: Scope, parameter: Parameter) -> str:
+        if not parameter.takes_any_type and parameter.dtype != "unknown":
+            return parameter.dtype
+        if parameter.name in scope and isinstance(like := scope[parameter.name], Spec):
+            return like.dtype
+        if parameter.dtype != "unknown":
+            return parameter.dtype
+        raise bad_argument(
+            f"`{parameter.name}` has no type in the kernel; give it one in the signature, as in "
+            f'"-> {parameter.name}[n]: float32"'
+        )
+
+    def _make_call(self, descriptions: Sequence[Description]) -> Call:
+        scope, kernel = self._scope(descriptions)
+        settings, parameters = self._settings, {p.name: p for p in kernel.parameters}
+        given = dict(zip(self.arguments, descriptions, strict=True))
+        arrays = {name: spec for name, spec in given.items() if isinstance(spec, Spec)}
+        for name in arrays.keys() - parameters.keys():
+            raise bad_argument(
+                f"`{name}` decides the launch, but is given as an array; pass a Python number, "
+                "which under jit is a static argument"
+            )
+        buffers, constants = self._assign(scope, list(parameters.values()), arrays)
+        for parameter in parameters.values():
+            name = parameter.name
+            if name not in {*given, *constants, *self.results} and name not in scope:
+                _check_optional(parameter, self)
+        block = _sizes("block", scope.evaluate(settings.block))
+        numbers = [name for name, value in given.items() if isinstance(value, int | float)]
+        setup = Setup(
+            kernel,
+            self._grid(scope, block),
+            block,
+            index(scope.evaluate(settings.shared_bytes)),
+            settings.options,
+            constants,
+            buffers,
+            [[buffer.name for buffer in buffers].index(name) for name in self.results],
+            arrays,
+            [name if name in parameters else None for name in numbers],
+            settings.repeatable,
+        )
+        return KernelCall(setup)
+
+    def _assign(
+        self, scope: Scope, parameters: Sequence[Parameter], arrays: Mapping[str, Spec]
+    ) -> tuple[list[Buffer], dict[str, float | None]]:
+        """The buffers, and the parameters whose values follow from the shapes."""
+        buffers, zeroed = [], self._settings.zeroed
+        constants: dict[str, float | None] = {}
+        for parameter in parameters:
+            name = parameter.name
+            if name not in scope and name not in self.results:
+                continue
+            if not parameter.is_buffer:
+                _check_scalar(parameter, value := plain(scope[name]), name in self.arguments)
+                if name not in self.arguments:
+                    constants[name] = value
+            elif (spec := self._buffer_spec(scope, parameter)) is not None:
+                source = list(arrays).index(name) if name in arrays else None
+                is_new = parameter.is_written or name in self.results or source is None
+                is_zeroed = zeroed if isinstance(zeroed, bool) else name in zeroed
+                buffers.append(Buffer(name, spec, source, is_new, is_zeroed))
+                constants = _accessor_fields(parameter, spec, parameters) | constants
+            else:
+                constants[name] = None
+        return buffers, {
+            name: n for name, n in constants.items() if n is None or name not in self.arguments
+        }
+
+    def _grid(self, scope: Scope, block: tuple[int, ...]) -> tuple[int, ...]:
+        if self._settings.threads is None:
+            return _sizes("grid", scope.evaluate(self._settings.grid))
+        threads = _sizes("threads", scope.evaluate(self._settings.threads))
+        return tuple(-(-n // max(size, 1)) for n, size in zip(threads, block, strict=True))
+
+
+def _whole_signature(kernel: Kernel, settings: Settings) -> Signature:
+    """Takes every parameter that has no value yet, and returns every buffer that is written."""
+    parameters = [p for p in kernel.parameters if not p.is_optional]
+    buffers = {p.name for p in parameters if p.is_buffer}
+    shapes = {f.name for p in parameters if p.name in buffers for f in _shape_fields(p, parameters)}
+    taken = [p.name for p in parameters if p.name not in {*settings.values, *shapes}]
+    written = [p.name for p in parameters if p.is_written]
+    return Signature(tuple(map(Entry, taken)), tuple(map(Entry, written)))
+
+
+def _shape_fields(buffer: Parameter, parameters: Sequence[Parameter]) -> list[Parameter]:
+    prefixes = (f"{buffer.name}.sizes[", f"{buffer.name}.strides[")
+    return [parameter for parameter in parameters if parameter.name.startswith(prefixes)]
+
+
+def _accessor_fields(
+    buffer: Parameter, spec: Spec, parameters: Sequence[Parameter]
+) -> dict[str, float | None]:
+    """A tensor accessor's sizes and strides. The parts of a vector lie along a further axis."""
+    fields = {parameter.name for parameter in _shape_fields(buffer, parameters)}
+    if not fields:
+        return {}
+    rank = sum(".sizes[" in name.removeprefix(buffer.name) for name in fields)
+    parts = buffer.element_bytes // spec.itemsize
+    if spec.shape[rank:] != ((parts,) if parts > 1 else ()) or spec.ndim < rank:
+        raise bad_argument(
+            f"`{buffer.name}` is {spec}, but the kernel indexes it along {rank} axes"
+            f"{f', with {parts} parts in each element' if parts > 1 else ''}; reshape it"
+        )
+    values: dict[str, float | None] = {}
+    for axis in range(rank):
+        values[f"{buffer.name}.sizes[{axis}]"] = spec.shape[axis]
+        values[f"{buffer.name}.strides[{axis}]"] = math.prod(spec.shape[axis + 1 : rank])
+    return {name: value for name, value in values.items() if name in fields}
+
+
+def _check_dtype(parameter: Parameter, spec: Spec) -> None:
+    """The library checks this too, but a compiled graph would report it only when it runs."""
+    if parameter.takes_any_type or parameter.dtype in ("unknown", spec.dtype):
+        return
+    wanted = Spec((), parameter.dtype)
+    if wanted.is_float or spec.is_float or wanted.itemsize != spec.itemsize:
+        raise bad_argument(
+            f"`{parameter.name}` holds {parameter.dtype}, but is given {spec}; convert the array"
+        )
+
+
+def _check_scalar(parameter: Parameter, value: object, is_argument: bool) -> None:
+    is_float = parameter.dtype in FLOATS
+    if isinstance(value, Spec) and is_argument:
+        fits = not value.shape and (
+            value.dtype == parameter.dtype if is_float else not value.is_float
+        )
+    else:
+        fits = isinstance(value, int | float if is_float else int)
+    if not fits:
+        raise bad_argument(
+            f"`{parameter.name}` is a scalar of {parameter.dtype}, but is given {value}; pass "
+            f"{'a number' if is_float else 'a whole number'}, or a 0-d array of that type"
+        )
+
+
+def _check_optional(parameter: Parameter, operator: Operator) -> None:
+    if not parameter.is_optional:
+        raise bad_argument(
+            f"{operator!r} gives nothing for the parameter `{parameter.name}`; name it in the "
+            "signature, as an argument, a result or an axis, or in `values`"
+        )
+
+
+def _sizes(what: str, value: Any) -> tuple[int, ...]:
+    parts = value if isinstance(value, Sequence) else [value]
+    if not 1 <= len(parts) <= 3 or not all(hasattr(part, "__index__") for part in parts):
+        raise bad_argument(f"`{what}` is {value}; give one to three whole numbers")
+    return (*map(index, parts), 1, 1)[:3]
+
+
+def _spell(value: Any) -> str:
+    return str(value if isinstance(value, str | float) else index(value))
+
+
+def _examples(setup: Setup, scalars: Mapping[Any, float | None]) -> list[Example]:
+    examples = [Example(name, is_null=True) for name, value in scalars.items() if value is None]
+    for parameter in setup.kernel.parameters:
+        value = scalars.get(parameter.name)
+        if isinstance(value, int) and parameter.dtype not in FLOATS:
+            examples.append(Example(parameter.name, value))
+        for buffer in setup.buffers:
+            if buffer.name == parameter.name:
+                dtype = buffer.spec.dtype if parameter.takes_any_type else "unknown"
+                examples.append(Example(buffer.name, buffer.spec.size, dtype))
+    return examples

@@ -1,0 +1,273 @@
+"""An operator: a kernel or formula that is called like a function, on any framework's arrays."""
+
+import abc
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ._calls import Arrays, Call, Numbers, Positions
+from ._library import bad_argument
+from ._spaces import Array, CupySpace, NumpySpace, Space, Spec
+
+MOST_CALLS = 256  # sets of shapes that an operator remembers
+
+Description = Spec | float | None  # of an argument
+Gradients = Callable[..., dict[str, Array]]
+
+# By `key`. Compiled graphs can hold text, but no objects.
+operators: "weakref.WeakValueDictionary[str, Operator]" = weakref.WeakValueDictionary()
+_keys = itertools.count()
+
+
+class Operator(abc.ABC):
+    """A function of NumPy, PyTorch, JAX or CuPy arrays that the framework can differentiate.
+
+    It takes its `arguments` in order or by name, changes none of them, and returns its `results`:
+    one array, or a tuple of several. Numbers have no derivative, but 0-d arrays do.
+    """
+
+    def __init__(
+        self, arguments: Sequence[str], results: Sequence[str], decisive: set[str]
+    ) -> None:
+        """`decisive` names the arguments whose values, if they are numbers, decide a Call."""
+        self.arguments = tuple(arguments)
+        self.results = tuple(results)
+        self.key = str(next(_keys))
+        self._is_decisive = tuple(name in decisive for name in arguments)
+        self._calls: dict[Hashable, Call] = {}
+        operators[self.key] = self
+
+    def __deepcopy__(self, memo: object) -> "Operator":
+        return self  # it never changes, and a model that holds one must stay copyable
+
+    def __call__(self, /, *given: Any, **named: Any) -> Any:
+        if named or len(given) != len(self.arguments):
+            given = self._arrange(given, named)
+        return _unpack(find_front(given).apply(self, given))
+
+    def vjp(
+        self, /, *given: Any, wrt: Sequence[str] | None = None, **named: Any
+    ) -> tuple[Any, Gradients]:
+        """The results, and a function from seeds to gradients by name.
+
+        That takes one seed for each floating-point result. `wrt` defaults to every floating-point
+        array. Arguments and results must stay unchanged while the function is in use.
+        """
+        given = self._arrange(given, named)
+        front = find_front(given)
+        call, arrays, numbers = self._bind(given, front.describe)
+        names = self._array_names(given)
+        if wrt is None:
+            wrt = [name for name, spec in zip(names, call.inputs, strict=True) if spec.is_float]
+        positions = find_floats(wrt, names, call)
+        results, pull = front.vjp(call, arrays, numbers, positions)
+
+        def gradients(*seeds: Array) -> dict[str, Array]:
+            _check_derivatives("seeds", seeds, call.float_outputs, front, arrays)
+            return {names[i]: found for i, found in zip(positions, pull(seeds), strict=True)}
+
+        return _unpack(results), gradients
+
+    def jvp(self, /, *given: Any, tangents: Mapping[str, Array], **named: Any) -> tuple[Any, Any]:
+        """The results, and the tangents of the floating-point ones, from one run."""
+        given = self._arrange(given, named)
+        front = find_front(given)
+        call, arrays, numbers = self._bind(given, front.describe)
+        names = self._array_names(given)
+        positions = find_floats(list(tangents), names, call)
+        directions = [tangents[names[i]] for i in positions]
+        _check_derivatives(
+            "tangents", directions, [call.inputs[i] for i in positions], front, arrays
+        )
+        results = front.jvp(call, arrays, numbers, dict(zip(positions, directions, strict=True)))
+        return _unpack(results[0]), _unpack(results[1])
+
+    @abc.abstractmethod
+    def _result_specs(self, descriptions: Sequence[Description]) -> tuple[Spec, ...]:
+        """Lengths may be a tracer's symbols."""
+
+    @abc.abstractmethod
+    def _make_call(self, descriptions: Sequence[Description]) -> Call: ...
+
+    def _arrange(self, given: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        rest = self.arguments[len(given) :]
+        if len(given) + len(named) == len(self.arguments) and all(name in named for name in rest):
+            return (*given, *[named[name] for name in rest])
+        problems = [f"`{name}` is missing" for name in rest if name not in named]
+        problems += [f"`{name}` is one too many" for name in named if name not in rest]
+        problem = problems[0] if problems else f"is given {len(given)} arguments"
+        raise TypeError(f"{self!r} takes ({', '.join(self.arguments)}), but {problem}")
+
+    def _array_names(self, given: Sequence[Any]) -> list[str]:
+        return [name for name, value in zip(self.arguments, given, strict=True) if is_array(value)]
+
+    def _bind(
+        self, given: Sequence[Any], describe: Callable[[str, Any], Spec]
+    ) -> tuple[Call, list[Array], list[float]]:
+        """Sorts the arguments into arrays and numbers, and finds their Call. Every call pays this."""
+        arrays, numbers = [], []
+        key: list[Hashable] = [describe]
+        for value, is_decisive in zip(given, self._is_decisive, strict=False):
+            if isinstance(value, NUMBERS):
+                numbers.append(value := plain(value))
+                key.append((type(value), value) if is_decisive else type(value))
+            elif value is None:
+                key.append(None)
+            else:
+                arrays.append(value)
+                key += (type(value), getattr(value, "shape", None), getattr(value, "dtype", None))
+        call = self._calls.get(whole := tuple(key))
+        if call is None:
+            call = self._make_call(self._describe(given, describe))
+            if len(self._calls) >= MOST_CALLS:
+                self._calls.clear()
+            self._calls[whole] = call
+        return call, arrays, numbers
+
+    def _describe(
+        self, given: Sequence[Any], describe: Callable[[str, Any], Spec]
+    ) -> list[Description]:
+        pairs = zip(self.arguments, given, strict=True)
+        return [describe(name, value) if is_array(value) else plain(value) for name, value in pairs]
+
+
+NUMBERS = (int, float, np.number, np.bool_)
+
+
+def is_array(value: object) -> bool:
+    return value is not None and not isinstance(value, NUMBERS)
+
+
+def plain(number: Any) -> Any:
+    return number.item() if isinstance(number, np.generic) else number
+
+
+def as_names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def is_forward(mode: str) -> bool:
+    if mode not in ("reverse", "forward"):
+        raise bad_argument(f"there is no mode `{mode}`; choose reverse or forward")
+    return mode == "forward"
+
+
+def _unpack(results: Arrays) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def find_floats(wanted: Sequence[str], names: Sequence[str], call: Call) -> Positions:
+    floats = [name for name, spec in zip(names, call.inputs, strict=True) if spec.is_float]
+    for name in (wanted := as_names(wanted)):
+        if name not in floats:
+            raise bad_argument(
+                f"`{name}` is not among the floating-point arrays ({', '.join(floats)}); choose "
+                "from those, and pass a scalar that needs a derivative as a 0-d array"
+            )
+    return tuple(i for i, name in enumerate(names) if name in wanted)
+
+
+def _check_derivatives(
+    what: str, given: Arrays, specs: Sequence[Spec], front: "Front", arrays: Arrays
+) -> None:
+    found = [front.describe(what, array) for array in given]
+    if found != list(specs):
+        texts = [", ".join(map(str, side)) or "none" for side in (found, specs)]
+        raise bad_argument(f"the {what} are {texts[0]}, but must be {texts[1]}; pass such arrays")
+    front.check_devices([*arrays, *given])
+
+
+class Front(abc.ABC):
+    """One framework's arrays. The methods here run at once, and tell the framework nothing."""
+
+    @abc.abstractmethod
+    def describe(self, name: str, array: Any) -> Spec:
+        """Raises unless `array` is of this framework."""
+
+    @abc.abstractmethod
+    def space(self, arrays: Arrays) -> Space:
+        """Raises unless all are on one device."""
+
+    def check_devices(self, arrays: Arrays) -> None:
+        self.space(arrays)
+
+    def apply(self, operator: Operator, given: Sequence[Any]) -> Arrays:
+        call, arrays, numbers = operator._bind(given, self.describe)
+        return call.run(self.space(arrays), arrays, numbers)
+
+    def vjp(
+        self, call: Call, arrays: Arrays, numbers: Numbers, wrt: Positions
+    ) -> tuple[Arrays, Callable[[Arrays], Arrays]]:
+        results, pullback = call.record(self.space(arrays), arrays, numbers, wrt)
+
+        def pull(seeds: Arrays) -> Arrays:
+            space = self.space([*arrays, *seeds])
+            if pullback.is_spent:
+                return call.record(space, arrays, numbers, wrt)[1].pull(seeds)
+            pullback.space.stream = space.stream
+            return pullback.pull(seeds)
+
+        return results, pull
+
+    def jvp(
+        self, call: Call, arrays: Arrays, numbers: Numbers, tangents: dict[int, Array]
+    ) -> tuple[Arrays, Arrays]:
+        return call.push(self.space(arrays), arrays, numbers, tangents)
+
+
+def foreign(name: str, value: object, framework: str) -> Exception:
+    kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+    return bad_argument(
+        f"`{name}` is a {kind}, but this call takes numbers and {framework} arrays; convert it"
+    )
+
+
+def several_devices(devices: Sequence[object]) -> Exception:
+    names = " and ".join(sorted({str(device) for device in devices}))
+    return bad_argument(f"the arrays lie on {names}; move them to one device")
+
+
+class _NumpyFront(Front):
+    def describe(self, name: str, array: Any) -> Spec:
+        if not isinstance(array, np.ndarray) or isinstance(array, np.ma.MaskedArray):
+            raise foreign(name, array, "NumPy")
+        return Spec(array.shape, array.dtype.name)
+
+    def space(self, arrays: Arrays) -> Space:
+        return NumpySpace()
+
+
+class _CupyFront(Front):
+    def describe(self, name: str, array: Any) -> Spec:
+        if not isinstance(array, sys.modules["cupy"].ndarray):
+            raise foreign(name, array, "CuPy")
+        return Spec(array.shape, array.dtype.name)
+
+    def space(self, arrays: Arrays) -> Space:
+        if any(array.device != arrays[0].device for array in arrays):
+            raise several_devices([array.device for array in arrays])
+        return CupySpace(sys.modules["cupy"], arrays[0].device)
+
+
+_NUMPY, _CUPY = _NumpyFront(), _CupyFront()
+
+
+def find_front(given: Sequence[Any]) -> Front:
+    """A framework that the program has not imported can have made none of the arguments."""
+    modules = sys.modules
+    for value in given:
+        if "torch" in modules and isinstance(value, modules["torch"].Tensor):
+            import kerngrad._torch
+
+            return kerngrad._torch.FRONT
+        if "jax" in modules and isinstance(value, modules["jax"].Array):
+            import kerngrad._jax
+
+            return kerngrad._jax.FRONT
+        if "cupy" in modules and isinstance(value, modules["cupy"].ndarray):
+            return _CUPY
+    return _NUMPY
