@@ -26,6 +26,7 @@ add_compile_options(-Wall -Wextra $<$<BOOL:${KERNGRAD_WERROR}>:-Werror>)
 # ---- The importer: the only part that links LLVM ----
 
 set(importer_path ${PROJECT_BINARY_DIR}/kerngrad-import)
+set(llvm_major 19) # for advice, where the importer is not built here
 if(KERNGRAD_IMPORTER)
     set(importer_path ${KERNGRAD_IMPORTER})
 else()
@@ -33,6 +34,7 @@ else()
         set(KERNGRAD_LLVM_CONFIG $ENV{KERNGRAD_LLVM_CONFIG} CACHE FILEPATH "LLVM's llvm-config")
     endif()
     add_subdirectory(src/import)
+    get_directory_property(llvm_major DIRECTORY src/import DEFINITION llvm_major)
 endif()
 
 # ---- The library ----
@@ -64,6 +66,8 @@ add_custom_command(OUTPUT ${support_source} DEPENDS src/host/embed.cmake ${suppo
 add_library(kerngrad_core OBJECT ${library_sources} ${support_source})
 target_include_directories(kerngrad_core PRIVATE include src)
 target_include_directories(kerngrad_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+set_source_files_properties(src/runtime/import.c PROPERTIES
+                            COMPILE_DEFINITIONS KG_LLVM_MAJOR="${llvm_major}")
 if(NOT SKBUILD) # a wheel's build folder is temporary, and anyone could make it again
     target_compile_definitions(kerngrad_core PRIVATE KG_IMPORTER_PATH="${importer_path}")
 endif()
