@@ -72,11 +72,37 @@ static void find_port_buffers(const kg_frame *frame, port *ports, size_t count)
     }
 }
 
+static bool backward_reads(const kg_plan *plan, uint32_t id)
+{
+    for (size_t i = 0; i < plan->steps[KG_BACKWARD].count; i++) {
+        const kg_step *step = plan->steps[KG_BACKWARD].items[i];
+        if (step->kind == KG_STEP_COPY && step->from->id == id)
+            return true;
+        for (size_t j = 0; j < step->inputs.count; j++)
+            if (step->inputs.items[j]->op == KG_OP_ADDRESS &&
+                step->inputs.items[j]->buffer->id == id)
+                return true;
+    }
+    return false;
+}
+
+/* An output that the backward pass does not read may have been freed, and become a gradient. */
+static bool is_reusable(const kg_frame *frame, const kg_kernel *kernel, uint32_t id)
+{
+    const kg_plan *plan = frame->program->plan;
+    int parameter = kernel->module->buffers.items[id]->parameter;
+    if (frame->program->variant->mode != KG_MODE_GRAD || parameter < 0)
+        return false;
+    return !backward_reads(plan,
+                           kernel->places[frame->program->variant->usages[parameter].same_as]);
+}
+
 static bool overlaps_argument(const kg_frame *frame, const kg_kernel *kernel, const port *output)
 {
     for (size_t i = 0; i < kernel->module->buffers.count; i++)
         if (kg_ranges_overlap(output->memory, frame->sizes[output->buffer->id], frame->addresses[i],
-                              frame->sizes[i]))
+                              frame->sizes[i]) &&
+            !is_reusable(frame, kernel, (uint32_t)i))
             return true;
     return false;
 }
@@ -211,8 +237,8 @@ kg_status kg_launch_jvp(kg_launch *launch, const kg_tangent *tangents, size_t co
     return status;
 }
 
-static kg_status record_launch(kg_launch *launch, const char *const *seeded, const char *const *wrt,
-                               kg_record *record, kg_error **error)
+static kg_status start_record(kg_launch *launch, const char *const *seeded, const char *const *wrt,
+                              kg_record *record, kg_error **error)
 {
     KG_TRY(kg_describe_launch(launch, KG_MODE_GRAD, error));
     for (size_t i = 0; i < record->port_count; i++) {
@@ -221,13 +247,12 @@ static kg_status record_launch(kg_launch *launch, const char *const *seeded, con
         const char *name = p->is_output ? wrt[i - record->seed_count] : seeded[i];
         KG_TRY(mark_parameter(launch, name, p->is_output, &p->parameter, error));
     }
-    KG_TRY(start_call(launch, &record->frame, error));
-    return kg_execute(record->frame, KG_FORWARD, error);
+    return start_call(launch, &record->frame, error);
 }
 
-kg_status kg_launch_record(kg_launch *launch, const char *const *seeded, size_t seeded_count,
-                           const char *const *wrt, size_t wrt_count, kg_record **out,
-                           kg_error **error)
+static kg_status create_record(kg_launch *launch, const char *const *seeded, size_t seeded_count,
+                               const char *const *wrt, size_t wrt_count, kg_record **out,
+                               kg_error **error)
 {
     *out = NULL;
     kg_record *record = calloc(1, sizeof *record + (seeded_count + wrt_count) * sizeof(port));
@@ -236,12 +261,50 @@ kg_status kg_launch_record(kg_launch *launch, const char *const *seeded, size_t 
     record->kernel = kg_kernel_retain(launch->kernel);
     record->seed_count = seeded_count;
     record->port_count = seeded_count + wrt_count;
-    kg_status status = record_launch(launch, seeded, wrt, record, error);
+    kg_status status = start_record(launch, seeded, wrt, record, error);
     if (status == KG_OK)
         *out = record;
     else
         kg_record_destroy(record);
     return status;
+}
+
+kg_status kg_launch_record(kg_launch *launch, const char *const *seeded, size_t seeded_count,
+                           const char *const *wrt, size_t wrt_count, kg_record **out,
+                           kg_error **error)
+{
+    KG_TRY(create_record(launch, seeded, seeded_count, wrt, wrt_count, out, error));
+    kg_status status = kg_execute((*out)->frame, KG_FORWARD, error);
+    if (status != KG_OK) {
+        kg_record_destroy(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+static bool saves_values(const kg_plan *plan)
+{
+    for (size_t i = 0; i < plan->allocations.count; i++)
+        if (plan->allocations.items[i].provider == KG_KEPT)
+            return true;
+    for (size_t i = 0; i < plan->steps[KG_FORWARD].count; i++) {
+        const kg_step *step = plan->steps[KG_FORWARD].items[i];
+        if (step->log || step->kept_tape)
+            return true;
+    }
+    return false;
+}
+
+kg_status kg_launch_recall(kg_launch *launch, const char *const *seeded, size_t seeded_count,
+                           const char *const *wrt, size_t wrt_count, kg_record **out,
+                           kg_error **error)
+{
+    KG_TRY(create_record(launch, seeded, seeded_count, wrt, wrt_count, out, error));
+    if (saves_values((*out)->frame->program->plan)) {
+        kg_record_destroy(*out);
+        *out = NULL;
+    }
+    return KG_OK;
 }
 
 kg_status kg_record_backward(kg_record *record, const void *const *seeds, void *const *gradients,
@@ -267,13 +330,7 @@ bool kg_record_reads(const kg_record *record, const char *name)
         !record->kernel->parameters[index].is_buffer)
         return false;
     uint32_t id = record->kernel->places[program->variant->usages[index].same_as];
-    for (size_t i = 0; i < program->plan->steps[KG_BACKWARD].count; i++) {
-        const kg_values *inputs = &program->plan->steps[KG_BACKWARD].items[i]->inputs;
-        for (size_t j = 0; j < inputs->count; j++)
-            if (inputs->items[j]->op == KG_OP_ADDRESS && inputs->items[j]->buffer->id == id)
-                return true;
-    }
-    return false;
+    return backward_reads(program->plan, id);
 }
 
 size_t kg_record_workspace_bytes(const kg_record *record)

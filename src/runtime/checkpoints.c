@@ -61,7 +61,7 @@ static void print_source(void *data)
     kg_program *program = data;
     kg_text source = {.arena = program->arena};
     kg_emit(&source, program->with_checkpoints.items, program->with_checkpoints.count,
-            &program->device->backend->target);
+            &program->target);
     kg_arena_clear(program->plan->module->scratch);
     program->checkpoint_source = source;
 }

@@ -20,7 +20,9 @@ static void explain(void *data)
         .kernel = job->kernel,
         .device = real->device,
         .grid = {frame->grid[0], frame->grid[1], frame->grid[2]},
-        .options = {.switches = real->variant->switches, .workspace = frame->budget},
+        .options = {.switches = real->variant->switches,
+                    .settings = real->variant->settings,
+                    .workspace = frame->budget},
         .sizes = frame->sizes,
         .scalars = frame->scalars,
     };

@@ -1,6 +1,7 @@
 /* Frames: the addresses, sizes and scalars of one call, and the workspace that it holds. */
 #include "runtime/runtime.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,6 +43,7 @@ kg_status kg_frame_create(kg_program *program, const kg_launch *launch, kg_frame
 
     frame->program = program;
     frame->stream = launch->stream;
+    frame->allocator = launch->allocator;
     frame->budget = launch->options.workspace;
     memcpy(frame->grid, launch->grid, sizeof frame->grid);
     memcpy(frame->sizes, launch->sizes, own->buffers.count * sizeof *frame->sizes);
@@ -66,12 +68,24 @@ void kg_frame_destroy(kg_frame *frame)
     free(frame);
 }
 
+static kg_status allocate(const kg_frame *frame, uint64_t bytes, void **out, kg_error **error)
+{
+    kg_device *device = frame->program->device;
+    if (!frame->allocator.allocate)
+        return kg_device_allocate(device, bytes, frame->stream, out, error);
+    *out = frame->allocator.allocate(frame->allocator.state, bytes ? bytes : 1, frame->stream);
+    if (*out)
+        return KG_OK;
+    return kg_fail(error, KG_OUT_OF_MEMORY,
+                   "the allocator has no %" PRIu64 " bytes of workspace on %s; free some memory",
+                   bytes, kg_device_name(device));
+}
+
 kg_status kg_frame_acquire(kg_frame *frame, const kg_buffer *buffer, uint64_t bytes,
                            kg_error **error)
 {
     kg_frame_release(frame, buffer);
-    KG_TRY(kg_device_allocate(frame->program->device, bytes, frame->stream,
-                              &frame->addresses[buffer->id], error));
+    KG_TRY(allocate(frame, bytes, &frame->addresses[buffer->id], error));
     frame->is_owned[buffer->id] = true;
     frame->sizes[buffer->id] = bytes;
     frame->held_bytes += bytes;
@@ -84,7 +98,11 @@ void kg_frame_release(kg_frame *frame, const kg_buffer *buffer)
 {
     if (!frame->is_owned[buffer->id])
         return;
-    kg_device_free(frame->program->device, frame->addresses[buffer->id], frame->stream);
+    void *memory = frame->addresses[buffer->id];
+    if (frame->allocator.allocate)
+        frame->allocator.release(frame->allocator.state, memory, frame->stream);
+    else
+        kg_device_free(frame->program->device, memory, frame->stream);
     frame->addresses[buffer->id] = NULL;
     frame->is_owned[buffer->id] = false;
     frame->held_bytes -= frame->sizes[buffer->id];

@@ -1,8 +1,6 @@
-/* Describing a launch: its shape, arguments and options, each checked as it is set. */
-#include "base/switches.h"
+/* Describing a launch: its shape and arguments, each checked as it is set. */
 #include "runtime/runtime.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,51 +44,11 @@ void kg_launch_destroy(kg_launch *launch)
     free(launch);
 }
 
-static kg_status check_extents(const kg_launch *launch, const uint32_t grid[3],
-                               const uint32_t block[3], kg_error **error)
-{
-    const kg_target *target = &launch->device->backend->target;
-    const char *device = kg_device_name(launch->device);
-    double threads = (double)block[0] * block[1] * block[2];
-    if (threads == 0 || threads > target->max_block_threads)
-        return kg_fail(
-            error, KG_BAD_ARGUMENT,
-            "a block of %u x %u x %u has %.0f threads, but %s allows 1 to %u; change the "
-            "block's size, and the grid to match",
-            block[0], block[1], block[2], threads, device, target->max_block_threads);
-    for (int axis = 0; axis < 3; axis++) {
-        bool is_block = block[axis] > target->max_block[axis];
-        if (is_block || grid[axis] > target->max_grid[axis])
-            return kg_fail(error, KG_BAD_ARGUMENT,
-                           "the %s has %u %s along %c, but %s allows %u; move some to another axis",
-                           is_block ? "block" : "grid", is_block ? block[axis] : grid[axis],
-                           is_block ? "threads" : "blocks", "xyz"[axis], device,
-                           is_block ? target->max_block[axis] : target->max_grid[axis]);
-    }
-    return KG_OK;
-}
-
-static kg_status check_shared(const kg_launch *launch, uint64_t dynamic_bytes, kg_error **error)
-{
-    const kg_module *module = launch->kernel->module;
-    uint64_t limit = launch->device->backend->target.max_shared_bytes, static_bytes = 0;
-    for (size_t i = 0; i < module->buffers.count; i++)
-        if (module->buffers.items[i]->space == KG_SHARED && !module->buffers.items[i]->is_dynamic)
-            static_bytes += module->buffers.items[i]->size;
-    if (static_bytes <= limit && dynamic_bytes <= limit - static_bytes)
-        return KG_OK;
-    return kg_fail_at(error, KG_BAD_ARGUMENT, module->functions.items[0]->position,
-                      "a block needs %" PRIu64 " bytes of static and %" PRIu64
-                      " of dynamic shared memory, but %s allows %" PRIu64
-                      " in all; use smaller tiles",
-                      static_bytes, dynamic_bytes, kg_device_name(launch->device), limit);
-}
-
 kg_status kg_launch_set_shape(kg_launch *launch, const uint32_t grid[3], const uint32_t block[3],
                               size_t shared_bytes, kg_error **error)
 {
-    KG_TRY(check_extents(launch, grid, block, error));
-    KG_TRY(check_shared(launch, shared_bytes, error));
+    KG_TRY(kg_check_extents(launch, grid, block, error));
+    KG_TRY(kg_check_shared(launch, shared_bytes, error));
     memcpy(launch->grid, grid, sizeof launch->grid);
     memcpy(launch->block, block, sizeof launch->block);
     launch->shared_bytes = shared_bytes;
@@ -101,6 +59,11 @@ kg_status kg_launch_set_shape(kg_launch *launch, const uint32_t grid[3], const u
 void kg_launch_set_stream(kg_launch *launch, void *stream)
 {
     launch->stream = stream;
+}
+
+void kg_launch_set_allocator(kg_launch *launch, const kg_allocator *allocator)
+{
+    launch->allocator = allocator ? *allocator : (kg_allocator){0};
 }
 
 static kg_status find_argument(const kg_launch *launch, const char *name, bool is_buffer,
@@ -235,68 +198,4 @@ kg_status kg_launch_set_float(kg_launch *launch, const char *name, double value,
                           kg_dtype_name(dtype), value);
     set_bits(launch, index, kg_float_to_bits(kg_dtype_type(dtype), value));
     return KG_OK;
-}
-
-static kg_status set_disabled(kg_options *options, const char *list, kg_error **error)
-{
-#define KG_SWITCH(id, name) name,
-    static const char *const names[] = {KG_SWITCHES(KG_SWITCH) "all"};
-#undef KG_SWITCH
-    kg_switches switches = KG_ALL_SWITCHES;
-    while (*list) {
-        size_t length = strcspn(list, ","), i = 0;
-        while (i < KG_LENGTH(names) &&
-               (strlen(names[i]) != length || strncmp(names[i], list, length) != 0))
-            i++;
-        if (i == KG_LENGTH(names))
-#define KG_SWITCH(id, name) name ", "
-            return kg_fail(
-                error, KG_BAD_ARGUMENT,
-                "no optimisation is called `%.*s`; choose from " KG_SWITCHES(KG_SWITCH) "all",
-                (int)length, list);
-#undef KG_SWITCH
-        switches &= i == KG_SWITCH_COUNT ? 0 : ~((kg_switches)1 << i);
-        list += length + (list[length] == ',');
-    }
-    options->switches = switches;
-    return KG_OK;
-}
-
-static kg_status set_workspace(kg_options *options, const char *value, kg_error **error)
-{
-    errno = 0;
-    uint64_t bytes = strtoull(value, NULL, 10);
-    if (!*value || value[strspn(value, "0123456789")] || errno)
-        return kg_fail(error, KG_BAD_ARGUMENT,
-                       "the workspace cannot be `%s`; give a number of bytes", value);
-    options->workspace = bytes;
-    return KG_OK;
-}
-
-static kg_status set_string(char **option, const char *value, kg_error **error)
-{
-    char *copy = *value ? strdup(value) : NULL;
-    if (*value && !copy)
-        return kg_fail_memory(error);
-    free(*option);
-    *option = copy;
-    return KG_OK;
-}
-
-kg_status kg_launch_set_option(kg_launch *launch, const char *name, const char *value,
-                               kg_error **error)
-{
-    if (!name || !value)
-        return kg_fail(error, KG_BAD_ARGUMENT, "an option needs a name and a value; pass both");
-    if (strcmp(name, "disable") == 0)
-        return set_disabled(&launch->options, value, error);
-    if (strcmp(name, "workspace") == 0)
-        return set_workspace(&launch->options, value, error);
-    if (strcmp(name, "dump") == 0)
-        return set_string(&launch->options.dump, value, error);
-    if (strcmp(name, "dump_file") == 0)
-        return set_string(&launch->options.dump_file, value, error);
-    return kg_fail(error, KG_BAD_ARGUMENT,
-                   "no option is called `%s`; choose from disable, workspace, dump, dump_file",
-                   name);
 }

@@ -12,6 +12,7 @@
 #include "emit/emit.h"
 #include "ir/shape.h"
 #include "ir/text.h"
+#include "lower/checks.h"
 #include "lower/coarsen.h"
 #include "lower/lower.h"
 #include "lower/wide_accesses.h"
@@ -465,6 +466,7 @@ static void lower_and_print(const pipeline *p, kg_text *source)
 
 static void tidy(const pipeline *p, kg_function *function)
 {
+    kg_forget_alignments(function);
     if (differentiates(p))
         kg_choose_rules(function, p->program->variant->mode == KG_MODE_JVP);
     else
@@ -474,6 +476,9 @@ static void tidy(const pipeline *p, kg_function *function)
     if (after(p, "swap-loops", function, kg_recognise_swap_loops(function)))
         clean_up(p, function);
     shape_loops(p, function);
+    if (p->options->settings.is_checked && is_gpu(p) &&
+        after(p, "guards", function, kg_guard_accesses(function)))
+        clean_up(p, function);
 }
 
 static void prepare_to_run(const pipeline *p, kg_function *function)
@@ -507,10 +512,11 @@ void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source
     kg_function *kernel = module->functions.items[0];
     kg_options options = launch->options;
     options.switches = program->variant->switches;
+    program->target = kg_launch_target(launch);
     pipeline p = {program,
                   program->plan,
                   module,
-                  &program->device->backend->target,
+                  &program->target,
                   &options,
                   kernel->name,
                   kg_environment("KERNGRAD_VALIDATE") != NULL};

@@ -47,10 +47,24 @@ kg_status kg_find_parameter(const kg_kernel *kernel, const char *name, size_t *i
                             kg_error **error);
 kg_position kg_parameter_position(const kg_kernel *kernel, size_t index);
 
+/* Until it is specialised, it has the parameter number of the scalar that gives its bytes. */
+static inline bool kg_is_shared_argument(const kg_buffer *buffer)
+{
+    return buffer->space == KG_SHARED && buffer->parameter >= 0;
+}
+
 /* ---- launch.c ---- */
+
+/* The options that change what the code computes or reports. */
+typedef struct kg_settings {
+    bool is_checked;      /* a GPU tests each access */
+    bool is_apple;        /* the device is held to an Apple GPU's rules */
+    bool narrows_doubles; /* they are computed as floats */
+} kg_settings;
 
 typedef struct kg_options {
     kg_switches switches;
+    kg_settings settings;
     uint64_t workspace;  /* the budget for memory that each running block needs; 0: the default */
     bool trusts_indices; /* cpu: no access is checked */
     char *dump, *dump_file;
@@ -60,6 +74,7 @@ struct kg_launch {
     kg_kernel *kernel;
     kg_device *device;
     void *stream;
+    kg_allocator allocator; /* zeros for the device's own */
     bool has_shape;
     uint32_t grid[3], block[3];
     uint64_t shared_bytes;
@@ -73,6 +88,15 @@ struct kg_launch {
     struct kg_variant *variant; /* of the call that is being made */
 };
 
+/* ---- limits.c ---- */
+
+/* The device's target, within the launch's profile. */
+kg_target kg_launch_target(const kg_launch *launch);
+kg_status kg_check_extents(const kg_launch *launch, const uint32_t grid[3], const uint32_t block[3],
+                           kg_error **error);
+/* Whether there is room for the kernel's static shared memory, and so much more. */
+kg_status kg_check_shared(const kg_launch *launch, uint64_t dynamic_bytes, kg_error **error);
+
 /* ---- variant.c ---- */
 
 typedef enum kg_mode { KG_MODE_RUN, KG_MODE_JVP, KG_MODE_GRAD } kg_mode;
@@ -81,6 +105,7 @@ typedef enum kg_mode { KG_MODE_RUN, KG_MODE_JVP, KG_MODE_GRAD } kg_mode;
 typedef struct kg_usage {
     uint64_t offset;  /* in bytes */
     uint32_t same_as; /* the first parameter that is this very buffer */
+    uint32_t bytes;   /* behind a `__local` or `threadgroup` pointer */
     uint8_t dtype;
     bool is_null, is_unset, is_aligned;
     bool is_source, is_sink; /* the derivative is by it; is of it */
@@ -91,6 +116,7 @@ typedef struct kg_usage {
 typedef struct kg_variant {
     kg_switches switches;
     uint32_t mode, block[3], shared_bytes; /* the block is zeros for code that serves any */
+    kg_settings settings;
     kg_usage usages[];
 } kg_variant;
 
@@ -113,6 +139,7 @@ struct kg_program {
     kg_program *next;
     kg_device *device;
     kg_variant *variant;
+    kg_target target; /* set by kg_run_passes */
     kg_arena *arena;
     kg_plan *plan;
     kg_verdict verdict; /* under the kernel's lock */
@@ -144,6 +171,7 @@ void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source
 typedef struct kg_frame {
     kg_program *program;
     void *stream;
+    kg_allocator allocator;
     uint64_t budget;
     uint32_t grid[3];
     void **addresses; /* by buffer id, like `sizes` and `is_owned` */

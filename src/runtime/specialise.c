@@ -29,6 +29,17 @@ static void fix_block(kg_module *module, const kg_variant *variant)
             module->buffers.items[i]->size = variant->shared_bytes;
 }
 
+static void size_shared_arguments(kg_module *module, const kg_launch *launch)
+{
+    for (size_t i = 0; i < module->buffers.count; i++) {
+        kg_buffer *buffer = module->buffers.items[i];
+        if (kg_is_shared_argument(buffer)) {
+            buffer->size = launch->scalars[launch->kernel->places[buffer->parameter]];
+            buffer->parameter = -1;
+        }
+    }
+}
+
 /* The kernel's pointer lies `offset` bytes into the array. */
 static void shift_accesses(kg_function *function, kg_buffer *buffer, uint64_t offset)
 {
@@ -143,6 +154,7 @@ kg_plan *kg_specialise(kg_arena *arena, const kg_launch *launch, const kg_varian
     kg_plan *plan = kg_plan_create(module, kernel->parameter_count);
     start_quantities(module, launch);
     fix_block(module, variant);
+    size_shared_arguments(module, launch);
     for (size_t i = 0; i < kernel->parameter_count; i++)
         if (variant->usages[i].offset)
             apply_offset(module, module->buffers.items[kernel->places[i]],

@@ -32,6 +32,22 @@ static kg_status check_complete(const kg_launch *launch, kg_error **error)
     return KG_OK;
 }
 
+/* A `__local` or `threadgroup` pointer is a shared buffer, and a scalar that gives its bytes. */
+static kg_status describe_shared_arguments(kg_launch *launch, kg_error **error)
+{
+    const kg_kernel *kernel = launch->kernel;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < kernel->module->buffers.count; i++) {
+        const kg_buffer *buffer = kernel->module->buffers.items[i];
+        if (!kg_is_shared_argument(buffer))
+            continue;
+        kg_usage *usage = &launch->variant->usages[buffer->parameter];
+        usage->bytes = (uint32_t)launch->scalars[kernel->places[buffer->parameter]];
+        bytes += usage->bytes;
+    }
+    return bytes ? kg_check_shared(launch, bytes, error) : KG_OK;
+}
+
 kg_status kg_describe_launch(kg_launch *launch, kg_mode mode, kg_error **error)
 {
     const kg_kernel *kernel = launch->kernel;
@@ -39,6 +55,7 @@ kg_status kg_describe_launch(kg_launch *launch, kg_mode mode, kg_error **error)
     kg_variant *variant = memset(launch->variant, 0, kg_variant_size(kernel));
     variant->mode = mode;
     variant->switches = kg_allowed_switches(&launch->options);
+    variant->settings = launch->options.settings;
     variant->shared_bytes = (uint32_t)launch->shared_bytes;
     memcpy(variant->block, launch->block, sizeof variant->block);
     for (size_t i = 0; i < kernel->parameter_count; i++) {
@@ -52,7 +69,7 @@ kg_status kg_describe_launch(kg_launch *launch, kg_mode mode, kg_error **error)
         usage->is_null = is_bound && !data;
         usage->is_aligned = (uintptr_t)data % 16 == 0;
     }
-    return KG_OK;
+    return describe_shared_arguments(launch, error);
 }
 
 bool kg_ranges_overlap(const void *x, uint64_t x_bytes, const void *y, uint64_t y_bytes)
