@@ -308,6 +308,30 @@ KG_API kg_status kg_record_backward_jvp(kg_record *record, const void *const *se
                                         void *const *gradient_tangents, void *stream,
                                         kg_error **error);
 
+/* ---- Checking a launch ---- */
+
+/* What to check. Zeros ask for the defaults. */
+typedef struct kg_check {
+    /* NULL-ended lists of the outputs and the inputs whose derivatives are compared. The defaults
+     * are all floating-point ones; with an empty list, no derivative is. */
+    const char *const *of, *const *wrt;
+    bool examines_all; /* every block, even of a launch so long that a sample would be taken */
+} kg_check;
+
+/* Looks for bad accesses, races, divergent barriers, bad masks, uninitialised reads and the first
+ * NaN, then compares both derivatives with finite differences; docs/check.md has the details. It
+ * waits for the launch's stream and works on copies, so the buffers stay unchanged. `check` may be
+ * NULL. KG_KERNEL_FAULT gives the first fault found. On success `*report`, unless `report` is NULL,
+ * holds any warnings and a summary, which the caller frees with kg_source_destroy. */
+KG_API kg_status kg_launch_check(kg_launch *launch, const kg_check *check, char **report,
+                                 kg_error **error);
+
+/* Makes up contents for a buffer that is known only by its length: fills `host` with `count`
+ * scalars of type `dtype`, which depend on the parameter's name. `range` is the least and the
+ * greatest; with NULL, floats lie between 0.25 and 1, and integers count up from 0. */
+KG_API kg_status kg_parameter_make_up(const kg_parameter *parameter, kg_dtype dtype, size_t count,
+                                      const double range[2], void *host, kg_error **error);
+
 /* ---- Contexts ---- */
 
 /* Where arrays live and their work runs: a device, a stream, options and a pool of memory. */
