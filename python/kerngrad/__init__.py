@@ -19,7 +19,7 @@ from ._objects import (
     Tangent,
     device_kinds,
 )
-from ._operator import Operator
+from ._operator import Operator, wait
 from ._spaces import Spec
 
 __all__ = [
@@ -47,4 +47,5 @@ __all__ = [
     "reduce",
     "scan",
     "version",
+    "wait",
 ]

@@ -36,6 +36,7 @@ class Pullback(abc.ABC):
 
 
 class Call(abc.ABC):
+    names: tuple[str, ...]  # of the arrays
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
 

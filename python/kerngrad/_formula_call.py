@@ -86,14 +86,14 @@ class _Evaluation(Pullback):
 
     def evaluate(self, numbers: Numbers, into: Arrays | None = None) -> list[Array]:
         owner = self._owner
-        values = {name: (h, 0.0) for name, h in zip(owner.arrays, self._inputs, strict=True)}
+        values = {name: (h, 0.0) for name, h in zip(owner.names, self._inputs, strict=True)}
         values |= {name: (0, n) for name, n in zip(owner.numbers, numbers, strict=True)}
         results = (c_void_p * len(owner.outputs))()
         operands = (c_operands(values), len(values))
         self.space.call(
             "kg_formula_eval", owner.formula.handle, self._context.handle, *operands, results
         )
-        handles = [self._context.own("kg_array_destroy", handle) for handle in results]
+        handles = [self._context.own("kg_array_destroy", handle or 0) for handle in results]
         self._floats = [h for h, spec in zip(handles, owner.outputs, strict=True) if spec.is_float]
         return self._export(handles, owner.outputs, into)
 
@@ -118,7 +118,7 @@ class _Evaluation(Pullback):
     def _take(self, position: int, array: Array, is_moved: bool) -> int:
         """A derivative belongs to memory, so a view that may repeat elements must not have one."""
         space, spec = self.space, self._owner.inputs[position]
-        if (name := self._owner.arrays[position]) in self._owner.formula.results:
+        if (name := self._owner.names[position]) in self._owner.formula.results:
             initial, array = space.dense(array), space.empty(spec)
             space.copy(array, space.address(initial), spec)
             self._targets[name] = array
@@ -172,7 +172,7 @@ class FormulaCall(Call):
         options: Mapping[str, str],
     ) -> None:
         self.formula = formula
-        self.arrays = list(arrays)
+        self.names = tuple(arrays)
         self.numbers = [name for name in formula.operands if name not in arrays]
         self.inputs = tuple(arrays.values())
         self.outputs = tuple(outputs)

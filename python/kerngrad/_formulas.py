@@ -5,11 +5,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._calls import Call
 from ._formula_call import Context, FormulaCall, c_operands
 from ._library import CDiff, CLayout, COperand, bad_argument, call, create
 from ._objects import DTYPES, Formula, c_strings, take_source
-from ._operator import Description, Operator, as_names, find_front, is_forward
+from ._operator import Description, Operator, is_forward
 from ._spaces import Spec, open_device
 
 File = str | os.PathLike[str] | None
@@ -17,7 +16,7 @@ Options = Mapping[str, str] | None
 EXCLUSIVE, REVERSED = 1, 2  # the flags of kg_formula_scan
 
 
-class FormulaOperator(Operator):
+class FormulaOperator(Operator[FormulaCall]):
     """From `formula`, `map`, `reduce` or `scan`. Its arguments are in order of appearance."""
 
     def __init__(self, label: str, handle: int, file: File, options: Options) -> None:
@@ -40,10 +39,12 @@ class FormulaOperator(Operator):
         **named: Any,
     ) -> str:
         """The kernels for arguments of these shapes, and those of the derivative."""
-        given = self._arrange(given, named)
+        _, bound, _, numbers, positions = self._request(given, named, wrt)
+        values = dict[str, Description](zip(bound.names, bound.inputs, strict=True))
+        values.update(zip(bound.numbers, numbers, strict=True))
         context = Context(open_device("cpu"))
-        operands = self._operands(context, self._describe(given, find_front(given).describe))
-        names = c_strings(as_names(wrt)) if wrt else None
+        operands = self._operands(context, [values[name] for name in self.arguments])
+        names = c_strings([bound.names[i] for i in positions])
         request = CDiff(target.encode(), is_forward(mode), wrt=names)
         handle = self._formula.handle
         return take_source(create("kg_formula_diff", handle, operands, len(operands), request))
@@ -70,7 +71,7 @@ class FormulaOperator(Operator):
         call("kg_formula_describe", self._formula.handle, operands, len(operands), layouts)
         return tuple(Spec(tuple(out.shape[: out.rank]), DTYPES[out.dtype]) for out in layouts)
 
-    def _make_call(self, descriptions: Sequence[Description]) -> Call:
+    def _make_call(self, descriptions: Sequence[Description]) -> FormulaCall:
         pairs = zip(self.arguments, descriptions, strict=True)
         arrays = {name: spec for name, spec in pairs if isinstance(spec, Spec)}
         return FormulaCall(self._formula, arrays, self._result_specs(descriptions), self._options)

@@ -20,7 +20,7 @@ from ._calls import Arrays, Call, Numbers, Positions
 from ._jobs import Job, push_tangents
 from ._library import bad_argument, unsupported
 from ._operator import Front, Operator, foreign
-from ._spaces import Array, Space, Spec
+from ._spaces import Array, Space, Spec, open_device
 
 TARGET = "kerngrad"
 _numbers = itertools.count()
@@ -60,7 +60,12 @@ class _JaxFront(Front):
     def check_devices(self, arrays: Arrays) -> None:
         """JAX does that."""
 
-    def apply(self, operator: Operator, given: Sequence[Any]) -> Arrays:
+    def wait(self, array: Array) -> None:
+        for device in array.block_until_ready().devices():
+            if device.platform != "cpu":
+                open_device(f"cuda:{device.local_hardware_id}").wait()
+
+    def apply(self, operator: Operator[Any], given: Sequence[Any]) -> Arrays:
         return _start(*operator._bind(given, self.describe))
 
     def vjp(

@@ -9,11 +9,22 @@ import functools
 from collections.abc import Mapping, Sequence
 from ctypes import c_void_p
 from dataclasses import dataclass
+from typing import Any
 
 from ._calls import Arrays, Call, Numbers, Positions, Pullback, fresh
-from ._library import CTangent, Error, library
-from ._objects import DTYPES, Device, Kernel, Launch, Shape, c_pointers, c_strings
-from ._spaces import Array, Space, Spec
+from ._library import CCheck, CTangent, Error, library, text
+from ._objects import (
+    DTYPES,
+    Device,
+    Example,
+    Kernel,
+    Launch,
+    Shape,
+    c_pointers,
+    c_strings,
+    take_source,
+)
+from ._spaces import FLOATS, Array, Space, Spec
 
 
 @dataclass(frozen=True)
@@ -90,7 +101,7 @@ class KernelCall(Call):
         self.api = library()
         self.inputs = tuple(setup.arrays.values())
         self.outputs = tuple(setup.buffers[i].spec for i in setup.results)
-        self._names = list(setup.arrays)
+        self.names = tuple(setup.arrays)
         self._seeded = [b.name for i in setup.results if (b := setup.buffers[i]).spec.is_float]
         self._bindings = [
             (b.name.encode(), DTYPES.index(b.spec.dtype), b.spec.size) for b in setup.buffers
@@ -177,6 +188,37 @@ class KernelCall(Call):
         space.call("kg_record_backward_jvp", pullback.handle, given, None, *wanted, space.stream)
         return curvatures
 
+    def source(self, numbers: Numbers, wrt: Positions, target: str, is_forward: bool) -> str:
+        setup = self.setup
+        scalars = dict([*setup.constants.items(), *zip(setup.numbers, numbers, strict=True)])
+        return setup.kernel.diff(
+            target,
+            is_forward=is_forward,
+            of=self._seeded,
+            wrt=[self.names[i] for i in wrt],
+            block=setup.block,
+            grid=setup.grid,
+            shared_bytes=setup.shared_bytes,
+            examples=_examples(setup, scalars),
+        )
+
+    def explain(self, space: Space, arrays: Arrays, numbers: Numbers, wrt: Positions) -> str:
+        results, pullback = self.record(space, arrays, numbers, wrt)
+        pullback.pull([r for r, spec in zip(results, self.outputs, strict=True) if spec.is_float])
+        out = ctypes.c_char_p()
+        space.call("kg_record_explain", pullback.handle, out)
+        return text(out.value or b"")
+
+    def check(self, space: Space, arrays: Arrays, numbers: Numbers, wrt: Positions) -> str:
+        buffers, report = self._prepare(space, arrays), c_void_p()
+        for array, buffer in zip(buffers, self.setup.buffers, strict=True):
+            if buffer.source is None:
+                space.zero(array, buffer.spec)  # a NaN left in new memory would be reported
+        self._separate(space, buffers, wrt)
+        request = CCheck(c_strings(self._seeded), c_strings([self.names[i] for i in wrt]))
+        self._launch(space, buffers, arrays, numbers, "kg_launch_check", request, report)
+        return take_source(report.value or 0)
+
     def _prepare(self, space: Space, arrays: Arrays, into: Arrays | None = None) -> list[Array]:
         places = dict(zip(self.setup.results, into, strict=True)) if into else {}
         buffers = []
@@ -206,7 +248,7 @@ class KernelCall(Call):
     def _ends(self, wrt: Positions) -> tuple[object, ...]:
         """The seeded names and the differentiated ones, as the library takes them."""
         if wrt not in self._lists:
-            names = c_strings([self._names[i] for i in wrt])
+            names = c_strings([self.names[i] for i in wrt])
             self._lists[wrt] = (c_strings(self._seeded), len(self._seeded), names, len(wrt))
         return self._lists[wrt]
 
@@ -217,7 +259,7 @@ class KernelCall(Call):
             name: CTangent(name.encode(), final=space.address(a)) for name, a in finals.items()
         }
         for i, tangent in initials.items():
-            item = items.setdefault(self._names[i], CTangent(self._names[i].encode()))
+            item = items.setdefault(self.names[i], CTangent(self.names[i].encode()))
             if i in self._scalars:
                 item.scalar = space.number(tangent, self.inputs[i])
             else:
@@ -261,7 +303,7 @@ class KernelCall(Call):
                 launcher.launch.set_scalar(parameter, number)
                 launcher.numbers[i] = number
         for i in self._scalars:
-            launcher.launch.set_scalar(self._names[i], space.number(arrays[i], self.inputs[i]))
+            launcher.launch.set_scalar(self.names[i], space.number(arrays[i], self.inputs[i]))
         if space.stream != launcher.stream:
             launcher.stream = space.stream
             self.api.kg_launch_set_stream(handle, space.stream)
@@ -287,3 +329,16 @@ def _check_repeatable(kernel: Kernel) -> None:
         )
         message = f"{error.message}\n{advice}"
         raise Error(error.status, message, error.file, error.line, error.column) from None
+
+
+def _examples(setup: Setup, scalars: Mapping[Any, float | None]) -> list[Example]:
+    examples = [Example(name, is_null=True) for name, value in scalars.items() if value is None]
+    for parameter in setup.kernel.parameters:
+        value = scalars.get(parameter.name)
+        if isinstance(value, int) and parameter.dtype not in FLOATS:
+            examples.append(Example(parameter.name, value))
+        for buffer in setup.buffers:
+            if buffer.name == parameter.name:
+                dtype = buffer.spec.dtype if parameter.takes_any_type else "unknown"
+                examples.append(Example(buffer.name, buffer.spec.size, dtype))
+    return examples

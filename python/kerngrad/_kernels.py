@@ -1,6 +1,5 @@
 """Kernels as operators: loading one, and working out each launch from the arguments' shapes."""
 
-import ctypes
 import functools
 import math
 import os
@@ -9,11 +8,10 @@ from dataclasses import dataclass
 from operator import index
 from typing import Any, TypeAlias, TypeVar
 
-from ._calls import Call
 from ._kernel_call import Buffer, KernelCall, Setup
-from ._library import bad_argument, text
-from ._objects import Example, Kernel, Parameter, Shape
-from ._operator import Description, Operator, as_names, find_floats, find_front, is_forward, plain
+from ._library import bad_argument
+from ._objects import Kernel, Parameter, Shape
+from ._operator import Description, Operator, as_names, is_forward, plain
 from ._signature import Entry, Scope, Signature, names_used, parse
 from ._spaces import FLOATS, Spec
 
@@ -63,7 +61,7 @@ def load(
 ) -> "KernelOperator":
     """Makes an operator of the kernel in a file.
 
-        norm = load("norm.cu", "x[rows, cols], eps -> y[rows, cols]", grid=lambda rows: rows, block=256)
+        load("norm.cu", "x[rows, cols], eps -> y[rows, cols]", grid=lambda rows: rows, block=256)
 
     A setting may be a function whose parameters are named after arguments, axes or `values`. It
     sees each array as a `Spec`.
@@ -71,7 +69,7 @@ def load(
     signature:    arguments -> results, by their names in the kernel. Axes are checked, and set the
                   scalars of the same name. By default every parameter is an argument, and every
                   buffer that is written a result.
-    grid:         the blocks along each axis; or give `threads`, which is rounded up to whole blocks.
+    grid:         the blocks along each axis; or give `threads`, rounded up to whole blocks.
     values:       by name: a scalar, an axis' length, a new buffer's shape, or None for no buffer.
     zeroed:       the new buffers that start as zeros. The kernel must write all of the others.
     name:         which kernel of the file, with its template arguments.
@@ -99,7 +97,7 @@ def load(
     return KernelOperator(read, signature, settings)
 
 
-class KernelOperator(Operator):
+class KernelOperator(Operator[KernelCall]):
     """A kernel with the way to launch it, from `load`."""
 
     def __init__(self, read: Reader, signature: str | None, settings: Settings) -> None:
@@ -113,10 +111,9 @@ class KernelOperator(Operator):
         elif signature is None:
             raise bad_argument("`name` or `defines` depends on the arguments; give a signature")
         self._signature = parse(signature) if signature else _whole_signature(kernel, settings)
-        names = [
-            [e.name for e in side] for side in (self._signature.arguments, self._signature.results)
-        ]
-        super().__init__(*names, decisive=self._decisive_names())
+        arguments = [entry.name for entry in self._signature.arguments]
+        results = [entry.name for entry in self._signature.results]
+        super().__init__(arguments, results, self._decisive_names())
         if is_fixed:
             self._check_names(kernel)
 
@@ -133,36 +130,21 @@ class KernelOperator(Operator):
         **named: Any,
     ) -> str:
         """The derivative as a file that builds without kerngrad, tuned for these arguments."""
-        given = self._arrange(given, named)
-        call, _, numbers = self._bind(given, find_front(given).describe)
-        assert isinstance(call, KernelCall)
-        setup = call.setup
-        scalars = {**setup.constants, **dict(zip(setup.numbers, numbers, strict=True))}
-        return setup.kernel.diff(
-            target,
-            is_forward=is_forward(mode),
-            of=[setup.buffers[i].name for i in setup.results if setup.buffers[i].spec.is_float],
-            wrt=as_names(wrt or [name for name, spec in setup.arrays.items() if spec.is_float]),
-            block=setup.block,
-            grid=setup.grid,
-            shared_bytes=setup.shared_bytes,
-            examples=_examples(setup, scalars),
-        )
+        _, call, _, numbers, positions = self._request(given, named, wrt)
+        return call.source(numbers, positions, target, is_forward(mode))
 
     def explain(self, /, *given: Any, wrt: Sequence[str] | None = None, **named: Any) -> str:
         """Runs both passes, and says by source line what the backward one saves and adds up."""
-        given = self._arrange(given, named)
-        front = find_front(given)
-        call, arrays, numbers = self._bind(given, front.describe)
-        assert isinstance(call, KernelCall)
-        names = [name for name, spec in call.setup.arrays.items() if spec.is_float]
-        positions = find_floats(wrt or names, list(call.setup.arrays), call)
-        space = front.space(arrays)
-        results, pullback = call.record(space, arrays, numbers, positions)
-        pullback.pull([r for r, spec in zip(results, call.outputs, strict=True) if spec.is_float])
-        out = ctypes.c_char_p()
-        space.call("kg_record_explain", pullback.handle, out)
-        return text(out.value or b"")
+        front, call, arrays, numbers, positions = self._request(given, named, wrt)
+        return call.explain(front.space(arrays), arrays, numbers, positions)
+
+    def check(self, /, *given: Any, wrt: Sequence[str] | None = None, **named: Any) -> str:
+        """Looks for races and bad accesses, and compares both derivatives with finite differences.
+
+        Raises the first fault, or returns a report.
+        """
+        front, call, arrays, numbers, positions = self._request(given, named, wrt)
+        return call.check(front.space(arrays), arrays, numbers, positions)
 
     def _decisive_names(self) -> set[str]:
         s, entries = self._settings, (*self._signature.arguments, *self._signature.results)
@@ -229,7 +211,7 @@ class KernelOperator(Operator):
             f'"-> {parameter.name}[n]: float32"'
         )
 
-    def _make_call(self, descriptions: Sequence[Description]) -> Call:
+    def _make_call(self, descriptions: Sequence[Description]) -> KernelCall:
         scope, kernel = self._scope(descriptions)
         settings, parameters = self._settings, {p.name: p for p in kernel.parameters}
         given = dict(zip(self.arguments, descriptions, strict=True))
@@ -356,7 +338,7 @@ def _check_scalar(parameter: Parameter, value: object, is_argument: bool) -> Non
         )
 
 
-def _check_optional(parameter: Parameter, operator: Operator) -> None:
+def _check_optional(parameter: Parameter, operator: Operator[Any]) -> None:
     if not parameter.is_optional:
         raise bad_argument(
             f"{operator!r} gives nothing for the parameter `{parameter.name}`; name it in the "
@@ -373,16 +355,3 @@ def _sizes(what: str, value: Any) -> tuple[int, ...]:
 
 def _spell(value: Any) -> str:
     return str(value if isinstance(value, str | float) else index(value))
-
-
-def _examples(setup: Setup, scalars: Mapping[Any, float | None]) -> list[Example]:
-    examples = [Example(name, is_null=True) for name, value in scalars.items() if value is None]
-    for parameter in setup.kernel.parameters:
-        value = scalars.get(parameter.name)
-        if isinstance(value, int) and parameter.dtype not in FLOATS:
-            examples.append(Example(parameter.name, value))
-        for buffer in setup.buffers:
-            if buffer.name == parameter.name:
-                dtype = buffer.spec.dtype if parameter.takes_any_type else "unknown"
-                examples.append(Example(buffer.name, buffer.spec.size, dtype))
-    return examples

@@ -136,6 +136,12 @@ class CExample(ctypes.Structure):
     )
 
 
+class CCheck(ctypes.Structure):
+    """kg_check."""
+
+    _fields_ = (("of", POINTER(c_char_p)), ("wrt", POINTER(c_char_p)), ("examines_all", c_bool))
+
+
 class CDiff(ctypes.Structure):
     """kg_diff."""
 
@@ -217,6 +223,7 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "kg_launch_set_uint": (c_void_p, c_char_p, c_uint64),
     "kg_launch_set_float": (c_void_p, c_char_p, c_double),
     "kg_launch_set_option": (c_void_p, c_char_p, c_char_p),
+    "kg_launch_check": (c_void_p, POINTER(CCheck), _OUT),
     "kg_launch_run": (c_void_p,),
     "kg_launch_jvp": _JVP,
     "kg_launch_record": (c_void_p, _NAMES, c_size_t, _NAMES, c_size_t, _OUT),

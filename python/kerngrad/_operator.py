@@ -5,7 +5,7 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -16,14 +16,15 @@ from ._spaces import Array, CupySpace, NumpySpace, Space, Spec
 MOST_CALLS = 256  # sets of shapes that an operator remembers
 
 Description = Spec | float | None  # of an argument
+_Call = TypeVar("_Call", bound=Call)
 Gradients = Callable[..., dict[str, Array]]
 
 # By `key`. Compiled graphs can hold text, but no objects.
-operators: "weakref.WeakValueDictionary[str, Operator]" = weakref.WeakValueDictionary()
+operators: "weakref.WeakValueDictionary[str, Operator[Any]]" = weakref.WeakValueDictionary()
 _keys = itertools.count()
 
 
-class Operator(abc.ABC):
+class Operator(abc.ABC, Generic[_Call]):
     """A function of NumPy, PyTorch, JAX or CuPy arrays that the framework can differentiate.
 
     It takes its `arguments` in order or by name, changes none of them, and returns its `results`:
@@ -38,16 +39,16 @@ class Operator(abc.ABC):
         self.results = tuple(results)
         self.key = str(next(_keys))
         self._is_decisive = tuple(name in decisive for name in arguments)
-        self._calls: dict[Hashable, Call] = {}
+        self._calls: dict[Hashable, _Call] = {}
         operators[self.key] = self
 
-    def __deepcopy__(self, memo: object) -> "Operator":
+    def __deepcopy__(self, memo: object) -> "Operator[_Call]":
         return self  # it never changes, and a model that holds one must stay copyable
 
     def __call__(self, /, *given: Any, **named: Any) -> Any:
         if named or len(given) != len(self.arguments):
             given = self._arrange(given, named)
-        return _unpack(find_front(given).apply(self, given))
+        return _unpack(_find_front(given).apply(self, given))
 
     def vjp(
         self, /, *given: Any, wrt: Sequence[str] | None = None, **named: Any
@@ -57,29 +58,19 @@ class Operator(abc.ABC):
         That takes one seed for each floating-point result. `wrt` defaults to every floating-point
         array. Arguments and results must stay unchanged while the function is in use.
         """
-        given = self._arrange(given, named)
-        front = find_front(given)
-        call, arrays, numbers = self._bind(given, front.describe)
-        names = self._array_names(given)
-        if wrt is None:
-            wrt = [name for name, spec in zip(names, call.inputs, strict=True) if spec.is_float]
-        positions = find_floats(wrt, names, call)
+        front, call, arrays, numbers, positions = self._request(given, named, wrt)
         results, pull = front.vjp(call, arrays, numbers, positions)
 
         def gradients(*seeds: Array) -> dict[str, Array]:
             _check_derivatives("seeds", seeds, call.float_outputs, front, arrays)
-            return {names[i]: found for i, found in zip(positions, pull(seeds), strict=True)}
+            return {call.names[i]: found for i, found in zip(positions, pull(seeds), strict=True)}
 
         return _unpack(results), gradients
 
     def jvp(self, /, *given: Any, tangents: Mapping[str, Array], **named: Any) -> tuple[Any, Any]:
         """The results, and the tangents of the floating-point ones, from one run."""
-        given = self._arrange(given, named)
-        front = find_front(given)
-        call, arrays, numbers = self._bind(given, front.describe)
-        names = self._array_names(given)
-        positions = find_floats(list(tangents), names, call)
-        directions = [tangents[names[i]] for i in positions]
+        front, call, arrays, numbers, positions = self._request(given, named, list(tangents))
+        directions = [tangents[call.names[i]] for i in positions]
         _check_derivatives(
             "tangents", directions, [call.inputs[i] for i in positions], front, arrays
         )
@@ -91,7 +82,7 @@ class Operator(abc.ABC):
         """Lengths may be a tracer's symbols."""
 
     @abc.abstractmethod
-    def _make_call(self, descriptions: Sequence[Description]) -> Call: ...
+    def _make_call(self, descriptions: Sequence[Description]) -> _Call: ...
 
     def _arrange(self, given: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
         rest = self.arguments[len(given) :]
@@ -102,15 +93,20 @@ class Operator(abc.ABC):
         problem = problems[0] if problems else f"is given {len(given)} arguments"
         raise TypeError(f"{self!r} takes ({', '.join(self.arguments)}), but {problem}")
 
-    def _array_names(self, given: Sequence[Any]) -> list[str]:
-        return [name for name, value in zip(self.arguments, given, strict=True) if is_array(value)]
+    def _request(
+        self, given: tuple[Any, ...], named: Mapping[str, Any], wrt: Sequence[str] | None
+    ) -> "tuple[Front, _Call, list[Array], list[float], Positions]":
+        given = self._arrange(given, named)
+        front = _find_front(given)
+        call, arrays, numbers = self._bind(given, front.describe)
+        return front, call, arrays, numbers, _find_floats(wrt, call)
 
     def _bind(
         self, given: Sequence[Any], describe: Callable[[str, Any], Spec]
-    ) -> tuple[Call, list[Array], list[float]]:
-        """Sorts the arguments into arrays and numbers, and finds their Call. Every call pays this."""
+    ) -> tuple[_Call, list[Array], list[float]]:
+        """Sorts the arguments into arrays and numbers, and finds their Call. It must be quick."""
         arrays, numbers = [], []
-        key: list[Hashable] = [describe]
+        key: list[object] = [describe]
         for value, is_decisive in zip(given, self._is_decisive, strict=False):
             if isinstance(value, NUMBERS):
                 numbers.append(value := plain(value))
@@ -160,15 +156,16 @@ def _unpack(results: Arrays) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def find_floats(wanted: Sequence[str], names: Sequence[str], call: Call) -> Positions:
-    floats = [name for name, spec in zip(names, call.inputs, strict=True) if spec.is_float]
-    for name in (wanted := as_names(wanted)):
+def _find_floats(wanted: Sequence[str] | None, call: Call) -> Positions:
+    floats = [name for name, spec in zip(call.names, call.inputs, strict=True) if spec.is_float]
+    chosen = floats if wanted is None else as_names(wanted)
+    for name in chosen:
         if name not in floats:
             raise bad_argument(
                 f"`{name}` is not among the floating-point arrays ({', '.join(floats)}); choose "
                 "from those, and pass a scalar that needs a derivative as a 0-d array"
             )
-    return tuple(i for i, name in enumerate(names) if name in wanted)
+    return tuple(i for i, name in enumerate(call.names) if name in chosen)
 
 
 def _check_derivatives(
@@ -195,7 +192,12 @@ class Front(abc.ABC):
     def check_devices(self, arrays: Arrays) -> None:
         self.space(arrays)
 
-    def apply(self, operator: Operator, given: Sequence[Any]) -> Arrays:
+    def wait(self, array: Array) -> None:
+        space = self.space([array])
+        space.device.wait(space.stream)
+
+    def apply(self, operator: Operator[Any], given: Sequence[Any]) -> Arrays:
+        call: Call
         call, arrays, numbers = operator._bind(given, self.describe)
         return call.run(self.space(arrays), arrays, numbers)
 
@@ -217,6 +219,14 @@ class Front(abc.ABC):
         self, call: Call, arrays: Arrays, numbers: Numbers, tangents: dict[int, Array]
     ) -> tuple[Arrays, Arrays]:
         return call.push(self.space(arrays), arrays, numbers, tangents)
+
+
+def wait(array: Array) -> None:
+    """Waits for the array's stream, and raises any fault that a kernel on its device has reported.
+
+    On a GPU such a fault is otherwise raised by the first call after the kernel has finished.
+    """
+    _find_front([array]).wait(array)
 
 
 def foreign(name: str, value: object, framework: str) -> Exception:
@@ -256,7 +266,7 @@ class _CupyFront(Front):
 _NUMPY, _CUPY = _NumpyFront(), _CupyFront()
 
 
-def find_front(given: Sequence[Any]) -> Front:
+def _find_front(given: Sequence[Any]) -> Front:
     """A framework that the program has not imported can have made none of the arguments."""
     modules = sys.modules
     for value in given:

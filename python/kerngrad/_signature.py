@@ -105,7 +105,7 @@ class Scope:
         if name not in self._values:
             names = ", ".join(sorted({*self._known, *self._values} - {REST}))
             raise bad_argument(
-                f"`{name}` is no argument, axis or value; choose from {names}, or add it to `values`"
+                f"`{name}` is no argument, axis or value; choose from {names}, or give a value"
             )
         if name in self._pending:
             raise bad_argument(f"the value of `{name}` depends on itself; break the cycle")
@@ -128,7 +128,7 @@ class Scope:
             parts = [value.shape if isinstance(value, Spec) else value]
         else:
             raise bad_argument(
-                f"`{entry.name}` has no shape; give it axes in the signature, or a shape in `values`"
+                f"`{entry.name}` has no shape; give its axes in the signature, or use `values`"
             )
         shape = tuple(n for part in parts for n in (part if isinstance(part, Sequence) else [part]))
         if any(n is None or isinstance(n, float) or n < 0 for n in shape):

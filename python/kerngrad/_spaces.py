@@ -121,7 +121,7 @@ class Space(abc.ABC):
         return block[: spec.nbytes].view(spec.dtype).reshape(spec.shape)
 
     def allocator(self) -> CAllocator:
-        return CAllocator(_allocate, _release, self)
+        return CAllocator(*_CALLBACKS, self)
 
     def error(self, status: int, error: ctypes.c_void_p) -> BaseException:
         """What a failed call raises. Programs catch their own framework's lack of memory."""
@@ -153,7 +153,6 @@ class Space(abc.ABC):
         return value
 
 
-@ALLOCATE
 def _allocate(space: Space, size: int, stream: int) -> int | None:
     try:
         block = space.block(size)
@@ -165,9 +164,11 @@ def _allocate(space: Space, size: int, stream: int) -> int | None:
     return address
 
 
-@RELEASE
 def _release(space: Space, address: int, stream: int) -> None:
     space.lent.pop(address, None)
+
+
+_CALLBACKS = ALLOCATE(_allocate), RELEASE(_release)
 
 
 class NumpySpace(Space):
@@ -181,7 +182,7 @@ class NumpySpace(Space):
         return int(array.ctypes.data)
 
     def dense(self, array: Array) -> Array:
-        return np.require(array, array.dtype.newbyteorder("="), "CA")
+        return np.require(array, array.dtype.newbyteorder("="), ("C", "A"))
 
     def strided(self, array: Array) -> tuple[Array, Sequence[int] | None]:
         if not array.dtype.isnative or not array.flags.aligned:

@@ -23,7 +23,7 @@ from ._operator import Front, Operator, foreign, operators, plain, several_devic
 from ._spaces import Space, Spec, open_device
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-_pinned: set[Operator] = set()  # a traced graph may outlive every other reference
+_pinned: set[Operator[Any]] = set()  # a traced graph may outlive every other reference
 
 
 class TorchSpace(Space):
@@ -91,7 +91,7 @@ class _TorchFront(Front):
     def space(self, arrays: Arrays) -> Space:
         return TorchSpace(_place(arrays))
 
-    def apply(self, operator: Operator, given: Sequence[Any]) -> Arrays:
+    def apply(self, operator: Operator[Any], given: Sequence[Any]) -> Arrays:
         if torch.compiler.is_compiling():
             return _apply_traced(operator.key, *given)
         call, arrays, numbers = operator._bind(given, self.describe)
@@ -154,7 +154,7 @@ def _without_arrays(given: Sequence[Any]) -> list[Any]:
 class _Site:
     """An operator with its arguments, in which `...` stands for each tensor."""
 
-    operator: Operator
+    operator: Operator[Any]
     template: Sequence[Any]
 
     def fill(self, operands: Arrays) -> list[Any]:
@@ -172,7 +172,7 @@ class _Site:
 
     def evaluate(self, job: Job, operands: Arrays) -> Arrays:
         job.check_order()
-        results: Arrays = _Traced.apply(self, job, *operands)  # type: ignore[no-untyped-call]
+        results: Arrays = _Traced.apply(self, job, *operands)
         return results
 
     def pack(self, job: Job) -> tuple[str, list[int], list[float]]:
@@ -300,7 +300,7 @@ def _run_with_autograd(operands: Arrays, text: str, ints: Sequence[int], floats:
     return list(site.evaluate(job, operands))
 
 
-_library = torch.library.Library("kerngrad", "DEF")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("kerngrad", "DEF")
 _library.define("run(Tensor[] operands, str job, SymInt[] ints, float[] floats) -> Tensor[]")
 _library.impl("run", _run, "CompositeExplicitAutograd")
 _library.impl("run", _run_with_autograd, "Autograd")
