@@ -97,6 +97,7 @@ struct kg_backend {
     void *fault_on_device;
 };
 
-extern const kg_backend_functions kg_cuda_functions, kg_cpu_functions;
+extern const kg_backend_functions kg_cuda_functions, kg_opencl_functions, kg_metal_functions,
+    kg_cpu_functions;
 
 #endif

@@ -29,10 +29,12 @@ static const char *declare_pointer(kg_printer *p, const kg_buffer *buffer, bool 
 {
     kg_buffer_notes *notes = &p->buffers[buffer->id];
     notes->name = kg_names_claim(&p->names, buffer->name);
-    bool is_restricted = !notes->is_volatile && (is_exclusive || !notes->is_written);
-    return kg_format(p->arena, "%s%s *%s%s%s", notes->is_written ? "" : "const ",
-                     kg_spell_element(p, buffer), is_restricted ? p->language->restricted : "",
-                     is_restricted ? " " : "", notes->name);
+    bool is_restricted =
+        p->language->restricted && !notes->is_volatile && (is_exclusive || !notes->is_written);
+    return kg_format(p->arena, "%s%s%s *%s%s%s", notes->is_written ? "" : "const ",
+                     p->language->spaces[buffer->space], kg_spell_element(p, buffer),
+                     is_restricted ? p->language->restricted : "", is_restricted ? " " : "",
+                     notes->name);
 }
 
 static const char *declare_number(kg_printer *p, const kg_value *input)
@@ -41,7 +43,9 @@ static const char *declare_number(kg_printer *p, const kg_value *input)
     const char *wish = input->buffer ? kg_format(p->arena, "%s_bytes", input->buffer->name)
                                      : p->module->scalars.items[input->imm].name;
     notes->name = kg_names_claim(&p->names, wish);
-    return kg_format(p->arena, "%s %s", kg_spell_type(p, input->type, false), notes->name);
+    bool is_byte = input->type == KG_BOOL && p->dialect == KG_DIALECT_OPENCL; /* it takes no bool */
+    return kg_format(p->arena, "%s %s", kg_spell_type(p, is_byte ? KG_I8 : input->type, false),
+                     notes->name);
 }
 
 static const char *unpack_argument(kg_printer *p, const kg_value *input, size_t index)
@@ -83,7 +87,7 @@ static kg_parameter_texts list_inputs(kg_printer *p, const kg_function *function
     return list;
 }
 
-static void print_parameters(kg_printer *p, const kg_parameter_texts *list)
+void kg_print_parameters(kg_printer *p, const kg_parameter_texts *list)
 {
     size_t count = 0;
     for (size_t i = 0; i < list->count; i++)
@@ -98,7 +102,9 @@ static uint64_t count_elements(const kg_printer *p, const kg_buffer *buffer)
 {
     kg_type element = p->buffers[buffer->id].element;
     uint64_t size = element == KG_VOID ? 1 : kg_type_size(element);
-    return buffer->size ? (buffer->size + size - 1) / size : 1;
+    /* A narrow atomic may be done on the word around it. */
+    uint64_t bytes = kg_is_portable(p->dialect) ? (buffer->size + 3) / 4 * 4 : buffer->size;
+    return bytes ? (bytes + size - 1) / size : 1;
 }
 
 static uint64_t table_entry(const kg_buffer *table, uint64_t index, unsigned size)
@@ -119,36 +125,65 @@ static bool has_literals(const kg_printer *p, const kg_buffer *table)
     return true;
 }
 
-static void print_table(kg_printer *p, const kg_buffer *table)
+/* From the table's length to the closing brace, which stands at `margin`. */
+static const char *spell_contents(kg_printer *p, const kg_buffer *table, const char *margin)
 {
     kg_buffer_notes *notes = &p->buffers[table->id];
     if (!has_literals(p, table))
         notes->element = KG_VOID;
     uint64_t count = count_elements(p, table);
     kg_type type = notes->element == KG_VOID ? KG_I8 : notes->element;
-    kg_text_print(&p->code, "    static const %s %s %s[%" PRIu64 "] = {",
-                  p->language->aligned_to_16, kg_spell_element(p, table), notes->name, count);
+    kg_text text = {.arena = p->arena};
+    kg_text_print(&text, "[%" PRIu64 "] = {", count);
     for (uint64_t i = 0; i < count; i++) {
         uint64_t bits = table_entry(table, i, kg_type_size(type));
-        kg_text_print(&p->code, "%s%s,", i % TABLE_ROW ? " " : "\n        ",
+        kg_text_print(&text, "%s %s,", i % TABLE_ROW ? "" : kg_format(p->arena, "\n%s   ", margin),
                       kg_spell_constant(p, type, bits, notes->element == KG_VOID).text);
     }
-    kg_text_print(&p->code, "\n    };\n");
+    kg_text_print(&text, "\n%s};\n", margin);
+    return text.data;
+}
+
+static void print_table(kg_printer *p, const kg_buffer *table)
+{
+    const char *contents = spell_contents(p, table, "    ");
+    kg_text_print(&p->code, "    static const %s %s %s%s", p->language->aligned_to_16,
+                  kg_spell_element(p, table), p->buffers[table->id].name, contents);
+}
+
+/* Metal has tables only at file scope, where the kernels share them. */
+static void define_table(kg_printer *p, const kg_buffer *table)
+{
+    const char *contents = spell_contents(p, table, ""), *element = kg_spell_element(p, table);
+    const char *key = kg_format(p->arena, "%s%s", element, contents);
+    size_t index = 0;
+    while (index < p->tables.count && strcmp(p->tables.items[index], key) != 0)
+        index++;
+    const char *name = p->buffers[table->id].name = kg_format(p->arena, "kg_table_%zu", index);
+    if (index < p->tables.count)
+        return;
+    KG_PUSH(p->arena, p->tables, key);
+    kg_text_print(&p->definitions, "\n%s %s%s %s%s", p->language->aligned_to_16,
+                  p->language->spaces[KG_CONSTANT], element, name, contents);
 }
 
 static void print_array(kg_printer *p, const kg_buffer *buffer)
 {
     const char *name = p->buffers[buffer->id].name = kg_names_claim(&p->names, buffer->name);
-    const char *element = kg_spell_element(p, buffer);
+    const char *element = kg_spell_element(p, buffer), *aligned = p->language->aligned_to_16;
     bool is_shared = buffer->space == KG_SHARED && !p->language->runs_whole_blocks;
     if (buffer->space == KG_CONSTANT)
-        print_table(p, buffer);
+        (kg_is_portable(p->dialect) ? define_table : print_table)(p, buffer);
     else if (buffer->offset >= 0)
         kg_print_line(p, "%s *%s = (%s *)(kg_shared + %" PRId64 ");", element, name, element,
                       buffer->offset);
+    else if (kg_is_portable(p->dialect))
+        kg_print_line(p, "%s %s%s %s[%" PRIu64 "];", aligned,
+                      is_shared ? p->language->spaces[KG_SHARED] : "", element, name,
+                      count_elements(p, buffer));
     else
-        kg_print_line(p, "%s%s %s %s[%" PRIu64 "];", is_shared ? "__shared__ " : "",
-                      p->language->aligned_to_16, element, name, count_elements(p, buffer));
+        kg_print_line(p, "%s%s %s %s[%" PRIu64 "];", is_shared ? "__shared__ " : "", aligned,
+                      element, name, count_elements(p, buffer));
 }
 
 /* A promise of alignment costs a pointer its read-only loads, so it is made only where it can help.
@@ -177,7 +212,7 @@ static void print_body(kg_printer *p, const kg_function *function)
         if (notes->is_used && !notes->name)
             print_array(p, buffer);
         else if (notes->is_used && buffer->space == KG_GLOBAL && buffer->is_aligned &&
-                 !p->language->runs_whole_blocks && may_join_accesses(p, function, buffer))
+                 p->dialect == KG_DIALECT_CUDA && may_join_accesses(p, function, buffer))
             kg_print_line(p, "%s = (%s%s *)__builtin_assume_aligned(%s, 16);", notes->name,
                           notes->is_written ? "" : "const ", kg_spell_element(p, buffer),
                           notes->name);
@@ -187,17 +222,28 @@ static void print_body(kg_printer *p, const kg_function *function)
 
 /* ---- Entry points ---- */
 
-static void print_gpu_kernel(kg_printer *p, const kg_function *function,
-                             const kg_parameter_texts *list)
+static void print_cuda_head(kg_printer *p, const kg_function *function,
+                            const kg_parameter_texts *list)
 {
     uint32_t blocks = function->least_blocks;
     kg_text_print(&p->code, "\n%s __global__ void __launch_bounds__(%u%s) %s(",
                   p->is_kept ? "static" : "extern \"C\"", kg_most_block_threads(p->module),
                   blocks ? kg_format(p->arena, ", %u", blocks) : "", function->name);
-    print_parameters(p, list);
+    kg_print_parameters(p, list);
     if (function->dynamic_bytes && kg_names_add(&p->defined, "kg_shared"))
         kg_text_print(&p->definitions, "\nextern __shared__ %s char kg_shared[];\n",
                       p->language->aligned_to_16);
+}
+
+static void print_gpu_kernel(kg_printer *p, const kg_function *function,
+                             const kg_parameter_texts *list)
+{
+    if (p->dialect == KG_DIALECT_OPENCL)
+        kg_print_opencl_head(p, function, list);
+    else if (p->dialect == KG_DIALECT_METAL)
+        kg_print_metal_head(p, function, list);
+    else
+        print_cuda_head(p, function, list);
     print_body(p, function);
     kg_text_print(&p->code, "}\n");
 }
@@ -253,7 +299,7 @@ static void print_cpu_kernel(kg_printer *p, const kg_function *function, kg_para
     list_indices(p, list, indices);
     kg_text_print(&p->code, "\nstatic __attribute__((noinline)) int kg_block_of_%s(",
                   function->name);
-    print_parameters(p, list);
+    kg_print_parameters(p, list);
     print_body(p, function);
     kg_text_print(&p->code, "    return 0;\n}\n");
     kg_print_cpu_entry(p, function, list);
@@ -290,7 +336,7 @@ static void print_function(kg_printer *p, const kg_function *original)
     p->quoted.count = 0;
     if (function->position.file) /* the signature says nothing of a statement */
         KG_PUSH(p->arena, p->quoted, function->position);
-    p->names = (kg_names){.arena = p->arena};
+    p->names = (kg_names){.arena = p->arena, .is_portable = kg_is_portable(p->dialect)};
 
     kg_parameter_texts list = list_inputs(p, function, &inputs);
     if (p->language->runs_whole_blocks)
@@ -300,20 +346,25 @@ static void print_function(kg_printer *p, const kg_function *original)
     memcpy(p->module->block, own_block, sizeof own_block);
 }
 
-static kg_printer start_printer(kg_arena *arena, kg_dialect dialect)
+static kg_printer start_printer(kg_arena *arena, const kg_target *target)
 {
+    kg_language *language = KG_NEW(arena, kg_language);
+    *language = kg_target_language(target);
     return (kg_printer){.arena = arena,
-                        .dialect = dialect,
-                        .language = kg_dialect_language(dialect),
+                        .target = target,
+                        .dialect = target->dialect,
+                        .language = language,
                         .definitions = {.arena = arena},
                         .code = {.arena = arena},
                         .defined = {.arena = arena}};
 }
 
-kg_printer *kg_printer_create(kg_arena *arena, kg_dialect dialect)
+kg_printer *kg_printer_create(kg_arena *arena, const kg_target *target)
 {
     kg_printer *p = KG_NEW(arena, kg_printer);
-    *p = start_printer(arena, dialect);
+    *p = start_printer(arena, target);
+    if (kg_is_portable(p->dialect))
+        kg_text_print(&p->definitions, "%s", p->language->preamble);
     p->is_kept = true;
     return p;
 }
@@ -332,10 +383,10 @@ const char *kg_printed_definitions(const kg_printer *p)
 
 void kg_emit(kg_text *out, kg_function *const *functions, size_t count, const kg_target *target)
 {
-    kg_text_print(out, "%s", kg_dialect_language(target->dialect)->preamble);
+    kg_text_print(out, "%s", kg_target_language(target).preamble);
     if (count == 0)
         return;
-    kg_printer p = start_printer(functions[0]->module->scratch, target->dialect);
+    kg_printer p = start_printer(functions[0]->module->scratch, target);
     for (size_t i = 0; i < count; i++)
         print_function(&p, functions[i]);
     if (p.definitions.data)

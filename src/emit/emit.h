@@ -14,9 +14,9 @@ void kg_emit(kg_text *out, kg_function *const *functions, size_t count, const kg
  * followed by the block's shape. */
 typedef struct kg_printer kg_printer;
 
-kg_printer *kg_printer_create(kg_arena *arena, kg_dialect dialect);
+kg_printer *kg_printer_create(kg_arena *arena, const kg_target *target);
 const char *kg_print_kernel(kg_printer *p, const kg_function *function);
-/* What must come before the kernels that have been printed. */
+/* What must come before the kernels that have been printed; in OpenCL C and Metal, all of that. */
 const char *kg_printed_definitions(const kg_printer *p);
 
 /* `text`, changed where it would end a comment or draw a warning inside one. */

@@ -109,14 +109,22 @@ static kg_expression call_routine(kg_printer *p, const kg_value *inst)
     kg_type operand_type = inst->args.count && !inst->buffer ? kg_arg(inst, 0)->type : KG_VOID;
     const kg_routine *routine = kg_find_routine(p->language, name, inst->type, operand_type);
     bool is_unsigned = routine && routine->is_unsigned;
-    bool takes_cell = kg_class(inst) == KG_CLASS_MEMORY;
-    const char *arguments = list_operands(p, inst, takes_cell, is_unsigned);
+    const char *arguments = list_operands(p, inst, 0, is_unsigned);
     if (inst->buffer)
-        arguments = kg_format(p->arena, "%s, %s",
-                              takes_cell ? kg_spell_address(p, inst, is_unsigned)
-                                         : p->buffers[inst->buffer->id].name,
-                              arguments);
+        arguments = kg_format(p->arena, "%s, %s", p->buffers[inst->buffer->id].name, arguments);
     return call(p, name, inst->type, operand_type, arguments);
+}
+
+static kg_expression call_atomic(kg_printer *p, const kg_value *inst)
+{
+    if (inst->op == KG_OP_ATOMIC && p->buffers[inst->buffer->id].takes_locks)
+        return atom(kg_spell_locked_update(p, inst), false);
+    const kg_routine *routine = kg_find_atomic(p->language, p->arena, inst, inst->type);
+    assert(routine && "the atomic is not lowered for this dialect");
+    const char *operands = list_operands(p, inst, 1, routine->is_unsigned);
+    const char *cell = kg_spell_address(p, inst, routine->is_unsigned);
+    const char *callee = kg_use_atomic(p, routine, inst->type, inst->buffer->space);
+    return atom(kg_format(p->arena, "%s(%s, %s)", callee, cell, operands), routine->is_unsigned);
 }
 
 /* ---- Operands ---- */
@@ -432,7 +440,7 @@ static kg_expression spell_conversion(kg_printer *p, const kg_value *inst)
     case KG_OP_FCONVERT: return convert_float(p, to, operand->type, kg_spell_operand(p, operand));
     case KG_OP_SINT_TO_FLOAT:
     case KG_OP_UINT_TO_FLOAT: {
-        kg_type wide = is_half(to) ? KG_F64 : to;
+        kg_type wide = !is_half(to) ? to : p->target->lacks_doubles ? KG_F32 : KG_F64;
         bool is_signed = inst->op == KG_OP_SINT_TO_FLOAT;
         kg_expression x = is_signed && operand->type == KG_BOOL
                               ? cast(p, wide, false, spell_widening(p, KG_I32, operand, true))
@@ -453,11 +461,46 @@ static kg_expression spell_conversion(kg_printer *p, const kg_value *inst)
 
 /* ---- The rest ---- */
 
+/* On NVIDIA's OpenCL these are the instructions that CUDA uses. Elsewhere their error is unknown.
+ */
+static const char *const native_spellings[KG_OP_COUNT] = {
+    [KG_OP_FAST_EXP] = "native_exp",          [KG_OP_FAST_EXP10] = "native_exp10",
+    [KG_OP_FAST_LOG] = "native_log",          [KG_OP_FAST_LOG2] = "native_log2",
+    [KG_OP_FAST_LOG10] = "native_log10",      [KG_OP_FAST_SIN] = "native_sin",
+    [KG_OP_FAST_COS] = "native_cos",          [KG_OP_FAST_DIVIDE] = "native_divide",
+    [KG_OP_FAST_RECIPROCAL] = "native_recip",
+};
+
+static const char *use_maths(kg_printer *p, const kg_value *inst)
+{
+    bool is_float = inst->type == KG_F32;
+    if (!kg_is_portable(p->dialect)) {
+        const char *spelling = maths_spellings[inst->op][p->dialect][!is_float];
+        kg_emit_math_helper(&p->definitions, p->dialect, spelling, p->maths_defined);
+        return spelling;
+    }
+    if (is_float && p->target->architecture && native_spellings[inst->op])
+        return native_spellings[inst->op];
+    const char *spelling = is_float && inst->op == KG_OP_ROUNDED_RSQRT
+                               ? "kg_rounded_rsqrt"
+                               : maths_spellings[inst->op][KG_DIALECT_C][true];
+    return kg_use_portable_math(&p->definitions, p->target, spelling, is_float, p->maths_defined);
+}
+
 static kg_expression spell_maths(kg_printer *p, const kg_value *inst)
 {
-    const char *spelling = maths_spellings[inst->op][p->dialect][inst->type == KG_F64];
-    kg_emit_math_helper(&p->definitions, p->dialect, spelling, p->maths_defined);
+    const char *spelling = use_maths(p, inst);
     return atom(kg_format(p->arena, "%s(%s)", spelling, list_operands(p, inst, 0, false)), false);
+}
+
+/* With neither a mask nor a width. */
+static kg_expression spell_whole_warp_op(kg_printer *p, const kg_value *inst)
+{
+    const char *arguments = inst->args.count > 1 ? kg_spell_as(p, kg_arg(inst, 0), false).text : "";
+    if (kg_op_is_shuffle(inst->op))
+        arguments =
+            kg_format(p->arena, "%s, %s", arguments, kg_spell_as(p, kg_arg(inst, 1), false).text);
+    return call(p, kg_ops[inst->op].name, inst->type, KG_VOID, arguments);
 }
 
 /* The mask comes first, and a full width goes without saying. */
@@ -510,17 +553,15 @@ kg_expression kg_spell_instruction(kg_printer *p, const kg_value *inst)
                     false);
     case KG_OP_SELECT: return spell_select(p, inst);
     case KG_OP_LOAD: return kg_spell_cell(p, inst);
-    case KG_OP_ATOMIC:
-        if (p->buffers[inst->buffer->id].takes_locks)
-            return atom(kg_spell_locked_update(p, inst), false);
-        break;
     default: break;
     }
     switch (kg_class(inst)) {
     case KG_CLASS_COMPARE: return compare(p, inst, false);
     case KG_CLASS_CONVERT: return spell_conversion(p, inst);
     case KG_CLASS_MATH: return spell_maths(p, inst);
-    case KG_CLASS_WARP: return spell_warp_op(p, inst);
+    case KG_CLASS_MEMORY: return call_atomic(p, inst);
+    case KG_CLASS_WARP:
+        return kg_is_portable(p->dialect) ? spell_whole_warp_op(p, inst) : spell_warp_op(p, inst);
     default:
         return operators[inst->op].text ? spell_binary(p, inst, SIGNED) : call_routine(p, inst);
     }

@@ -6,19 +6,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-typedef enum form {
-    LIBRARY, /* declared only */
-    GENERIC, /* one text for both precisions */
-    WIDE     /* computed in double; the float form rounds that */
-} form;
-
-enum { IN_C = 1 << KG_DIALECT_C, IN_CUDA = 1 << KG_DIALECT_CUDA, IN_ALL = IN_C | IN_CUDA };
-
-typedef struct helper {
-    form form;
-    unsigned dialects;
-    const char *name, *parameters, *body;
-} helper;
+typedef kg_math_helper helper;
 
 static const helper helpers[] = {
 #define KG_LIBM(name, parameters) {LIBRARY, IN_C, #name, parameters, ""},
@@ -82,8 +70,7 @@ static const char *specialise(kg_arena *arena, const char *code, bool is_float)
     return text.data ? text.data : "";
 }
 
-/* The float form of a WIDE helper passes its parameters on. */
-static const char *rounding_body(kg_arena *arena, const helper *h)
+const char *kg_math_rounding_body(kg_arena *arena, const kg_math_helper *h)
 {
     kg_text body = {.arena = arena};
     kg_text_print(&body, "    return (float)%s(", h->name);
@@ -111,7 +98,7 @@ static void print_helper(const printer *p, const helper *h, bool is_float)
         kg_text_print(p->out, "%s;\n", signature);
         return;
     }
-    const char *body = h->form == WIDE && is_float ? rounding_body(arena, h)
+    const char *body = h->form == WIDE && is_float ? kg_math_rounding_body(arena, h)
                                                    : specialise(arena, h->body, is_float);
     require_callees(p, body);
     kg_text_print(p->out, "\nstatic %sinline %s\n{\n%s}\n",

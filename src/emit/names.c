@@ -34,6 +34,18 @@ static const char reserved[] =
 #undef KG_MATH
     ;
 
+static const char portable_reserved[] =
+    " as_type barrier bfloat clz complex constant device fragment generic global half ilogb "
+    "imaginary"
+    " kernel local mem_flags metal object_data pipe popcount precise quad ray_data read_only"
+    " read_write thread threadgroup threadgroup_imageblock uchar uint ulong uniform ushort vec_step"
+    " vertex write_only mesh object visible intersection coherent fmin fmax lgamma rsqrt sinpi "
+    "cospi ";
+static const char *const portable_prefixes[] = {"atom_", "atomic_", "cl_", "get_", "native_"};
+static const char *const vector_elements[] = {"bool", "char",  "uchar", "short", "ushort",
+                                              "int",  "uint",  "long",  "ulong", "bfloat",
+                                              "half", "float", "double"};
+
 static struct kg_name *find_entry(const kg_names *names, const char *text)
 {
     size_t hash = 0;
@@ -133,12 +145,25 @@ const char *kg_name_stem(kg_arena *arena, const char *wish)
     return !*name ? "kernel" : is_ours(name) ? kg_format(arena, "my_%s", name) : name;
 }
 
+static bool is_portable_word(const kg_names *names, const char *name)
+{
+    bool found = strstr(portable_reserved, kg_format(names->arena, " %s ", name));
+    for (size_t i = 0; i < KG_LENGTH(portable_prefixes); i++)
+        found |= strncmp(name, portable_prefixes[i], strlen(portable_prefixes[i])) == 0;
+    size_t letters = strcspn(name, "0123456789");
+    for (size_t i = 0; i < KG_LENGTH(vector_elements); i++)
+        found |=
+            strlen(vector_elements[i]) == letters && !strncmp(name, vector_elements[i], letters);
+    return found;
+}
+
 /* The search is slow, and a kernel wishes for the same few names again and again. */
 static bool is_reserved(const kg_names *names, const char *name)
 {
     if (names->capacity > 0 && find_entry(names, name)->is_safe)
         return false;
-    return strstr(reserved, kg_format(names->arena, " %s ", name));
+    return strstr(reserved, kg_format(names->arena, " %s ", name)) ||
+           (names->is_portable && is_portable_word(names, name));
 }
 
 static const char *make_safe(const kg_names *names, const char *wish)

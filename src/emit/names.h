@@ -10,6 +10,7 @@ typedef struct kg_names {
     struct kg_name *entries;
     size_t count, capacity;
     KG_VECTOR(const char *) claimed; /* in order */
+    bool is_portable;                /* the words of OpenCL C and Metal are reserved too */
 } kg_names;
 
 /* Adds `name`, which must outlive the set; false if it was there. */
@@ -22,7 +23,7 @@ kg_names kg_names_copy(const kg_names *names);
 const char *kg_name_stem(kg_arena *arena, const char *wish);
 
 /* A new identifier that is like `wish`, which may hold any bytes, or a temporary's if that is NULL.
- * It is no keyword, macro or function of any dialect, and does not start with kg_. */
+ * It is no keyword, macro or function of C or CUDA, and does not start with kg_. */
 const char *kg_names_claim(kg_names *names, const char *wish);
 /* Ends a scope: frees what has been claimed since `claimed.count` was `count`. */
 void kg_names_release(kg_names *names, size_t count);

@@ -18,18 +18,44 @@ static void substitute(kg_value *inst, kg_value *with)
 
 /* ---- Atomics ---- */
 
+/* What an atomic or a compare-and-swap leaves in a cell that held `old`. */
+static kg_value *build_update(kg_builder *b, const kg_value *access, kg_value *old)
+{
+    kg_value *operand = kg_arg(access, 1);
+    return access->op == KG_OP_ATOMIC
+               ? kg_build_combine(b, (kg_combiner)access->imm, old, operand)
+               : kg_build_select(b, kg_build2(b, KG_OP_EQ, old, operand), kg_arg(access, 2), old);
+}
+
 static kg_value *build_plain_update(kg_builder *b, const kg_value *access)
 {
     kg_value *offset = kg_arg(access, 0);
-    kg_value *operand = kg_arg(access, 1);
     kg_value *old = kg_build_load(b, access->type, access->buffer, offset);
-    kg_value *updated =
-        access->op == KG_OP_ATOMIC
-            ? kg_build_combine(b, (kg_combiner)access->imm, old, operand)
-            : kg_build_select(b, kg_build2(b, KG_OP_EQ, old, operand), kg_arg(access, 2), old);
+    kg_value *updated = build_update(b, access, old);
     old->flags = access->flags & KG_CONSECUTIVE;
     kg_build_store(b, access->buffer, offset, updated)->flags = old->flags;
     return old;
+}
+
+/* Returns the loop's variable: the bits that the cell is expected to hold. */
+static kg_value *start_swap_loop(kg_builder *b, kg_value *guess, kg_values *loops)
+{
+    kg_value *loop = kg_build_loop(b, NULL, NULL);
+    kg_value *expected = kg_loop_add_variable(b->module, loop, guess);
+    expected->name = "expected";
+    KG_PUSH(b->module->scratch, *loops, loop);
+    return expected;
+}
+
+static void end_swap_loop(kg_builder *body, kg_buffer *buffer, kg_value *offset, kg_value *expected,
+                          kg_value *desired)
+{
+    kg_value *args[] = {offset, expected, desired};
+    kg_value *seen = kg_build(body, KG_OP_COMPARE_SWAP, expected->type, 3, args);
+    seen->buffer = buffer;
+    seen->name = "seen";
+    kg_loop_set_next(expected, seen);
+    kg_loop_set_go(expected->owner, kg_build2(body, KG_OP_NE, seen, expected));
 }
 
 /* The loop compares bits, since a NaN never equals itself. */
@@ -39,22 +65,40 @@ static kg_value *build_swap_loop(kg_builder *b, const kg_value *atomic, kg_value
     kg_value *offset = kg_arg(atomic, 0);
     kg_value *guess = kg_build_load(b, atomic->type, atomic->buffer, offset);
     guess->flags = KG_VOLATILE;
-    guess = kg_build_convert(b, KG_OP_BITCAST, bits, guess);
-    kg_value *loop = kg_build_loop(b, NULL, NULL);
-    kg_value *expected = kg_loop_add_variable(b->module, loop, guess);
-    expected->name = "expected";
-    KG_PUSH(b->module->scratch, *loops, loop);
+    kg_value *expected = start_swap_loop(b, kg_build_convert(b, KG_OP_BITCAST, bits, guess), loops);
 
-    kg_builder body = kg_builder_inside(b, loop->regions[0]);
+    kg_builder body = kg_builder_inside(b, expected->owner->regions[0]);
     kg_value *old = kg_build_convert(&body, KG_OP_BITCAST, atomic->type, expected);
-    kg_value *updated = kg_build_combine(&body, (kg_combiner)atomic->imm, old, kg_arg(atomic, 1));
-    kg_value *args[] = {offset, expected, kg_build_convert(&body, KG_OP_BITCAST, bits, updated)};
-    kg_value *seen = kg_build(&body, KG_OP_COMPARE_SWAP, bits, 3, args);
-    seen->buffer = atomic->buffer;
-    seen->name = "seen";
-    kg_loop_set_next(expected, seen);
-    kg_loop_set_go(loop, kg_build2(&body, KG_OP_NE, seen, expected));
+    kg_value *updated = build_update(&body, atomic, old);
+    end_swap_loop(&body, atomic->buffer, offset, expected,
+                  kg_build_convert(&body, KG_OP_BITCAST, bits, updated));
     return kg_build_convert(b, KG_OP_BITCAST, atomic->type, kg_loop_final(expected));
+}
+
+/* An atomic on 8 or 16 bits, as a swap of the word around them. */
+static kg_value *build_word_loop(kg_builder *b, const kg_value *atomic, kg_values *loops)
+{
+    kg_type bits = kg_integer_type(kg_type_size(atomic->type));
+    kg_value *offset = kg_build2_int(b, KG_OP_AND, kg_arg(atomic, 0), -4);
+    kg_value *byte =
+        kg_build2_int(b, KG_OP_AND, kg_build_resize(b, KG_I32, kg_arg(atomic, 0), false), 3);
+    kg_value *shift = kg_build2_int(b, KG_OP_MUL, byte, 8);
+    kg_value *guess = kg_build_load(b, KG_I32, atomic->buffer, offset);
+    guess->flags = KG_VOLATILE;
+    kg_value *expected = start_swap_loop(b, guess, loops);
+
+    kg_builder body = kg_builder_inside(b, expected->owner->regions[0]);
+    kg_value *old =
+        kg_build_resize(&body, bits, kg_build2(&body, KG_OP_LSHR, expected, shift), false);
+    kg_value *updated =
+        build_update(&body, atomic, kg_build_convert(&body, KG_OP_BITCAST, atomic->type, old));
+    kg_value *change =
+        kg_build2(&body, KG_OP_XOR, old, kg_build_convert(&body, KG_OP_BITCAST, bits, updated));
+    change = kg_build2(&body, KG_OP_SHL, kg_build_resize(&body, KG_I32, change, false), shift);
+    end_swap_loop(&body, atomic->buffer, offset, expected,
+                  kg_build2(&body, KG_OP_XOR, expected, change));
+    old = kg_build_resize(b, bits, kg_build2(b, KG_OP_LSHR, kg_loop_final(expected), shift), false);
+    return kg_build_convert(b, KG_OP_BITCAST, atomic->type, old);
 }
 
 static void fit_atomic(const kg_printer *p, kg_value *atomic, kg_values *swap_loops)
@@ -65,12 +109,16 @@ static void fit_atomic(const kg_printer *p, kg_value *atomic, kg_values *swap_lo
         substitute(atomic, build_plain_update(&b, atomic));
         return;
     }
-    const char *name = kg_routine_name(p->arena, atomic);
-    if (atomic->flags & KG_CONSECUTIVE || kg_find_routine(p->language, name, atomic->type, KG_VOID))
+    if (atomic->flags & KG_CONSECUTIVE ||
+        kg_find_atomic(p->language, p->arena, atomic, atomic->type))
         return;
+    if (kg_is_portable(p->dialect) && kg_type_size(atomic->type) < 4) {
+        substitute(atomic, build_word_loop(&b, atomic, swap_loops));
+        return;
+    }
 
     kg_type bits = kg_integer_type(kg_type_size(atomic->type));
-    if (atomic->imm == KG_COMBINE_ADD || !kg_find_routine(p->language, name, bits, KG_VOID)) {
+    if (atomic->imm == KG_COMBINE_ADD || !kg_find_atomic(p->language, p->arena, atomic, bits)) {
         substitute(atomic, build_swap_loop(&b, atomic, swap_loops));
         return;
     }
@@ -123,7 +171,7 @@ static kg_values fit_ops(const kg_printer *p, const kg_function *function)
 {
     kg_values swap_loops = {0};
     kg_builder start = kg_builder_at_start(p->module, function->body);
-    kg_value *members = p->language->runs_whole_blocks ? NULL : build_member_mask(&start);
+    kg_value *members = p->dialect == KG_DIALECT_CUDA ? build_member_mask(&start) : NULL;
     KG_WALK (inst, function->body) {
         if (inst->op == KG_OP_ATOMIC || inst->op == KG_OP_COMPARE_SWAP)
             fit_atomic(p, inst, &swap_loops);

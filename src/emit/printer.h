@@ -57,6 +57,7 @@ typedef struct kg_buffer_notes {
 struct kg_printer {
     kg_module *module;
     kg_arena *arena;
+    const kg_target *target;
     kg_dialect dialect;
     const kg_language *language;
     bool is_kept; /* by a person: see emit.h */
@@ -68,6 +69,7 @@ struct kg_printer {
     } vector_types[KG_TYPE_COUNT][2]; /* the one last spelled, signed and unsigned */
     uint64_t maths_defined[KG_MATH_PRINTED_WORDS];
     struct kg_source_file *sources;
+    KG_VECTOR(const char *) tables; /* the contents of those at file scope */
 
     /* For the function in hand. */
     KG_VECTOR(kg_position) quoted; /* in the regions that are open */
@@ -128,6 +130,8 @@ void kg_define(kg_printer *p, const char *name, const char *text, kg_type type,
 /* The name to call; the routine's definition is added to the file if it is not there. */
 const char *kg_use_routine(kg_printer *p, const kg_routine *routine, kg_type type,
                            kg_type operand_type);
+/* The same for the routine of an atomic on a cell in `space`. */
+const char *kg_use_atomic(kg_printer *p, const kg_routine *routine, kg_type type, kg_space space);
 
 /* GPU: a collective's mask, and the routines for warps that may lack lanes. */
 const char *kg_spell_lanes(kg_printer *p, const kg_value *mask);
@@ -154,6 +158,14 @@ typedef struct kg_parameter_text {
 } kg_parameter_text;
 
 typedef KG_VECTOR(kg_parameter_text) kg_parameter_texts;
+
+/* The declarations, the closing parenthesis and the opening brace. */
+void kg_print_parameters(kg_printer *p, const kg_parameter_texts *list);
+/* A kernel up to its arrays. */
+void kg_print_opencl_head(kg_printer *p, const kg_function *function,
+                          const kg_parameter_texts *list);
+void kg_print_metal_head(kg_printer *p, const kg_function *function,
+                         const kg_parameter_texts *list);
 
 /* The kg_cpu_kernel that calls kg_block_of_NAME for each block. */
 void kg_print_cpu_entry(kg_printer *p, const kg_function *function, const kg_parameter_texts *list);

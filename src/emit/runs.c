@@ -1,4 +1,5 @@
-/* Prints a run of neighbouring loads or stores (see analysis/offsets.h) as one aligned struct. */
+/* Prints a run of neighbouring loads or stores (see analysis/offsets.h) as one aligned struct, or
+ * in OpenCL C as a vector. */
 #include "analysis/offsets.h"
 #include "emit/printer.h"
 
@@ -69,10 +70,39 @@ static void print_stores(kg_printer *p, const kg_value *store, const char *type,
     kg_print_line(p, "%s(%s, {{%s}});", routine, address, values.data);
 }
 
+static void print_opencl_run(kg_printer *p, const kg_value *access)
+{
+    unsigned count = (unsigned)access->imm;
+    bool loads = access->op == KG_OP_LOAD;
+    const char *type =
+        kg_format(p->arena, "%s%u", kg_spell_type(p, kg_access_type(access), false), count);
+    const char *cell = kg_format(p->arena, "*(%s__global %s *)%s", loads ? "const " : "", type,
+                                 kg_spell_address(p, access, false));
+    const char *wish = kg_format(p->arena, "%s_run", p->buffers[access->buffer->id].name);
+    const char *name = loads ? kg_names_claim(&p->names, wish) : NULL;
+    kg_text values = {.arena = p->arena};
+    for (unsigned i = 0; i < count; i++, access = access->next) {
+        kg_notes(p, access)->is_in_run = true;
+        if (loads)
+            kg_notes(p, access)->name = kg_format(p->arena, "%s.s%x", name, i);
+        else
+            kg_text_print(&values, "%s%s", i ? ", " : "",
+                          kg_spell_as(p, kg_arg(access, 1), false).text);
+    }
+    if (loads)
+        kg_print_line(p, "%s %s = %s;", type, name, cell);
+    else
+        kg_print_line(p, "%s = (%s)(%s);", cell, type, values.data);
+}
+
 bool kg_print_run(kg_printer *p, const kg_value *inst)
 {
-    if (!is_whole_run(inst))
+    if (!is_whole_run(inst) || p->dialect == KG_DIALECT_METAL)
         return kg_notes(p, inst)->is_in_run;
+    if (p->dialect == KG_DIALECT_OPENCL) {
+        print_opencl_run(p, inst);
+        return true;
+    }
     const char *type = use_struct(p, kg_access_type(inst), (unsigned)inst->imm);
     const char *address = kg_spell_address(p, inst, false);
     if (inst->op == KG_OP_LOAD)

@@ -1,4 +1,5 @@
 /* The spelling of types, constants, memory cells and routines. */
+#include "ir/spelling.h"
 #include "analysis/range.h"
 #include "emit/printer.h"
 
@@ -60,6 +61,21 @@ const char *kg_use_routine(kg_printer *p, const kg_routine *routine, kg_type typ
     return name;
 }
 
+const char *kg_use_atomic(kg_printer *p, const kg_routine *routine, kg_type type, kg_space space)
+{
+    if (routine->builtin || !strstr(routine->definition, "$A"))
+        return kg_use_routine(p, routine, type, KG_VOID);
+    kg_text text = {.arena = p->arena};
+    const char *rest = routine->definition;
+    for (const char *mark; (mark = strstr(rest, "$A")); rest = mark + 2)
+        kg_text_print(&text, "%.*s%s", (int)(mark - rest), rest, p->language->spaces[space]);
+    kg_text_print(&text, "%s", rest);
+    kg_routine placed = *routine;
+    placed.name = kg_format(p->arena, "%s_%s", kg_space_words[space], routine->name);
+    placed.definition = text.data;
+    return kg_use_routine(p, &placed, type, KG_VOID);
+}
+
 /* ---- Constants ---- */
 
 static kg_expression literal(const char *text, bool is_unsigned)
@@ -71,7 +87,7 @@ static kg_expression literal(const char *text, bool is_unsigned)
 static kg_expression spell_integer(const kg_printer *p, kg_type type, uint64_t bits,
                                    bool is_unsigned)
 {
-    const char *suffix = type == KG_I64 ? "LL" : "";
+    const char *suffix = type == KG_I64 ? p->language->long_suffix : "";
     const char *sign = is_unsigned && type >= KG_I32 ? "U" : "";
     int64_t number = kg_bits_to_signed(type, bits);
     const char *text = NULL;
@@ -162,7 +178,8 @@ static kg_expression spell_place(kg_printer *p, const kg_value *access)
 static kg_expression spell_cell_as(kg_printer *p, const kg_value *access, const char *type)
 {
     const kg_buffer_notes *buffer = &p->buffers[access->buffer->id];
-    const char *constant = buffer->is_written ? "" : "const ";
+    const char *constant = kg_format(p->arena, "%s%s", buffer->is_written ? "" : "const ",
+                                     p->language->spaces[access->buffer->space]);
     kg_expression place = spell_place(p, access);
     if (!kg_notes(p, access)->takes_index)
         return (kg_expression){kg_format(p->arena, "*(%s%s *)((%schar *)%s + %s)", constant,

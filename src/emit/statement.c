@@ -321,14 +321,20 @@ static void print_loop(kg_printer *p, const kg_value *loop)
     kg_print_line(p, "}");
 }
 
+static const char *use_plain_routine(kg_printer *p, const char *name)
+{
+    return kg_use_routine(p, kg_find_routine(p->language, name, KG_VOID, KG_VOID), KG_VOID,
+                          KG_VOID);
+}
+
 /* ptxas 13.0 takes a warp to be together after such a loop, though the lanes that won run ahead.
  * A user's own loop may be a lock, where waiting for the other lanes would hang. */
 static void print_lock_free_loop(kg_printer *p, const kg_value *loop)
 {
     const char *lanes = kg_names_claim(&p->names, "contenders");
-    kg_print_line(p, "unsigned %s = __activemask();", lanes);
+    kg_print_line(p, "unsigned %s = %s();", lanes, use_plain_routine(p, "active_lanes"));
     print_loop(p, loop);
-    kg_print_line(p, "__syncwarp(%s);", lanes);
+    kg_print_line(p, "%s(%s);", use_plain_routine(p, "rejoin"), lanes);
 }
 
 /* ---- Instructions ---- */
@@ -365,7 +371,8 @@ static void print_statement(kg_printer *p, const kg_value *inst)
 {
     if (inst->op == KG_OP_IF)
         print_if(p, inst);
-    else if (kg_notes(p, inst)->is_lock_free && p->dialect == KG_DIALECT_CUDA)
+    else if (kg_notes(p, inst)->is_lock_free &&
+             kg_find_routine(p->language, "rejoin", KG_VOID, KG_VOID))
         print_lock_free_loop(p, inst);
     else if (inst->op == KG_OP_LOOP)
         print_loop(p, inst);

@@ -226,7 +226,7 @@ void kg_print_host_file(kg_text *out, kg_host_request *request)
     kg_dialect dialect = request->target->dialect;
     kg_writer w = {request, arena, dialect == KG_DIALECT_CUDA, .names = {.arena = arena},
                    .out = out};
-    assembly a = {&w, kg_printer_create(arena, dialect), .kernels = {.arena = arena}};
+    assembly a = {&w, kg_printer_create(arena, request->target), .kernels = {.arena = arena}};
     w.name = kg_name_stem(arena, request->name);
     kg_name_arguments(&w);
     drop_needless_versions(&w, request);

@@ -1,0 +1,523 @@
+/* The opencl device. It has one context and one queue, so work runs in the order of its calls and
+ * `stream` means nothing. */
+#include "base/file.h"
+#include "base/hash.h"
+#include "device/handles.h"
+#include "device/opencl_driver.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MOST_THREADS = 1024,
+    MOST_SHARED_BYTES = 227 * 1024,
+    GPU_THREADS = 2048, /* on one compute unit, which OpenCL does not tell */
+    FIRST_WITH_PTX = 70 /* from which on a mask may name lanes that do not exist */
+};
+
+typedef struct opencl_backend {
+    kg_backend base;
+    kg_opencl_driver driver;
+    kg_opencl_device device;
+    void *context, *queue;
+    const char *flags;
+    kg_handles handles;
+    pthread_mutex_t lock; /* for a kernel's arguments, and a binary's entries */
+} opencl_backend;
+
+typedef struct entry {
+    void *kernel;
+    struct entry *next;
+} entry;
+
+struct kg_binary {
+    void *program;
+    entry *entries;
+};
+
+static opencl_backend *as_opencl(kg_backend *backend)
+{
+    return (opencl_backend *)backend;
+}
+
+/* ---- Opening and closing ---- */
+
+static uint32_t limit(const opencl_backend *cl, uint32_t property, uint32_t most)
+{
+    uint64_t value = kg_opencl_number(&cl->driver, cl->device.id, property);
+    return value < most ? (uint32_t)value : most;
+}
+
+static uint32_t read_architecture(const opencl_backend *cl, const char *extensions)
+{
+    if (!strstr(extensions, "cl_nv_device_attribute_query") || kg_environment("KERNGRAD_NO_PTX"))
+        return 0;
+    uint32_t architecture = 10 * limit(cl, KG_CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, 99) +
+                            limit(cl, KG_CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV, 9);
+    return architecture >= FIRST_WITH_PTX ? architecture : 0;
+}
+
+static kg_target read_target(const opencl_backend *cl, const char *extensions)
+{
+    kg_target target = {
+        .dialect = KG_DIALECT_OPENCL,
+        .architecture = read_architecture(cl, extensions),
+        .max_block_threads = limit(cl, KG_CL_DEVICE_MAX_WORK_GROUP_SIZE, MOST_THREADS),
+        .max_grid = {INT32_MAX, 65535, 65535},
+        .max_shared_bytes = limit(cl, KG_CL_DEVICE_LOCAL_MEM_SIZE, MOST_SHARED_BYTES),
+        .processors = limit(cl, KG_CL_DEVICE_MAX_COMPUTE_UNITS, UINT16_MAX),
+        .processor_threads = strcmp(cl->device.type, "cpu") ? GPU_THREADS : MOST_THREADS,
+        .max_arguments = limit(cl, KG_CL_DEVICE_MAX_PARAMETER_SIZE, UINT16_MAX) / 8,
+        .lacks_doubles = !strstr(extensions, "cl_khr_fp64"),
+        .lacks_wide_atomics = !strstr(extensions, "cl_khr_int64_base_atomics") ||
+                              !strstr(extensions, "cl_khr_int64_extended_atomics"),
+    };
+    target.max_static_shared_bytes = target.max_shared_bytes;
+    target.lacks_warps = !target.architecture;
+    size_t sizes[16] = {0};
+    cl->driver.clGetDeviceInfo(cl->device.id, KG_CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes,
+                               NULL);
+    for (int axis = 0; axis < 3; axis++)
+        target.max_block[axis] = sizes[axis] < MOST_THREADS ? (uint32_t)sizes[axis] : MOST_THREADS;
+    return target;
+}
+
+static void describe(opencl_backend *cl, unsigned index)
+{
+    static const uint32_t properties[] = {KG_CL_DEVICE_NAME, KG_CL_DEVICE_VERSION,
+                                          KG_CL_DRIVER_VERSION};
+    char texts[3][200] = {{0}}, platform[200] = {0};
+    for (size_t i = 0; i < KG_LENGTH(properties); i++)
+        cl->driver.clGetDeviceInfo(cl->device.id, properties[i], sizeof *texts - 1, texts[i], NULL);
+    cl->driver.clGetPlatformInfo(cl->device.platform, KG_CL_PLATFORM_NAME, sizeof platform - 1,
+                                 platform, NULL);
+    kg_backend *base = &cl->base;
+    snprintf(base->name, sizeof base->name, "opencl:%u", index);
+    snprintf(base->description, sizeof base->description, "%s (%s), %s, driver %s, %s shuffles%s",
+             texts[0], cl->device.type, platform, texts[2],
+             base->target.lacks_warps ? "emulated" : "native",
+             base->target.lacks_doubles ? ", no double" : "");
+    snprintf(base->fingerprint, sizeof base->fingerprint, "opencl %s %s",
+             kg_hash_print(kg_hash_of(texts, sizeof texts)).digits, cl->flags);
+}
+
+static kg_status choose_device(opencl_backend *cl, unsigned index, kg_error **error)
+{
+    kg_opencl_devices devices;
+    KG_TRY(kg_opencl_start(&cl->driver, &devices, error));
+    if (index >= devices.count)
+        return kg_fail(error, KG_UNAVAILABLE,
+                       "there is no device opencl:%u, as OpenCL shows %u; count from 0, as "
+                       "`kerngrad info` does",
+                       index, devices.count);
+    cl->device = devices.items[index];
+    char *extensions = kg_opencl_text(&cl->driver, cl->device.id, KG_CL_DEVICE_EXTENSIONS);
+    if (!extensions)
+        return kg_fail_memory(error);
+    cl->base.target = read_target(cl, extensions);
+    free(extensions);
+    bool rounds = limit(cl, KG_CL_DEVICE_SINGLE_FP_CONFIG, UINT32_MAX) &
+                  KG_CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    cl->flags = rounds ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+    cl->handles.most_spare_bytes =
+        kg_opencl_number(&cl->driver, cl->device.id, KG_CL_DEVICE_GLOBAL_MEM_SIZE) / 8;
+    describe(cl, index);
+    return KG_OK;
+}
+
+static kg_status start(opencl_backend *cl, unsigned index, kg_error **error)
+{
+    int result = KG_CL_SUCCESS;
+    KG_TRY(choose_device(cl, index, error));
+    cl->context = cl->driver.clCreateContext(NULL, 1, &cl->device.id, NULL, NULL, &result);
+    if (cl->context)
+        cl->queue = cl->driver.clCreateCommandQueue(cl->context, cl->device.id, 0, &result);
+    if (!cl->queue)
+        return kg_fail(error, KG_UNAVAILABLE, "%s does not start (error %d); check its driver",
+                       cl->base.name, result);
+    return kg_create_fault_record(&cl->handles, error);
+}
+
+static void *create_buffer(kg_backend *backend, size_t bytes)
+{
+    const opencl_backend *cl = as_opencl(backend);
+    return cl->driver.clCreateBuffer(cl->context, KG_CL_MEM_READ_WRITE, bytes, NULL, NULL);
+}
+
+static void destroy_buffer(kg_backend *backend, void *buffer)
+{
+    as_opencl(backend)->driver.clReleaseMemObject(buffer);
+}
+
+static void opencl_close(kg_backend *backend)
+{
+    opencl_backend *cl = as_opencl(backend);
+    if (cl->queue) {
+        cl->driver.clFinish(cl->queue);
+        cl->driver.clReleaseCommandQueue(cl->queue);
+    }
+    kg_handles_close(&cl->handles);
+    if (cl->context)
+        cl->driver.clReleaseContext(cl->context);
+    pthread_mutex_destroy(&cl->lock);
+    free(cl);
+}
+
+static kg_status opencl_open(unsigned index, kg_backend **out, kg_error **error)
+{
+    *out = NULL;
+    opencl_backend *cl = calloc(1, sizeof *cl);
+    if (!cl)
+        return kg_fail_memory(error);
+    cl->base.functions = &kg_opencl_functions;
+    cl->handles = (kg_handles){&cl->base, create_buffer, .destroy = destroy_buffer};
+    kg_handles_open(&cl->handles);
+    pthread_mutex_init(&cl->lock, NULL);
+    kg_status status = start(cl, index, error);
+    if (status == KG_OK)
+        *out = &cl->base;
+    else
+        opencl_close(&cl->base);
+    return status;
+}
+
+static kg_status opencl_find(const char *word, unsigned *index, kg_error **error)
+{
+    if (strcmp(word, "gpu") != 0 && strcmp(word, "accelerator") != 0 && strcmp(word, "cpu") != 0)
+        return kg_fail(error, KG_BAD_ARGUMENT,
+                       "there is no device called `opencl:%s`; after the colon put a number, gpu, "
+                       "accelerator or cpu",
+                       word);
+    kg_opencl_driver driver;
+    kg_opencl_devices devices;
+    KG_TRY(kg_opencl_start(&driver, &devices, error));
+    for (*index = 0; *index < devices.count; ++*index)
+        if (strcmp(devices.items[*index].type, word) == 0)
+            return KG_OK;
+    return kg_fail(error, KG_UNAVAILABLE,
+                   "OpenCL shows no device of the type %s; `kerngrad info` lists those that it has",
+                   word);
+}
+
+/* Only a GPU does. Listing loads every driver, some with an LLVM, so look for a GPU's node first.
+ */
+static bool opencl_suits_default(void)
+{
+    unsigned index;
+    return (access("/dev/dri", F_OK) == 0 || access("/dev/dxg", F_OK) == 0 ||
+            access("/dev/nvidiactl", F_OK) == 0) &&
+           opencl_find("gpu", &index, NULL) == KG_OK;
+}
+
+/* ---- Memory ---- */
+
+static kg_status opencl_allocate(kg_backend *backend, size_t bytes, void *stream, void **out,
+                                 kg_error **error)
+{
+    (void)stream;
+    return kg_handles_allocate(&as_opencl(backend)->handles, bytes, out, error);
+}
+
+static void opencl_release(kg_backend *backend, void *memory, void *stream)
+{
+    (void)stream;
+    kg_handles_release(&as_opencl(backend)->handles, memory);
+}
+
+static kg_status opencl_zero(kg_backend *backend, void *memory, size_t bytes, void *stream,
+                             kg_error **error)
+{
+    (void)stream;
+    static const char zeros[16];
+    opencl_backend *cl = as_opencl(backend);
+    kg_span span;
+    if (bytes == 0)
+        return KG_OK;
+    KG_TRY(kg_handles_find(&cl->handles, memory, bytes, &span, error));
+    size_t pattern = (size_t)1 << __builtin_ctzll(span.offset | bytes | sizeof zeros);
+    int result = cl->driver.clEnqueueFillBuffer(cl->queue, span.object, zeros, pattern, span.offset,
+                                                bytes, 0, NULL, NULL);
+    return kg_opencl_check(result, "clear memory", error);
+}
+
+static kg_status opencl_copy(kg_backend *backend, void *to, const void *from, size_t bytes,
+                             void *stream, kg_error **error)
+{
+    (void)stream;
+    opencl_backend *cl = as_opencl(backend);
+    kg_span source, sink;
+    if (bytes == 0)
+        return KG_OK;
+    KG_TRY(kg_handles_find(&cl->handles, from, bytes, &source, error));
+    KG_TRY(kg_handles_find(&cl->handles, to, bytes, &sink, error));
+    int result = cl->driver.clEnqueueCopyBuffer(cl->queue, source.object, sink.object,
+                                                source.offset, sink.offset, bytes, 0, NULL, NULL);
+    return kg_opencl_check(result, "copy memory", error);
+}
+
+static kg_status opencl_write(kg_backend *backend, void *memory, const void *host, size_t bytes,
+                              void *stream, kg_error **error)
+{
+    (void)stream;
+    opencl_backend *cl = as_opencl(backend);
+    kg_span span;
+    if (bytes == 0)
+        return KG_OK;
+    KG_TRY(kg_handles_find(&cl->handles, memory, bytes, &span, error));
+    int result = cl->driver.clEnqueueWriteBuffer(cl->queue, span.object, true, span.offset, bytes,
+                                                 host, 0, NULL, NULL);
+    return kg_opencl_check(result, "copy to the device", error);
+}
+
+static kg_status opencl_read(kg_backend *backend, void *host, const void *memory, size_t bytes,
+                             void *stream, kg_error **error)
+{
+    (void)stream;
+    opencl_backend *cl = as_opencl(backend);
+    kg_span span;
+    if (bytes == 0)
+        return KG_OK;
+    KG_TRY(kg_handles_find(&cl->handles, memory, bytes, &span, error));
+    int result = cl->driver.clEnqueueReadBuffer(cl->queue, span.object, true, span.offset, bytes,
+                                                host, 0, NULL, NULL);
+    return kg_opencl_check(result, "copy from the device", error);
+}
+
+static kg_status opencl_wait(kg_backend *backend, void *stream, kg_error **error)
+{
+    (void)stream;
+    opencl_backend *cl = as_opencl(backend);
+    KG_TRY(kg_opencl_check(cl->driver.clFinish(cl->queue), "finish its work", error));
+    return kg_collect_fault(&cl->handles, error);
+}
+
+static bool opencl_is_capturing(kg_backend *backend, void *stream)
+{
+    (void)backend, (void)stream;
+    return false;
+}
+
+/* ---- Code ---- */
+
+static kg_status build(const opencl_backend *cl, void *program, const char *path, kg_error **error)
+{
+    int result = cl->driver.clBuildProgram(program, 1, &cl->device.id, cl->flags, NULL, NULL);
+    if (result == KG_CL_SUCCESS)
+        return KG_OK;
+    size_t bytes = 0;
+    cl->driver.clGetProgramBuildInfo(program, cl->device.id, KG_CL_PROGRAM_BUILD_LOG, 0, NULL,
+                                     &bytes);
+    char *log = calloc(bytes + 1, 1);
+    if (log)
+        cl->driver.clGetProgramBuildInfo(program, cl->device.id, KG_CL_PROGRAM_BUILD_LOG, bytes,
+                                         log, NULL);
+    kg_status status = kg_fail(
+        error, KG_INTERNAL_ERROR,
+        "the compiler of %s fails on %s (error %d); please report this with that file:\n%.*s",
+        cl->base.name, path, result, KG_LONGEST_COMPILER_LOG, log ? log : "");
+    free(log);
+    return status;
+}
+
+/* The file starts with the binary's length, since the cache puts more behind it. */
+static kg_status save_binary(const opencl_backend *cl, void *program, const char *path,
+                             kg_error **error)
+{
+    size_t bytes = 0;
+    KG_TRY(kg_opencl_check(cl->driver.clGetProgramInfo(program, KG_CL_PROGRAM_BINARY_SIZES,
+                                                       sizeof bytes, &bytes, NULL),
+                           "measure a binary", error));
+    char *file = malloc(sizeof bytes + bytes);
+    if (!file)
+        return kg_fail_memory(error);
+    char *binary = (char *)memcpy(file, &bytes, sizeof bytes) + sizeof bytes;
+    int result = cl->driver.clGetProgramInfo(program, KG_CL_PROGRAM_BINARIES, sizeof binary,
+                                             (void *)&binary, NULL);
+    int failure = result ? 0 : kg_file_write(path, file, sizeof bytes + bytes);
+    free(file);
+    if (failure)
+        return kg_fail(error, KG_SYSTEM_ERROR, "cannot write %s: %s", path, strerror(failure));
+    return kg_opencl_check(result, "give a binary", error);
+}
+
+static kg_status opencl_compile(kg_backend *backend, const char *source_path,
+                                const char *binary_path, kg_error **error)
+{
+    const opencl_backend *cl = as_opencl(backend);
+    char *source;
+    int result = kg_file_read(source_path, &source, NULL);
+    if (result)
+        return kg_fail(error, KG_SYSTEM_ERROR, "cannot read %s: %s", source_path, strerror(result));
+    void *program =
+        cl->driver.clCreateProgramWithSource(cl->context, 1, (const char **)&source, NULL, &result);
+    free(source);
+    KG_TRY(kg_opencl_check(result, "take a source", error));
+    kg_status status = build(cl, program, source_path, error);
+    if (status == KG_OK)
+        status = save_binary(cl, program, binary_path, error);
+    cl->driver.clReleaseProgram(program);
+    return status;
+}
+
+static kg_status read_program(const opencl_backend *cl, const char *path, void **out,
+                              kg_error **error)
+{
+    char *file;
+    size_t length, bytes = SIZE_MAX;
+    int result = kg_file_read(path, &file, &length);
+    if (result)
+        return kg_fail(error, KG_SYSTEM_ERROR, "cannot read %s: %s", path, strerror(result));
+    if (length >= sizeof bytes)
+        memcpy(&bytes, file, sizeof bytes);
+    if (length >= sizeof bytes && bytes <= length - sizeof bytes) {
+        const unsigned char *binary = (const unsigned char *)file + sizeof bytes;
+        *out = cl->driver.clCreateProgramWithBinary(cl->context, 1, &cl->device.id, &bytes, &binary,
+                                                    NULL, &result);
+    }
+    free(file);
+    if (*out)
+        return build(cl, *out, path, error);
+    return kg_fail(error, KG_SYSTEM_ERROR, "%s does not take %s (error %d); delete the file",
+                   cl->base.name, path, result);
+}
+
+static void opencl_unload(kg_backend *backend, kg_binary *binary)
+{
+    const opencl_backend *cl = as_opencl(backend);
+    for (entry *each = binary->entries, *next; each; each = next) {
+        next = each->next;
+        cl->driver.clReleaseKernel(each->kernel);
+        free(each);
+    }
+    if (binary->program)
+        cl->driver.clReleaseProgram(binary->program);
+    free(binary);
+}
+
+static kg_status opencl_load(kg_backend *backend, const char *binary_path, kg_binary **out,
+                             kg_error **error)
+{
+    *out = NULL;
+    kg_binary *binary = calloc(1, sizeof *binary);
+    if (!binary)
+        return kg_fail_memory(error);
+    kg_status status = read_program(as_opencl(backend), binary_path, &binary->program, error);
+    if (status == KG_OK)
+        *out = binary;
+    else
+        opencl_unload(backend, binary);
+    return status;
+}
+
+static kg_status opencl_find_entry(kg_backend *backend, kg_binary *binary, const char *name,
+                                   uint64_t dynamic_bytes, void **out, kg_error **error)
+{
+    (void)dynamic_bytes;
+    opencl_backend *cl = as_opencl(backend);
+    entry *added = malloc(sizeof *added);
+    if (!added)
+        return kg_fail_memory(error);
+    int result = KG_CL_SUCCESS;
+    *out = cl->driver.clCreateKernel(binary->program, name, &result);
+    if (!*out) {
+        free(added);
+        return kg_opencl_check(result, "find a kernel", error);
+    }
+    pthread_mutex_lock(&cl->lock);
+    *added = (entry){*out, binary->entries};
+    binary->entries = added;
+    pthread_mutex_unlock(&cl->lock);
+    return KG_OK;
+}
+
+static uint64_t kernel_number(const opencl_backend *cl, void *kernel, uint32_t property)
+{
+    uint64_t number = 0;
+    cl->driver.clGetKernelWorkGroupInfo(kernel, cl->device.id, property, sizeof number, &number,
+                                        NULL);
+    return number;
+}
+
+/* An estimate, since OpenCL says nothing of registers. No result depends on it. */
+static kg_status opencl_count_resident(kg_backend *backend, void *kernel, uint32_t threads,
+                                       uint64_t dynamic_bytes, uint32_t *out, kg_error **error)
+{
+    (void)dynamic_bytes, (void)error;
+    const uint64_t most_blocks = 32, shared_room = 4 * (uint64_t)backend->target.max_shared_bytes;
+    uint64_t shared = kernel_number(as_opencl(backend), kernel, KG_CL_KERNEL_LOCAL_MEM_SIZE);
+    uint64_t blocks = backend->target.processor_threads / threads;
+    if (shared * blocks > shared_room)
+        blocks = shared_room / shared;
+    *out = (uint32_t)(blocks < 1 ? 1 : blocks < most_blocks ? blocks : most_blocks);
+    return KG_OK;
+}
+
+static kg_status set_arguments(opencl_backend *cl, const kg_dispatch *dispatch, kg_error **error)
+{
+    for (uint32_t i = 0; i < dispatch->argument_count; i++) {
+        size_t bytes = dispatch->argument_bytes[i];
+        kg_span span;
+        if (bytes == 0)
+            KG_TRY(kg_handles_bind(&cl->handles, dispatch->arguments[i], &span, error));
+        const void *value = bytes ? (const void *)&dispatch->arguments[i] : (void *)&span.object;
+        int result = cl->driver.clSetKernelArg(dispatch->entry, i,
+                                               bytes ? bytes : sizeof span.object, value);
+        KG_TRY(kg_opencl_check(result, "pass an argument", error));
+    }
+    return KG_OK;
+}
+
+static kg_status enqueue(opencl_backend *cl, const kg_dispatch *dispatch, kg_error **error)
+{
+    KG_TRY(set_arguments(cl, dispatch, error));
+    size_t block[3], threads[3];
+    for (int axis = 0; axis < 3; axis++) {
+        block[axis] = dispatch->block[axis];
+        threads[axis] = block[axis] * dispatch->grid[axis];
+    }
+    int result = cl->driver.clEnqueueNDRangeKernel(cl->queue, dispatch->entry, 3, NULL, threads,
+                                                   block, 0, NULL, NULL);
+    if (result != KG_CL_INVALID_WORK_GROUP_SIZE)
+        return kg_opencl_check(result, "launch a kernel", error);
+    /* NVIDIA's driver launches larger blocks than it admits to, so it is not asked beforehand. */
+    return kg_fail(error, KG_BAD_ARGUMENT,
+                   "%s runs this kernel with at most %u threads in a block; use a smaller block",
+                   cl->base.name,
+                   (unsigned)kernel_number(cl, dispatch->entry, KG_CL_KERNEL_WORK_GROUP_SIZE));
+}
+
+static kg_status opencl_launch(kg_backend *backend, const kg_dispatch *dispatch, void *stream,
+                               kg_error **error)
+{
+    (void)stream;
+    opencl_backend *cl = as_opencl(backend);
+    pthread_mutex_lock(&cl->lock);
+    kg_status status = enqueue(cl, dispatch, error);
+    pthread_mutex_unlock(&cl->lock);
+    kg_note_launch(&cl->handles, dispatch);
+    return status;
+}
+
+const kg_backend_functions kg_opencl_functions = {
+    .kind = "opencl",
+    .open = opencl_open,
+    .close = opencl_close,
+    .find = opencl_find,
+    .suits_default = opencl_suits_default,
+    .allocate = opencl_allocate,
+    .release = opencl_release,
+    .zero = opencl_zero,
+    .copy = opencl_copy,
+    .write = opencl_write,
+    .read = opencl_read,
+    .wait = opencl_wait,
+    .is_capturing = opencl_is_capturing,
+    .compile = opencl_compile,
+    .load = opencl_load,
+    .unload = opencl_unload,
+    .find_entry = opencl_find_entry,
+    .count_resident = opencl_count_resident,
+    .launch = opencl_launch,
+};
