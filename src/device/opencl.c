@@ -1,5 +1,6 @@
 /* The opencl device. It has one context and one queue, so work runs in the order of its calls and
  * `stream` means nothing. */
+#include "base/arena.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "device/handles.h"
