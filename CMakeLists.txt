@@ -1,4 +1,4 @@
-# Builds the library, the command, the importer, the example and the C tests.
+# Builds the library, the command, the importer, the examples and the C tests.
 # The Makefile finds or installs the tools first; use this file directly where they are present.
 cmake_minimum_required(VERSION 3.16)
 
@@ -46,10 +46,17 @@ if(KERNGRAD_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h HINTS ENV CPATH)
-if(NOT XXHASH_INCLUDE_DIR)
-    message(FATAL_ERROR "xxhash.h is missing; install libxxhash-dev, or build with `make`")
-endif()
+
+# Libraries of which only a header is needed: each adds its folder to `header_folders`.
+function(require_header variable header package)
+    find_path(${variable} ${header} HINTS ENV CPATH)
+    if(NOT ${variable})
+        message(FATAL_ERROR "${header} is missing; install ${package}, or build with `make`")
+    endif()
+    set(header_folders ${header_folders} ${${variable}} PARENT_SCOPE)
+endfunction()
+require_header(XXHASH_INCLUDE_DIR xxhash.h libxxhash-dev)
+require_header(DLPACK_INCLUDE_DIR dlpack/dlpack.h libdlpack-dev)
 
 set(layers base ir analysis opt ad plan lower emit host explain device runtime
            array formula tape check)
@@ -65,7 +72,7 @@ add_custom_command(OUTPUT ${support_source} DEPENDS src/host/embed.cmake ${suppo
 
 add_library(kerngrad_core OBJECT ${library_sources} ${support_source})
 target_include_directories(kerngrad_core PRIVATE include src)
-target_include_directories(kerngrad_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_include_directories(kerngrad_core SYSTEM PRIVATE ${header_folders})
 set_source_files_properties(src/runtime/import.c PROPERTIES
                             COMPILE_DEFINITIONS KG_LLVM_MAJOR="${llvm_major}")
 if(NOT SKBUILD) # a wheel's build folder is temporary, and anyone could make it again
@@ -85,7 +92,7 @@ set_target_properties(kerngrad_shared PROPERTIES VERSION ${PROJECT_VERSION}
                                                  SOVERSION ${PROJECT_VERSION_MAJOR})
 target_link_options(kerngrad_shared PRIVATE LINKER:--no-undefined)
 
-# ---- The command and the example, which see the public header alone ----
+# ---- The command and the examples, which see the public header alone ----
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(kerngrad ${command_sources})
@@ -96,8 +103,13 @@ if(SKBUILD)
     return()
 endif()
 
-add_executable(demo EXCLUDE_FROM_ALL examples/demo.c)
-target_link_libraries(demo PRIVATE kerngrad_static m)
+file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)
+foreach(source ${example_sources})
+    get_filename_component(example ${source} NAME_WE)
+    add_executable(${example} EXCLUDE_FROM_ALL ${source})
+    target_link_libraries(${example} PRIVATE kerngrad_static m)
+    list(APPEND examples ${example})
+endforeach()
 
 # ---- The C tests: `--target unit_tests` builds them all into unit/, and ctest runs them ----
 
@@ -110,14 +122,18 @@ endif()
 
 enable_testing()
 add_custom_target(unit_tests)
-add_dependencies(unit_tests demo)
-add_test(NAME demo COMMAND demo ${PROJECT_SOURCE_DIR}/examples/softmax.cu)
+set(demo_arguments examples/softmax.cu)
+foreach(example ${examples})
+    add_dependencies(unit_tests ${example})
+    add_test(NAME ${example} COMMAND ${example} ${${example}_arguments}
+             WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()
 file(GLOB test_sources CONFIGURE_DEPENDS tests/unit/test_*.c)
 foreach(source ${test_sources})
     get_filename_component(test ${source} NAME_WE)
     add_executable(${test} EXCLUDE_FROM_ALL ${source})
     target_include_directories(${test} PRIVATE src)
-    target_include_directories(${test} SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
+    target_include_directories(${test} SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR} ${header_folders})
     target_compile_definitions(${test} PRIVATE KG_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
     target_link_libraries(${test} PRIVATE kerngrad_static ${CMOCKA_LIBRARY})
     set_target_properties(${test} PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)
