@@ -14,9 +14,11 @@ enum { KG_LONGEST_COMPILER_LOG = 4000 }; /* bytes of it in a message */
 typedef struct kg_backend kg_backend;
 typedef struct kg_binary kg_binary; /* compiled code, loaded */
 
-/* On cuda a kernel takes each argument as a parameter of its own type. On cpu it is this function,
- * which runs the blocks of rank first to end - 1 and returns nonzero once it has reported a fault.
- * `scratch` has the launch's `dynamic_bytes`, is aligned to 64 and belongs to `worker`. */
+/* On cuda and opencl a kernel takes each argument as a parameter of its own type; on opencl each
+ * buffer's offset in its allocation follows them all. base/target.h has metal's rule. On cpu it is
+ * this function, which runs the blocks of rank first to end - 1 and returns nonzero once it has
+ * reported a fault. `scratch` has the launch's `dynamic_bytes`, is aligned to 64 and belongs to
+ * `worker`. */
 typedef int kg_cpu_kernel(const uint64_t *arguments, const uint32_t *grid, uint64_t first,
                           uint64_t end, uint32_t worker, void *scratch);
 
@@ -27,7 +29,8 @@ typedef struct kg_dispatch {
     uint32_t max_workers;      /* cpu: `worker` stays below this; 0 is no limit */
     const uint64_t *arguments; /* each in the low bytes of its word */
     size_t argument_count;
-    const uint8_t *argument_bytes; /* of each number; 0 for a buffer, and those come first */
+    size_t buffer_count;            /* the buffers come first */
+    const uint64_t *argument_bytes; /* of each buffer or number; 0 for the fault record */
 } kg_dispatch;
 
 typedef struct kg_backend_functions {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OFFSET_BITS = 37, NUMBER_BITS = 21, TAGS = 16, SMALLEST = 256, WORD = 4 };
+enum { OFFSET_BITS = 37, NUMBER_BITS = 21, TAGS = 16, SMALLEST = 256 };
 
 struct kg_handle {
     void *object; /* NULL if the number is vacant */
@@ -150,7 +150,7 @@ static kg_status find_span(kg_handles *handles, uint64_t address, size_t bytes, 
     pthread_mutex_lock(&handles->lock);
     const struct kg_handle *handle = find_handle(handles, address);
     bool fits = handle && offset <= handle->bytes && bytes <= handle->bytes - offset;
-    *out = fits ? (kg_span){handle->object, offset, handle->bytes - offset} : (kg_span){0};
+    *out = fits ? (kg_span){handle->object, offset, bytes} : (kg_span){0};
     pthread_mutex_unlock(&handles->lock);
     if (fits)
         return KG_OK;
@@ -166,19 +166,16 @@ kg_status kg_handles_find(kg_handles *handles, const void *memory, size_t bytes,
     return find_span(handles, (uintptr_t)memory, bytes, out, error);
 }
 
-kg_status kg_handles_bind(kg_handles *handles, uint64_t address, kg_span *out, kg_error **error)
+kg_status kg_handles_bind(kg_handles *handles, const kg_dispatch *dispatch, size_t index,
+                          kg_span *out, kg_error **error)
 {
+    uint64_t address = dispatch->arguments[index];
+    bool is_record = address == (uintptr_t)handles->backend->fault_on_device;
     *out = (kg_span){0};
-    if (address)
-        KG_TRY(find_span(handles, address, 0, out, error));
-    out->bytes = (out->bytes + WORD - 1) / WORD * WORD;
-    if (out->offset == 0)
+    if (!address)
         return KG_OK;
-    return kg_fail(
-        error, KG_BAD_ARGUMENT,
-        "on %s a kernel's buffer must be the start of an allocation; bind that, and move "
-        "the pointer with kg_launch_set_offset",
-        handles->backend->name);
+    return find_span(handles, address,
+                     is_record ? sizeof(kg_fault) : dispatch->argument_bytes[index], out, error);
 }
 
 /* ---- Faults ---- */
@@ -194,7 +191,7 @@ kg_status kg_create_fault_record(kg_handles *handles, kg_error **error)
 
 void kg_note_launch(kg_handles *handles, const kg_dispatch *dispatch)
 {
-    for (size_t i = 0; i < dispatch->argument_count && dispatch->argument_bytes[i] == 0; i++)
+    for (size_t i = 0; i < dispatch->buffer_count; i++)
         if (dispatch->arguments[i] == (uintptr_t)handles->backend->fault_on_device)
             atomic_store(&handles->may_have_faulted, true);
 }

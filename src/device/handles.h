@@ -31,7 +31,7 @@ typedef struct kg_handles {
     atomic_bool may_have_faulted;
 } kg_handles;
 
-/* The device's own object, a place in it, and the bytes from there to its end. */
+/* The device's own object, and a range in it. */
 typedef struct kg_span {
     void *object;
     size_t offset, bytes;
@@ -46,8 +46,9 @@ void kg_handles_release(kg_handles *handles, void *memory);
 /* Refuses `bytes` at `memory` unless they lie in one allocation. */
 kg_status kg_handles_find(kg_handles *handles, const void *memory, size_t bytes, kg_span *out,
                           kg_error **error);
-/* The same for a kernel's argument: 0, which gives no object, or an allocation's start. */
-kg_status kg_handles_bind(kg_handles *handles, uint64_t address, kg_span *out, kg_error **error);
+/* The same for a kernel's buffer. A null pointer gives no object. */
+kg_status kg_handles_bind(kg_handles *handles, const kg_dispatch *dispatch, size_t index,
+                          kg_span *out, kg_error **error);
 
 /* The fault record lies on the device. It is created once the backend works, noted after each
  * launch has been queued, and collected in each wait. */

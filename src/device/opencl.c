@@ -70,7 +70,7 @@ static kg_target read_target(const opencl_backend *cl, const char *extensions)
         .max_shared_bytes = limit(cl, KG_CL_DEVICE_LOCAL_MEM_SIZE, MOST_SHARED_BYTES),
         .processors = limit(cl, KG_CL_DEVICE_MAX_COMPUTE_UNITS, UINT16_MAX),
         .processor_threads = strcmp(cl->device.type, "cpu") ? GPU_THREADS : MOST_THREADS,
-        .max_arguments = limit(cl, KG_CL_DEVICE_MAX_PARAMETER_SIZE, UINT16_MAX) / 8,
+        .max_arguments = limit(cl, KG_CL_DEVICE_MAX_PARAMETER_SIZE, UINT16_MAX) / 32,
         .lacks_doubles = !strstr(extensions, "cl_khr_fp64"),
         .lacks_wide_atomics = !strstr(extensions, "cl_khr_int64_base_atomics") ||
                               !strstr(extensions, "cl_khr_int64_extended_atomics"),
@@ -455,18 +455,25 @@ static kg_status opencl_count_resident(kg_backend *backend, void *kernel, uint32
     return KG_OK;
 }
 
+static kg_status set_argument(const opencl_backend *cl, const kg_dispatch *dispatch, size_t index,
+                              size_t bytes, const void *value, kg_error **error)
+{
+    int result = cl->driver.clSetKernelArg(dispatch->entry, (uint32_t)index, bytes, value);
+    return kg_opencl_check(result, "pass an argument", error);
+}
+
 static kg_status set_arguments(opencl_backend *cl, const kg_dispatch *dispatch, kg_error **error)
 {
-    for (uint32_t i = 0; i < dispatch->argument_count; i++) {
-        size_t bytes = dispatch->argument_bytes[i];
+    size_t count = dispatch->argument_count;
+    for (size_t i = 0; i < dispatch->buffer_count; i++) {
         kg_span span;
-        if (bytes == 0)
-            KG_TRY(kg_handles_bind(&cl->handles, dispatch->arguments[i], &span, error));
-        const void *value = bytes ? (const void *)&dispatch->arguments[i] : (void *)&span.object;
-        int result = cl->driver.clSetKernelArg(dispatch->entry, i,
-                                               bytes ? bytes : sizeof span.object, value);
-        KG_TRY(kg_opencl_check(result, "pass an argument", error));
+        KG_TRY(kg_handles_bind(&cl->handles, dispatch, i, &span, error));
+        KG_TRY(set_argument(cl, dispatch, i, sizeof span.object, (void *)&span.object, error));
+        KG_TRY(set_argument(cl, dispatch, count + i, sizeof span.offset, &span.offset, error));
     }
+    for (size_t i = dispatch->buffer_count; i < count; i++)
+        KG_TRY(set_argument(cl, dispatch, i, dispatch->argument_bytes[i], &dispatch->arguments[i],
+                            error));
     return KG_OK;
 }
 

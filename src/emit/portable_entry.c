@@ -1,23 +1,46 @@
 /* The head of a kernel in OpenCL C and in Metal. base/target.h says how Metal's slots are used. */
 #include "emit/printer.h"
 
-void kg_print_opencl_head(kg_printer *p, const kg_function *function,
-                          const kg_parameter_texts *list)
-{
-    const uint32_t *block = p->module->block;
-    kg_text_print(&p->code, "\n__kernel ");
-    if (!kg_serves_any_launch(p->module))
-        kg_text_print(&p->code, "__attribute__((reqd_work_group_size(%u, %u, %u)))\n", block[0],
-                      block[1], block[2]);
-    kg_text_print(&p->code, "void %s(", function->name);
-    kg_print_parameters(p, list);
-}
-
 static const char *name_of(const kg_printer *p, const kg_value *input)
 {
     return input->op == KG_OP_ADDRESS ? p->buffers[input->buffer->id].name
                                       : kg_notes(p, input)->name;
 }
+
+static size_t count_buffers(const kg_parameter_texts *list)
+{
+    size_t count = 0;
+    while (count < list->count && list->items[count].input->op == KG_OP_ADDRESS)
+        count++;
+    return count;
+}
+
+/* ---- OpenCL ---- */
+
+/* A sub-buffer must be coarsely aligned, so the device passes an offset beside each buffer. */
+void kg_print_opencl_head(kg_printer *p, const kg_function *function,
+                          const kg_parameter_texts *list)
+{
+    const uint32_t *block = p->module->block;
+    size_t offsets = p->is_kept ? 0 : count_buffers(list);
+    kg_parameter_texts all = *list;
+    for (size_t i = 0; i < offsets; i++)
+        KG_PUSH(p->arena, all,
+                (kg_parameter_text){.declaration = kg_format(p->arena, "ulong kg_offset_%zu", i)});
+    kg_text_print(&p->code, "\n__kernel ");
+    if (!kg_serves_any_launch(p->module))
+        kg_text_print(&p->code, "__attribute__((reqd_work_group_size(%u, %u, %u)))\n", block[0],
+                      block[1], block[2]);
+    kg_text_print(&p->code, "void %s(", function->name);
+    kg_print_parameters(p, &all);
+    for (size_t i = 0; i < offsets; i++) {
+        const kg_value *input = list->items[i].input;
+        kg_text_print(&p->code, "    %s = (__global %s *)((__global char *)%s + kg_offset_%zu);\n",
+                      name_of(p, input), kg_spell_element(p, input->buffer), name_of(p, input), i);
+    }
+}
+
+/* ---- Metal ---- */
 
 /* The inputs before `slots` have one each, and those from there to `buffers` are in the pool. */
 typedef struct binding {
@@ -27,9 +50,7 @@ typedef struct binding {
 
 static binding bind(const kg_parameter_texts *list)
 {
-    size_t buffers = 0;
-    while (buffers < list->count && list->items[buffers].input->op == KG_OP_ADDRESS)
-        buffers++;
+    size_t buffers = count_buffers(list);
     size_t slots = buffers > KG_METAL_BUFFERS ? KG_METAL_BUFFERS - 1 : buffers;
     return (binding){list->items, slots, buffers, list->count};
 }

@@ -79,10 +79,13 @@ static kg_value *build_swap_loop(kg_builder *b, const kg_value *atomic, kg_value
 static kg_value *build_word_loop(kg_builder *b, const kg_value *atomic, kg_values *loops)
 {
     kg_type bits = kg_integer_type(kg_type_size(atomic->type));
-    kg_value *offset = kg_build2_int(b, KG_OP_AND, kg_arg(atomic, 0), -4);
-    kg_value *byte =
-        kg_build2_int(b, KG_OP_AND, kg_build_resize(b, KG_I32, kg_arg(atomic, 0), false), 3);
-    kg_value *shift = kg_build2_int(b, KG_OP_MUL, byte, 8);
+    kg_value *place = kg_arg(atomic, 0);
+    if (atomic->buffer->space == KG_GLOBAL && !atomic->buffer->is_aligned)
+        place = kg_build2(b, KG_OP_ADD, place,
+                          kg_leaf(b->module, KG_OP_ADDRESS, KG_I64, 0, atomic->buffer));
+    kg_value *byte = kg_build2_int(b, KG_OP_AND, place, 3);
+    kg_value *offset = kg_build2(b, KG_OP_SUB, kg_arg(atomic, 0), byte);
+    kg_value *shift = kg_build2_int(b, KG_OP_MUL, kg_build_resize(b, KG_I32, byte, false), 8);
     kg_value *guess = kg_build_load(b, KG_I32, atomic->buffer, offset);
     guess->flags = KG_VOLATILE;
     kg_value *expected = start_swap_loop(b, guess, loops);

@@ -226,7 +226,7 @@ static void write_array_checks(kg_writer *w, kg_phase phase)
     }
     if (rows.count == 0)
         return;
-    kg_write_line(w, "const kg_array arrays[] = {");
+    kg_write_line(w, "const kg_argument_array arrays[] = {");
     for (size_t i = 0; i < rows.count; i++)
         kg_write_line(w, "    %s,", rows.items[i]);
     kg_write_line(w, "};");
@@ -363,7 +363,7 @@ static void write_wait(kg_writer *w)
         kg_write_line(w, "    kg_zero(&call, kg_find_fault(&call), sizeof fault);");
         kg_write_line(w, "kg_report_fault(&call, &fault);");
     } else {
-        kg_write_line(w, "kg_check(&call, cudaStreamSynchronize(stream));");
+        kg_write_line(w, "kg_expect(&call, cudaStreamSynchronize(stream));");
     }
     close_entry(w, KG_ENTRY_WAIT);
 }

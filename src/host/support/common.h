@@ -105,26 +105,26 @@ static void kg_check_shape(kg_call *call, dim3 grid, dim3 block)
         kg_fail(call, "a grid may have 2147483647 blocks along x, and 65535 along y and z");
 }
 
-//== kg_array
+//== kg_argument_array
 enum kg_access { KG_READ, KG_WRITTEN };
 
-typedef struct kg_array {
+typedef struct kg_argument_array {
     const char *name;
     const void *memory;
     size_t count, element_bytes, alignment;
     enum kg_access access;
-} kg_array;
+} kg_argument_array;
 
 //== kg_check_arrays
-static void kg_check_arrays(kg_call *call, const kg_array *arrays, int count)
+static void kg_check_arrays(kg_call *call, const kg_argument_array *arrays, int count)
 {
-    for (const kg_array *x = arrays; x < arrays + count; x++) {
+    for (const kg_argument_array *x = arrays; x < arrays + count; x++) {
         uintptr_t start = (uintptr_t)x->memory, end = start + x->count * x->element_bytes;
         if (x->count > (x->memory ? (size_t)1 << 44 : 0))
             kg_fail(call, "%s cannot have %zu elements at %p", x->name, x->count, x->memory);
         if (start % x->alignment != 0)
             kg_fail(call, "%s must be aligned to %zu bytes", x->name, x->alignment);
-        for (const kg_array *y = arrays; y < x && start < end; y++) {
+        for (const kg_argument_array *y = arrays; y < x && start < end; y++) {
             uintptr_t other = (uintptr_t)y->memory;
             if ((x->access == KG_WRITTEN || y->access == KG_WRITTEN) && y->count > 0 &&
                 other < end && start < other + y->count * y->element_bytes)

@@ -1,7 +1,7 @@
 /* Host code for the cuda target. src/host/support.c explains the form. */
 
-//== kg_check
-static void kg_check(kg_call *call, cudaError_t result)
+//== kg_expect
+static void kg_expect(kg_call *call, cudaError_t result)
 {
     if (result != cudaSuccess)
         kg_fail(call, "CUDA: %s", cudaGetErrorString(result));
@@ -20,7 +20,7 @@ static int kg_device_attribute(cudaDeviceAttr which)
 static bool kg_is_capturing(kg_call *call)
 {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    kg_check(call, cudaStreamIsCapturing(call->stream, &status));
+    kg_expect(call, cudaStreamIsCapturing(call->stream, &status));
     return status != cudaStreamCaptureStatusNone;
 }
 
@@ -53,7 +53,7 @@ static void *kg_allocate(kg_call *call, long long bytes)
 {
     void *memory = NULL;
     if (!call->error && bytes > 0)
-        kg_check(call, KG_ALLOCATE(&memory, (size_t)bytes, call->stream));
+        kg_expect(call, KG_ALLOCATE(&memory, (size_t)bytes, call->stream));
     return memory;
 }
 
@@ -61,28 +61,28 @@ static void *kg_allocate(kg_call *call, long long bytes)
 static void kg_free(kg_call *call, void *memory)
 {
     if (memory)
-        kg_check(call, KG_FREE(memory, call->stream));
+        kg_expect(call, KG_FREE(memory, call->stream));
 }
 
 //== kg_zero
 static void kg_zero(kg_call *call, void *memory, long long bytes)
 {
     if (kg_goes_on(call) && bytes > 0)
-        kg_check(call, cudaMemsetAsync(memory, 0, (size_t)bytes, call->stream));
+        kg_expect(call, cudaMemsetAsync(memory, 0, (size_t)bytes, call->stream));
 }
 
 //== kg_copy
 static void kg_copy(kg_call *call, void *to, const void *from, long long bytes)
 {
     if (kg_goes_on(call) && bytes > 0)
-        kg_check(call, cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, call->stream));
+        kg_expect(call, cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, call->stream));
 }
 
 //== kg_read
 static void kg_read(kg_call *call, void *host, const void *memory, long long bytes)
 {
     kg_copy(call, host, memory, bytes);
-    kg_check(call, cudaStreamSynchronize(call->stream));
+    kg_expect(call, cudaStreamSynchronize(call->stream));
 }
 
 //== kg_find_fault
@@ -91,7 +91,7 @@ static __device__ kg_fault_record kg_first_fault;
 static void *kg_find_fault(kg_call *call)
 {
     void *fault = NULL;
-    kg_check(call, cudaGetSymbolAddress(&fault, kg_first_fault));
+    kg_expect(call, cudaGetSymbolAddress(&fault, kg_first_fault));
     return fault;
 }
 
@@ -99,8 +99,8 @@ static void *kg_find_fault(kg_call *call)
 template <typename Kernel> static void kg_allow_shared(kg_call *call, Kernel kernel, int bytes)
 {
     if (bytes > 0)
-        kg_check(call,
-                 cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+        kg_expect(call,
+                  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
 }
 
 //== kg_count_resident
@@ -110,8 +110,8 @@ static long long kg_count_resident(kg_call *call, Kernel kernel, dim3 block, int
 {
     int blocks = 1;
     kg_allow_shared(call, kernel, shared_bytes);
-    kg_check(call, cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-                       &blocks, kernel, (int)kg_volume(block), shared_bytes));
+    kg_expect(call, cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+                        &blocks, kernel, (int)kg_volume(block), shared_bytes));
     return kg_max(1, blocks * kg_device_attribute(cudaDevAttrMultiProcessorCount));
 }
 
@@ -124,5 +124,5 @@ static void kg_launch(kg_call *call, void (*kernel)(Parameters...), dim3 grid, d
     if (!kg_goes_on(call) || kg_volume(grid) == 0)
         return;
     kernel<<<grid, block, shared_bytes, call->stream>>>((Parameters)arguments...);
-    kg_check(call, cudaGetLastError());
+    kg_expect(call, cudaGetLastError());
 }
