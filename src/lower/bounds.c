@@ -15,6 +15,13 @@ static const kg_buffer *users_buffer(const kg_buffer *buffer)
     return buffer && buffer->role == KG_ROLE_USER ? buffer : NULL;
 }
 
+/* A backward kernel of the user's has shadows among its parameters. */
+static const kg_buffer *named_buffer(const kg_value *access)
+{
+    const kg_buffer *own = users_buffer(access->buffer);
+    return own ? own : access->buffer;
+}
+
 const char *kg_access_verb(const kg_value *access)
 {
     return access->op == KG_OP_LOAD ? "reads" : access->op == KG_OP_STORE ? "writes" : "updates";
@@ -49,18 +56,18 @@ const char *kg_misaligned_text(kg_arena *arena, const kg_value *access, unsigned
     return kg_format(arena,
                      "%s %u bytes at byte {0} of %s, which is misaligned; "
                      "access them at a multiple of %u",
-                     kg_access_verb(access), bytes, users_buffer(access->buffer)->name, bytes);
+                     kg_access_verb(access), bytes, named_buffer(access)->name, bytes);
 }
 
 bool kg_counts_elements(const kg_value *access)
 {
-    return kg_type_size(kg_dtype_type(users_buffer(access->buffer)->dtype)) ==
+    return kg_type_size(kg_dtype_type(named_buffer(access)->dtype)) ==
            kg_type_size(kg_access_type(access));
 }
 
 const char *kg_out_of_bounds_text(kg_arena *arena, const kg_value *access)
 {
-    const kg_buffer *named = users_buffer(access->buffer);
+    const kg_buffer *named = named_buffer(access);
     return kg_format(arena,
                      kg_counts_elements(access)
                          ? "%s %s[{0}], out of bounds of its {1} elements; %s"

@@ -1,4 +1,5 @@
 /* The public face of a device, and the reporting of faults. */
+#include "runtime/faults.h"
 #include "runtime/runtime.h"
 
 #include <inttypes.h>
@@ -192,15 +193,14 @@ kg_status kg_device_add_sites(kg_device *device, const kg_fault_sites *sites, kg
     return status;
 }
 
-/* Puts the fault's two values in the place of {0} and {1}. */
-static void fill_in(char *out, size_t room, const char *text, const kg_fault *fault)
+void kg_fill_in_fault(char out[KG_LONGEST_FAULT], const char *text, const int64_t values[2])
 {
-    const size_t longest_number = 21;
+    const size_t longest_number = 21, room = KG_LONGEST_FAULT;
     size_t length = 0;
     while (*text && length + longest_number < room) {
         if (text[0] == '{' && (text[1] == '0' || text[1] == '1') && text[2] == '}') {
-            length += (size_t)snprintf(out + length, room - length, "%" PRId64,
-                                       fault->values[text[1] - '0']);
+            length +=
+                (size_t)snprintf(out + length, room - length, "%" PRId64, values[text[1] - '0']);
             text += 3;
         } else {
             out[length++] = *text++;
@@ -216,8 +216,8 @@ kg_status kg_report_fault(kg_device *device, const kg_fault *fault, kg_error **e
     kg_fault_site site = found ? *found : (kg_fault_site){.kernel = "?", .text = "has failed"};
     pthread_mutex_unlock(&device->lock);
 
-    char text[1024];
-    fill_in(text, sizeof text, site.text, fault);
+    char text[KG_LONGEST_FAULT];
+    kg_fill_in_fault(text, site.text, fault->values);
     return kg_fail_at(error, KG_KERNEL_FAULT, site.position,
                       "in `%s`, thread (%u,%u,%u) of block (%u,%u,%u) %s", site.kernel,
                       fault->thread & 0x7ff, fault->thread >> 11 & 0x7ff, fault->thread >> 22,
