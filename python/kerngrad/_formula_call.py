@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from ctypes import c_void_p
 
 from ._calls import Arrays, Call, Numbers, Positions, Pullback
-from ._library import MAX_RANK, CLayout, COperand, bad_argument, call, create, library
+from ._library import MAX_RANK, CAllocator, CLayout, COperand, bad_argument, call, create, library
 from ._objects import DTYPES, Device, Formula, c_pointers
-from ._spaces import Array, Space, Spec
+from ._spaces import CALLBACKS, Array, Space, Spec
 
 
 class Context:
@@ -58,7 +58,7 @@ class _Evaluation(Pullback):
         self._tape: int | None = None
         library().kg_context_set_stream(context.handle, space.stream)
         call("kg_device_poll", space.device.handle, space.stream)
-        call("kg_context_set_allocator", context.handle, space.allocator())
+        call("kg_context_set_allocator", context.handle, CAllocator(*CALLBACKS, id(space)))
         for name, value in owner.options.items():
             call("kg_context_set_option", context.handle, name.encode(), value.encode())
         self._targets: dict[str, Array] = {}

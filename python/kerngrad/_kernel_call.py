@@ -1,7 +1,6 @@
 """Runs a kernel as a pure function: each buffer that it writes is new, or a copy of the argument.
 
-The paths of `run`, `record` and `pull` decide the host time of a training step, so they call the
-library directly and set only what has changed since a launch was last used.
+Launches are kept between calls and told only what has changed, which spares the host's time.
 """
 
 import ctypes
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ._calls import Arrays, Call, Numbers, Positions, Pullback, fresh
-from ._library import CCheck, CTangent, Error, library, text
+from ._library import CAllocator, CCheck, CTangent, Error, library, text
 from ._objects import (
     DTYPES,
     Device,
@@ -24,7 +23,7 @@ from ._objects import (
     c_strings,
     take_source,
 )
-from ._spaces import FLOATS, Array, Space, Spec
+from ._spaces import CALLBACKS, FLOATS, Array, Space, Spec
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,7 @@ class _Launcher:
         self.addresses: list[int | None] = [None] * len(setup.buffers)
         self.numbers: list[float | None] = [None] * len(setup.numbers)
         self.stream = 0
+        self.allocator = CAllocator(*CALLBACKS)
         self.device = device.handle
         self.is_queued = device.kind != "cpu"
         for name, value in setup.options.items():
@@ -75,13 +75,13 @@ class _Launcher:
 
 
 class KernelPullback(Pullback):
-    __slots__ = ("_call", "_specs", "handle")
+    __slots__ = ("_call", "_wrt", "handle")
 
     def __init__(self, call: "KernelCall", space: Space, handle: c_void_p, wrt: Positions) -> None:
         self.space = space
         self.handle = handle
         self._call = call
-        self._specs = [call.inputs[i] for i in wrt]
+        self._wrt = wrt
 
     def __del__(self) -> None:
         self._call.api.kg_record_destroy(self.handle)
@@ -89,7 +89,7 @@ class KernelPullback(Pullback):
     def pull(self, seeds: Arrays, into: Arrays | None = None) -> list[Array]:
         space = self.space
         seeds = [*map(space.dense, seeds)]
-        gradients = fresh(space, self._specs, into)
+        gradients = fresh(space, [self._call.inputs[i] for i in self._wrt], into)
         pointers = _addresses(space, seeds), _addresses(space, gradients)
         space.call("kg_record_backward", self.handle, *pointers, space.stream)
         return gradients
@@ -107,7 +107,7 @@ class KernelCall(Call):
             (b.name.encode(), DTYPES.index(b.spec.dtype), b.spec.size) for b in setup.buffers
         ]
         sources = {buffer.source for buffer in setup.buffers}
-        self._scalars = [i for i in range(len(self.inputs)) if i not in sources]
+        self.scalars = [i for i in range(len(self.inputs)) if i not in sources]
         self._idle: dict[Device, list[_Launcher]] = {}
         self._lists: dict[Positions, tuple[object, ...]] = {}
 
@@ -115,7 +115,7 @@ class KernelCall(Call):
         self, space: Space, arrays: Arrays, numbers: Numbers, into: Arrays | None = None
     ) -> list[Array]:
         buffers = self._prepare(space, arrays, into)
-        self._launch(space, buffers, arrays, numbers, "kg_launch_run")
+        self.launch(space, buffers, arrays, numbers, "kg_launch_run")
         return [buffers[i] for i in self.setup.results]
 
     def record(
@@ -128,7 +128,7 @@ class KernelCall(Call):
     ) -> tuple[list[Array], KernelPullback]:
         buffers, handle = self._prepare(space, arrays, into), c_void_p()
         self._separate(space, buffers, wrt)
-        self._launch(space, buffers, arrays, numbers, "kg_launch_record", *self._ends(wrt), handle)
+        self.launch(space, buffers, arrays, numbers, "kg_launch_record", *self.ends(wrt), handle)
         return [buffers[i] for i in self.setup.results], self._pullback(space, handle, buffers, wrt)
 
     def recall(
@@ -144,7 +144,7 @@ class KernelCall(Call):
             else:
                 buffers.append(space.dense(arrays[buffer.source]))
         self._separate(space, buffers, wrt)
-        self._launch(space, buffers, arrays, numbers, "kg_launch_recall", *self._ends(wrt), handle)
+        self.launch(space, buffers, arrays, numbers, "kg_launch_recall", *self.ends(wrt), handle)
         return self._pullback(space, handle, buffers, wrt) if handle else None
 
     def check_repeatable(self) -> None:
@@ -162,7 +162,7 @@ class KernelCall(Call):
         buffers, finals = self._prepare(space, arrays), fresh(space, self.float_outputs, into)
         tangents = {i: space.dense(tangent) for i, tangent in tangents.items()}
         items = self._tangents(space, tangents, dict(zip(self._seeded, finals, strict=True)))
-        self._launch(space, buffers, arrays, numbers, "kg_launch_jvp", items, len(items))
+        self.launch(space, buffers, arrays, numbers, "kg_launch_jvp", items, len(items))
         return [buffers[i] for i in self.setup.results], finals
 
     def curve(
@@ -179,8 +179,8 @@ class KernelCall(Call):
         self._separate(space, buffers, (*wrt, *tangents))
         tangents = {i: space.dense(tangent) for i, tangent in tangents.items()}
         items = self._tangents(space, tangents, {})
-        request = (items, len(items), 1, *self._ends(wrt), handle)
-        self._launch(space, buffers, arrays, numbers, "kg_launch_record_jvp", *request)
+        request = (items, len(items), 1, *self.ends(wrt), handle)
+        self.launch(space, buffers, arrays, numbers, "kg_launch_record_jvp", *request)
         pullback = self._pullback(space, handle, buffers, wrt)
         specs, seeds = [self.inputs[i] for i in wrt], [*map(space.dense, seeds)]
         gradients, curvatures = fresh(space, specs, None), fresh(space, specs, into)
@@ -216,7 +216,7 @@ class KernelCall(Call):
                 space.zero(array, buffer.spec)  # a NaN left in new memory would be reported
         self._separate(space, buffers, wrt)
         request = CCheck(c_strings(self._seeded), c_strings([self.names[i] for i in wrt]))
-        self._launch(space, buffers, arrays, numbers, "kg_launch_check", request, report)
+        self.launch(space, buffers, arrays, numbers, "kg_launch_check", request, report)
         return take_source(report.value or 0)
 
     def _prepare(self, space: Space, arrays: Arrays, into: Arrays | None = None) -> list[Array]:
@@ -245,7 +245,7 @@ class KernelCall(Call):
                     space.copy(buffers[i], address, buffer.spec)
                 seen.add(address)
 
-    def _ends(self, wrt: Positions) -> tuple[object, ...]:
+    def ends(self, wrt: Positions) -> tuple[object, ...]:
         """The seeded names and the differentiated ones, as the library takes them."""
         if wrt not in self._lists:
             names = c_strings([self.names[i] for i in wrt])
@@ -260,7 +260,7 @@ class KernelCall(Call):
         }
         for i, tangent in initials.items():
             item = items.setdefault(self.names[i], CTangent(self.names[i].encode()))
-            if i in self._scalars:
+            if i in self.scalars:
                 item.scalar = space.number(tangent, self.inputs[i])
             else:
                 item.initial = space.address(tangent)
@@ -278,7 +278,7 @@ class KernelCall(Call):
         ]
         return pullback
 
-    def _launch(
+    def launch(
         self,
         space: Space,
         buffers: Arrays,
@@ -287,6 +287,7 @@ class KernelCall(Call):
         function: str,
         *arguments: object,
     ) -> None:
+        """Calls a function of the library on a launch with these buffers."""
         idle = self._idle.setdefault(space.device, [])
         try:
             launcher = idle.pop()
@@ -302,14 +303,15 @@ class KernelCall(Call):
             if number is not launcher.numbers[i] and (parameter := self.setup.numbers[i]):
                 launcher.launch.set_scalar(parameter, number)
                 launcher.numbers[i] = number
-        for i in self._scalars:
+        for i in self.scalars:
             launcher.launch.set_scalar(self.names[i], space.number(arrays[i], self.inputs[i]))
         if space.stream != launcher.stream:
             launcher.stream = space.stream
             self.api.kg_launch_set_stream(handle, space.stream)
         if launcher.is_queued:
             space.call("kg_device_poll", launcher.device, space.stream)
-        self.api.kg_launch_set_allocator(handle, space.allocator())
+        launcher.allocator.state = id(space)
+        self.api.kg_launch_set_allocator(handle, launcher.allocator)
         space.call(function, handle, *arguments)
         idle.append(launcher)
 

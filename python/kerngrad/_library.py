@@ -66,9 +66,9 @@ RELEASE = ctypes.CFUNCTYPE(None, ctypes.py_object, c_void_p, c_void_p)
 
 
 class CAllocator(ctypes.Structure):
-    """kg_allocator."""
+    """kg_allocator. The state is the id of an object, which the callbacks receive."""
 
-    _fields_ = (("allocate", ALLOCATE), ("release", RELEASE), ("state", ctypes.py_object))
+    _fields_ = (("allocate", ALLOCATE), ("release", RELEASE), ("state", c_void_p))
 
 
 class CMember(ctypes.Structure):

@@ -40,6 +40,7 @@ class Operator(abc.ABC, Generic[_Call]):
         self.key = str(next(_keys))
         self._is_decisive = tuple(name in decisive for name in arguments)
         self._calls: dict[Hashable, _Call] = {}
+        self._shortcuts: dict[Hashable, Any] = {}  # for a Front to keep what it has worked out
         operators[self.key] = self
 
     def __deepcopy__(self, memo: object) -> "Operator[_Call]":
@@ -197,9 +198,9 @@ class Front(abc.ABC):
         space.device.wait(space.stream)
 
     def apply(self, operator: Operator[Any], given: Sequence[Any]) -> Arrays:
-        call: Call
         call, arrays, numbers = operator._bind(given, self.describe)
-        return call.run(self.space(arrays), arrays, numbers)
+        results: Arrays = call.run(self.space(arrays), arrays, numbers)
+        return results
 
     def vjp(
         self, call: Call, arrays: Arrays, numbers: Numbers, wrt: Positions

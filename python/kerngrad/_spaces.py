@@ -13,7 +13,6 @@ import numpy as np
 from ._library import (
     ALLOCATE,
     RELEASE,
-    CAllocator,
     bad_argument,
     call,
     library,
@@ -120,9 +119,6 @@ class Space(abc.ABC):
         """The start of a block as an array."""
         return block[: spec.nbytes].view(spec.dtype).reshape(spec.shape)
 
-    def allocator(self) -> CAllocator:
-        return CAllocator(*_CALLBACKS, self)
-
     def error(self, status: int, error: ctypes.c_void_p) -> BaseException:
         """What a failed call raises. Programs catch their own framework's lack of memory."""
         taken = take_error(status, error)
@@ -168,7 +164,7 @@ def _release(space: Space, address: int, stream: int) -> None:
     space.lent.pop(address, None)
 
 
-_CALLBACKS = ALLOCATE(_allocate), RELEASE(_release)
+CALLBACKS = ALLOCATE(_allocate), RELEASE(_release)
 
 
 class NumpySpace(Space):
