@@ -2,9 +2,9 @@
  * `stream` means nothing. */
 #include "base/arena.h"
 #include "base/file.h"
-#include "base/hash.h"
 #include "device/handles.h"
 #include "device/opencl_driver.h"
+#include "device/saved_source.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -87,21 +87,19 @@ static kg_target read_target(const opencl_backend *cl, const char *extensions)
 
 static void describe(opencl_backend *cl, unsigned index)
 {
-    static const uint32_t properties[] = {KG_CL_DEVICE_NAME, KG_CL_DEVICE_VERSION,
-                                          KG_CL_DRIVER_VERSION};
-    char texts[3][200] = {{0}}, platform[200] = {0};
-    for (size_t i = 0; i < KG_LENGTH(properties); i++)
-        cl->driver.clGetDeviceInfo(cl->device.id, properties[i], sizeof *texts - 1, texts[i], NULL);
+    char model[200] = {0}, version[200] = {0}, platform[200] = {0};
+    cl->driver.clGetDeviceInfo(cl->device.id, KG_CL_DEVICE_NAME, sizeof model - 1, model, NULL);
+    cl->driver.clGetDeviceInfo(cl->device.id, KG_CL_DRIVER_VERSION, sizeof version - 1, version,
+                               NULL);
     cl->driver.clGetPlatformInfo(cl->device.platform, KG_CL_PLATFORM_NAME, sizeof platform - 1,
                                  platform, NULL);
     kg_backend *base = &cl->base;
     snprintf(base->name, sizeof base->name, "opencl:%u", index);
     snprintf(base->description, sizeof base->description, "%s (%s), %s, driver %s, %s shuffles%s",
-             texts[0], cl->device.type, platform, texts[2],
+             model, cl->device.type, platform, version,
              base->target.lacks_warps ? "emulated" : "native",
              base->target.lacks_doubles ? ", no double" : "");
-    snprintf(base->fingerprint, sizeof base->fingerprint, "opencl %s %s",
-             kg_hash_print(kg_hash_of(texts, sizeof texts)).digits, cl->flags);
+    snprintf(base->fingerprint, sizeof base->fingerprint, "opencl");
 }
 
 static kg_status choose_device(opencl_backend *cl, unsigned index, kg_error **error)
@@ -322,66 +320,18 @@ static kg_status build(const opencl_backend *cl, void *program, const char *path
     return status;
 }
 
-/* The file starts with the binary's length, since the cache puts more behind it. */
-static kg_status save_binary(const opencl_backend *cl, void *program, const char *path,
-                             kg_error **error)
-{
-    size_t bytes = 0;
-    KG_TRY(kg_opencl_check(cl->driver.clGetProgramInfo(program, KG_CL_PROGRAM_BINARY_SIZES,
-                                                       sizeof bytes, &bytes, NULL),
-                           "measure a binary", error));
-    char *file = malloc(sizeof bytes + bytes);
-    if (!file)
-        return kg_fail_memory(error);
-    char *binary = (char *)memcpy(file, &bytes, sizeof bytes) + sizeof bytes;
-    int result = cl->driver.clGetProgramInfo(program, KG_CL_PROGRAM_BINARIES, sizeof binary,
-                                             (void *)&binary, NULL);
-    int failure = result ? 0 : kg_file_write(path, file, sizeof bytes + bytes);
-    free(file);
-    if (failure)
-        return kg_fail(error, KG_SYSTEM_ERROR, "cannot write %s: %s", path, strerror(failure));
-    return kg_opencl_check(result, "give a binary", error);
-}
-
-static kg_status opencl_compile(kg_backend *backend, const char *source_path,
-                                const char *binary_path, kg_error **error)
-{
-    const opencl_backend *cl = as_opencl(backend);
-    char *source;
-    int result = kg_file_read(source_path, &source, NULL);
-    if (result)
-        return kg_fail(error, KG_SYSTEM_ERROR, "cannot read %s: %s", source_path, strerror(result));
-    void *program =
-        cl->driver.clCreateProgramWithSource(cl->context, 1, (const char **)&source, NULL, &result);
-    free(source);
-    KG_TRY(kg_opencl_check(result, "take a source", error));
-    kg_status status = build(cl, program, source_path, error);
-    if (status == KG_OK)
-        status = save_binary(cl, program, binary_path, error);
-    cl->driver.clReleaseProgram(program);
-    return status;
-}
-
-static kg_status read_program(const opencl_backend *cl, const char *path, void **out,
+static kg_status read_program(const opencl_backend *cl, const char *binary_path, void **out,
                               kg_error **error)
 {
-    char *file;
-    size_t length, bytes = SIZE_MAX;
-    int result = kg_file_read(path, &file, &length);
-    if (result)
-        return kg_fail(error, KG_SYSTEM_ERROR, "cannot read %s: %s", path, strerror(result));
-    if (length >= sizeof bytes)
-        memcpy(&bytes, file, sizeof bytes);
-    if (length >= sizeof bytes && bytes <= length - sizeof bytes) {
-        const unsigned char *binary = (const unsigned char *)file + sizeof bytes;
-        *out = cl->driver.clCreateProgramWithBinary(cl->context, 1, &cl->device.id, &bytes, &binary,
-                                                    NULL, &result);
-    }
-    free(file);
-    if (*out)
-        return build(cl, *out, path, error);
-    return kg_fail(error, KG_SYSTEM_ERROR, "%s does not take %s (error %d); delete the file",
-                   cl->base.name, path, result);
+    char *path;
+    const char *source;
+    int result = KG_CL_SUCCESS;
+    KG_TRY(kg_read_saved_source(binary_path, &path, &source, error));
+    *out = cl->driver.clCreateProgramWithSource(cl->context, 1, &source, NULL, &result);
+    kg_status status =
+        *out ? build(cl, *out, path, error) : kg_opencl_check(result, "take a source", error);
+    free(path);
+    return status;
 }
 
 static void opencl_unload(kg_backend *backend, kg_binary *binary)
@@ -522,7 +472,7 @@ const kg_backend_functions kg_opencl_functions = {
     .read = opencl_read,
     .wait = opencl_wait,
     .is_capturing = opencl_is_capturing,
-    .compile = opencl_compile,
+    .compile = kg_save_source,
     .load = opencl_load,
     .unload = opencl_unload,
     .find_entry = opencl_find_entry,

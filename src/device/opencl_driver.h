@@ -24,10 +24,7 @@
     X(int, clEnqueueWriteBuffer, void *, void *, uint32_t, size_t, size_t, const void *, KG_CL_EVENTS) \
     X(int, clEnqueueReadBuffer, void *, void *, uint32_t, size_t, size_t, void *, KG_CL_EVENTS) \
     X(void *, clCreateProgramWithSource, void *, uint32_t, const char **, const size_t *, int *) \
-    X(void *, clCreateProgramWithBinary, void *, uint32_t, void *const *, const size_t *, \
-      const unsigned char **, int *, int *) \
     X(int, clBuildProgram, void *, uint32_t, void *const *, const char *, void *, void *) \
-    X(int, clGetProgramInfo, void *, uint32_t, size_t, void *, size_t *) \
     X(int, clGetProgramBuildInfo, void *, void *, uint32_t, size_t, void *, size_t *) \
     X(int, clReleaseProgram, void *) \
     X(void *, clCreateKernel, void *, const char *, int *) \
@@ -38,7 +35,7 @@
       const size_t *, KG_CL_EVENTS)
 
 #define KG_OPENCL_CONSTANTS(X) \
-    X(CL_SUCCESS, 0) X(CL_MEM_OBJECT_ALLOCATION_FAILURE, -4) X(CL_OUT_OF_RESOURCES, -5) \
+    X(CL_SUCCESS, 0) X(CL_MEM_OBJECT_ALLOCATION_FAILURE, -4) \
     X(CL_OUT_OF_HOST_MEMORY, -6) X(CL_INVALID_WORK_GROUP_SIZE, -54) \
     X(CL_PLATFORM_NAME, 0x0902) \
     X(CL_DEVICE_TYPE_CPU, 2) X(CL_DEVICE_TYPE_GPU, 4) X(CL_DEVICE_TYPE_ACCELERATOR, 8) \
@@ -47,11 +44,10 @@
     X(CL_DEVICE_SINGLE_FP_CONFIG, 0x101B) X(CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F) \
     X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023) X(CL_DEVICE_ENDIAN_LITTLE, 0x1026) \
     X(CL_DEVICE_AVAILABLE, 0x1027) X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028) \
-    X(CL_DEVICE_NAME, 0x102B) X(CL_DRIVER_VERSION, 0x102D) X(CL_DEVICE_VERSION, 0x102F) \
+    X(CL_DEVICE_NAME, 0x102B) X(CL_DRIVER_VERSION, 0x102D) \
     X(CL_DEVICE_EXTENSIONS, 0x1030) \
     X(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, 0x4000) X(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV, 0x4001) \
     X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 128) X(CL_MEM_READ_WRITE, 1) \
-    X(CL_PROGRAM_BINARY_SIZES, 0x1165) X(CL_PROGRAM_BINARIES, 0x1166) \
     X(CL_PROGRAM_BUILD_LOG, 0x1183) \
     X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0) X(CL_KERNEL_LOCAL_MEM_SIZE, 0x11B2)
 // clang-format on
