@@ -4,7 +4,7 @@
 
 #include "options.h"
 
-void cli_launch(const cli_options *options); /* run, grad and jvp */
+void cli_launch(const cli_options *options); /* run, grad, jvp and check */
 void cli_diff(const cli_options *options);
 void cli_info(const cli_options *options);
 

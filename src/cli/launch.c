@@ -1,6 +1,6 @@
-/* What `run`, `grad` and `jvp` share: load the kernel, bind its arguments, launch, write results.
- */
+/* What `run`, `grad`, `jvp` and `check` share: loading the kernel and binding its arguments. */
 #include "arguments.h"
+#include "check.h"
 #include "commands.h"
 #include "derivatives.h"
 
@@ -81,7 +81,10 @@ void cli_launch(const cli_options *options)
 
     create_launch(&session);
     cli_arguments_bind(&session);
-    run_and_write(&session);
+    if (options->command == CLI_CHECK)
+        cli_run_check(&session);
+    else
+        run_and_write(&session);
     if (options->times)
         fprintf(stderr, "time: device %.2f ms, kernel %.2f ms, rest %.2f ms\n", device_time,
                 kernel_time, lap(&mark));

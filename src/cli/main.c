@@ -6,11 +6,12 @@
 #include <string.h>
 
 static const char help[] =
-    "kerngrad runs and differentiates unchanged CUDA kernels.\n"
+    "kerngrad runs and differentiates unchanged GPU kernels.\n"
     "\n"
     "usage: kerngrad run  FILE LAUNCH ARG... --out DIR\n"
     "       kerngrad grad FILE LAUNCH ARG... --seed y=dy.npy... --wrt x,w --out DIR\n"
     "       kerngrad jvp  FILE LAUNCH ARG... --tangent x=dx.npy... --out DIR\n"
+    "       kerngrad check FILE LAUNCH ARG... [CHECK]...\n"
     "       kerngrad diff FILE [DIFF]... [ARG]... -o OUT\n"
     "       kerngrad info [--json]\n"
     "       kerngrad --help | --version\n"
@@ -20,7 +21,10 @@ static const char help[] =
     "  --block X[,Y[,Z]]     threads in a block\n"
     "  --shared BYTES        dynamic shared memory\n"
     "  --kernel NAME         needed where FILE has several; a template with its arguments\n"
-    "  --device NAME         cpu, cuda or cuda:N; by default the best one present\n"
+    "  --device NAME         cpu, cuda, opencl or metal, also with :N; by default the best one\n"
+    "  --checked             make a bad access an error on a GPU too\n"
+    "  --profile apple       hold the device to an Apple GPU's rules\n"
+    "  --double-as-float     compute the kernel's doubles as floats\n"
     "  -D NAME[=VALUE]       define a macro\n"
     "  -I DIR                search DIR for includes\n"
     "  --offset NAME=N       pass a pointer to element N of that buffer\n"
@@ -31,7 +35,13 @@ static const char help[] =
     "  --time                print where the time went\n"
     "  --explain             grad: print what is saved, recomputed and summed, by source line\n"
     "\n"
-    "DIFF prints a file that builds without kerngrad. It takes --kernel, -D and -I, and:\n"
+    "CHECK finds bad accesses, races and NaNs, and compares derivatives with finite differences.\n"
+    "  x=8x64  i=100:0..9    a buffer to make up: its shape, and perhaps a range\n"
+    "  --wrt x,w  --of y,z   the inputs and outputs to compare; by default all\n"
+    "  --no-derivatives      compare none\n"
+    "  --all-blocks          take no sample of a long launch\n"
+    "\n"
+    "DIFF prints a file that builds without kerngrad. It takes --kernel, -D, -I, --profile, and:\n"
     "  --wrt x,w             the inputs; by default all that are floating-point\n"
     "  --of y,z              the outputs; by default all that are floating-point\n"
     "  --mode MODE           reverse, the default, or forward\n"
@@ -58,6 +68,7 @@ int main(int count, char **words)
     switch (options.command) {
     case CLI_RUN:
     case CLI_GRAD:
+    case CLI_CHECK:
     case CLI_JVP: cli_launch(&options); break;
     case CLI_DIFF: cli_diff(&options); break;
     case CLI_INFO: cli_info(&options); break;

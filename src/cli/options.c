@@ -9,16 +9,18 @@
 #define SEE_HELP "see kerngrad --help"
 
 static const char *const command_names[] = {
-    [CLI_RUN] = "run",   [CLI_GRAD] = "grad", [CLI_JVP] = "jvp",           [CLI_DIFF] = "diff",
-    [CLI_INFO] = "info", [CLI_HELP] = "help", [CLI_VERSION] = "--version",
+    [CLI_RUN] = "run",     [CLI_GRAD] = "grad", [CLI_JVP] = "jvp",   [CLI_DIFF] = "diff",
+    [CLI_CHECK] = "check", [CLI_INFO] = "info", [CLI_HELP] = "help", [CLI_VERSION] = "--version",
 };
 
 enum {
     GRAD = 1 << CLI_GRAD,
     JVP = 1 << CLI_JVP,
+    CHECK = 1 << CLI_CHECK,
     DIFF = 1 << CLI_DIFF,
     INFO = 1 << CLI_INFO,
-    LAUNCH = 1 << CLI_RUN | GRAD | JVP,
+    RESULTS = 1 << CLI_RUN | GRAD | JVP,
+    LAUNCH = RESULTS | CHECK,
     COMPILE = LAUNCH | DIFF
 };
 
@@ -38,6 +40,11 @@ typedef enum flag_id {
     OPTION,
     DISABLE,
     WORKSPACE,
+    PROFILE,
+    DOUBLE_AS_FLOAT,
+    CHECKED,
+    ALL_BLOCKS,
+    NO_DERIVATIVES,
     CAST,
     TIME,
     EXPLAIN,
@@ -61,21 +68,26 @@ static const struct flag {
     [BLOCK] = {"--block", "X[,Y[,Z]]", COMPILE, LAUNCH, false},
     [SHARED] = {"--shared", "BYTES", COMPILE, 0, false},
     [DEVICE] = {"--device", "NAME", LAUNCH, 0, false},
-    [OUT] = {"--out", "DIR", LAUNCH, LAUNCH, false},
+    [OUT] = {"--out", "DIR", RESULTS, RESULTS, false},
     [DEFINE] = {"-D", "NAME[=VALUE]", COMPILE, 0, true},
     [INCLUDE] = {"-I", "DIR", COMPILE, 0, true},
     [SEED] = {"--seed", "NAME=FILE.npy", GRAD, 0, true},
-    [WRT] = {"--wrt", "NAME[,NAME]...", GRAD | DIFF, GRAD, true},
+    [WRT] = {"--wrt", "NAME[,NAME]...", GRAD | CHECK | DIFF, GRAD, true},
     [TANGENT] = {"--tangent", "NAME=VALUE", JVP, JVP, true},
     [OFFSET] = {"--offset", "NAME=ELEMENTS", LAUNCH, 0, true},
     [OPTION] = {"--option", "NAME=VALUE", COMPILE, 0, true},
     [DISABLE] = {"--disable", "PASS[,PASS]...", COMPILE, 0, false},
     [WORKSPACE] = {"--workspace", "BYTES", COMPILE, 0, false},
+    [PROFILE] = {"--profile", "apple", COMPILE, 0, false},
+    [DOUBLE_AS_FLOAT] = {"--double-as-float", NULL, COMPILE, 0, false},
+    [CHECKED] = {"--checked", NULL, LAUNCH, 0, false},
+    [ALL_BLOCKS] = {"--all-blocks", NULL, CHECK, 0, true},
+    [NO_DERIVATIVES] = {"--no-derivatives", NULL, CHECK, 0, true},
     [CAST] = {"--cast", NULL, LAUNCH, 0, true},
     [TIME] = {"--time", NULL, LAUNCH, 0, true},
     [EXPLAIN] = {"--explain", NULL, GRAD, 0, true},
     [JSON] = {"--json", NULL, INFO, 0, true},
-    [OF] = {"--of", "NAME[,NAME]...", DIFF, 0, true},
+    [OF] = {"--of", "NAME[,NAME]...", CHECK | DIFF, 0, true},
     [MODE] = {"--mode", "reverse|forward", DIFF, 0, false},
     [TARGET] = {"--target", "cuda|metal|opencl|c", DIFF, 0, false},
     [NAME] = {"--name", "NAME", DIFF, 0, false},
@@ -88,6 +100,16 @@ const cli_pair *cli_pairs_find(const cli_pairs *pairs, const char *name)
         if (strcmp(pairs->items[i].name, name) == 0)
             return &pairs->items[i];
     return NULL;
+}
+
+const char *const *cli_pairs_words(const cli_pairs *pairs)
+{
+    const char **words = (const char **)cli_keep(pairs->count + 1, sizeof *words);
+    for (size_t i = 0; i < pairs->count; i++) {
+        const cli_pair *pair = &pairs->items[i];
+        words[i] = pair->value ? cli_format("%s=%s", pair->name, pair->value) : pair->name;
+    }
+    return pairs->count ? words : NULL;
 }
 
 static void add_pair(cli_pairs *pairs, const char *what, const char *name, const char *value)
@@ -183,9 +205,16 @@ static void apply_flag(cli_options *options, flag_id id, const char *value)
     case OPTION: add_assignment(&options->launch_options, "the option", value); break;
     case DISABLE:
     case NAME:
+    case PROFILE:
     case WORKSPACE:
         add_pair(&options->launch_options, "the option", flag->name + strlen("--"), value);
         break;
+    case DOUBLE_AS_FLOAT:
+        add_pair(&options->launch_options, "the option", "double", "float");
+        break;
+    case CHECKED: add_pair(&options->launch_options, "the option", "checked", "1"); break;
+    case ALL_BLOCKS: options->examines_all = true; break;
+    case NO_DERIVATIVES: options->skips_derivatives = true; break;
     case CAST: options->casts = true; break;
     case TIME: options->times = true; break;
     case EXPLAIN: options->explains = true; break;
@@ -265,11 +294,13 @@ static void check_complete(const cli_options *options, const bool *given)
 static cli_command find_command(const char *word)
 {
     if (!word)
-        cli_fail_usage("no command is given; use run, grad, jvp, diff or info, or " SEE_HELP);
+        cli_fail_usage(
+            "no command is given; use run, grad, jvp, check, diff or info, or " SEE_HELP);
     for (size_t i = 0; i < CLI_LENGTH(command_names); i++)
         if (strcmp(word, command_names[i]) == 0)
             return (cli_command)i;
-    cli_fail_usage("unknown command `%s`; use run, grad, jvp, diff or info, or " SEE_HELP, word);
+    cli_fail_usage("unknown command `%s`; use run, grad, jvp, check, diff or info, or " SEE_HELP,
+                   word);
 }
 
 static bool asks_for_help(char **words)

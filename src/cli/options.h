@@ -8,6 +8,7 @@ typedef enum cli_command {
     CLI_RUN,
     CLI_GRAD,
     CLI_JVP,
+    CLI_CHECK,
     CLI_DIFF,
     CLI_INFO,
     CLI_HELP,
@@ -33,7 +34,7 @@ typedef struct cli_options {
     size_t source_option_count;
     cli_pairs arguments, seeds, tangents, offsets, launch_options;
     cli_pairs of, wrt; /* without values */
-    bool casts, times, explains, is_json, is_forward;
+    bool casts, times, explains, is_json, is_forward, examines_all, skips_derivatives;
 } cli_options;
 
 /* Exits if the command line is wrong. */
@@ -41,5 +42,8 @@ cli_options cli_options_parse(int count, char **words);
 
 /* NULL if `name` is not among them. */
 const cli_pair *cli_pairs_find(const cli_pairs *pairs, const char *name);
+
+/* A NULL-ended list of NAME=VALUE, or of NAME where there is no value; NULL if there are none. */
+const char *const *cli_pairs_words(const cli_pairs *pairs);
 
 #endif

@@ -59,6 +59,13 @@ static _Noreturn void exit_with(kg_error *error, int exit_status)
     leave(exit_status);
 }
 
+void cli_fail_noting(kg_error *error, const char *note)
+{
+    fprintf(stderr, "%s\nnote: %s\n", kg_error_message(error), note);
+    kg_error_destroy(error);
+    leave(CLI_EXIT_FAILED);
+}
+
 void cli_check(kg_status status, kg_error *const *error)
 {
     if (status != KG_OK)

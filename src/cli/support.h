@@ -12,6 +12,8 @@ enum { CLI_EXIT_FAILED = 1, CLI_EXIT_USAGE = 2 };
 /* Each prints "error: " and the text, which is "cause; remedy". */
 _Noreturn void cli_fail(const char *format, ...) CLI_PRINTF;       /* the kernel or its data */
 _Noreturn void cli_fail_usage(const char *format, ...) CLI_PRINTF; /* the command line */
+/* Exits with the library's message, and a note of the command's. */
+_Noreturn void cli_fail_noting(kg_error *error, const char *note);
 
 /* Both exit with the library's message unless `status` is KG_OK. The second is for calls whose
  * KG_BAD_ARGUMENT means a wrong command line. */

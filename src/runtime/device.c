@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const kg_backend_functions *const backends[] = {&kg_cuda_functions, &kg_cpu_functions};
+static const kg_backend_functions *const backends[] = {&kg_cuda_functions, &kg_opencl_functions,
+                                                       &kg_cpu_functions};
 
 const char *kg_version(void)
 {
@@ -19,23 +20,38 @@ const char *kg_device_kind(size_t index)
     return index < KG_LENGTH(backends) ? backends[index]->kind : NULL;
 }
 
-static kg_status open_backend(const char *name, kg_backend **out, kg_error **error)
+static kg_status open_best(kg_backend **out, kg_error **error)
 {
     size_t last = KG_LENGTH(backends) - 1;
-    if (!name) {
-        for (size_t i = 0; i < last; i++)
-            if (backends[i]->open(0, out, NULL) == KG_OK)
-                return KG_OK;
-        return backends[last]->open(0, out, error);
-    }
+    for (size_t i = 0; i < last; i++)
+        if ((!backends[i]->suits_default || backends[i]->suits_default()) &&
+            backends[i]->open(0, out, NULL) == KG_OK)
+            return KG_OK;
+    return backends[last]->open(0, out, error);
+}
+
+static kg_status open_backend(const char *name, kg_backend **out, kg_error **error)
+{
+    if (!name)
+        return open_best(out, error);
     size_t length = strcspn(name, ":");
-    const char *number = name[length] ? name + length + 1 : "0";
-    size_t digits = strspn(number, "0123456789");
-    for (size_t i = 0; i <= last && digits > 0 && digits < 6 && !number[digits]; i++)
-        if (strlen(backends[i]->kind) == length && strncmp(name, backends[i]->kind, length) == 0)
-            return backends[i]->open((unsigned)strtoul(number, NULL, 10), out, error);
+    const char *word = name[length] ? name + length + 1 : "0";
+    size_t digits = strspn(word, "0123456789");
+    bool is_number = digits > 0 && digits < 6 && !word[digits];
+    for (size_t i = 0; i < KG_LENGTH(backends); i++) {
+        const kg_backend_functions *kind = backends[i];
+        if (strlen(kind->kind) != length || strncmp(name, kind->kind, length) != 0 ||
+            !(is_number || kind->find))
+            continue;
+        unsigned index = (unsigned)strtoul(word, NULL, 10);
+        if (!is_number)
+            KG_TRY(kind->find(word, &index, error));
+        return kind->open(index, out, error);
+    }
     return kg_fail(error, KG_BAD_ARGUMENT,
-                   "there is no device called `%s`; choose cpu, cuda or cuda:N", name);
+                   "there is no device called `%s`; choose cpu, cuda, opencl or metal, with :N for "
+                   "one of several",
+                   name);
 }
 
 kg_status kg_device_open(const char *name, kg_device **out, kg_error **error)
