@@ -1,1 +1,0 @@
-#include "base/cache_folder.h"
