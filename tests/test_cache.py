@@ -69,7 +69,7 @@ class Project:
         return self.attempt(more).results()["y"].item(), set(steps.read_text().split())
 
     def entries(self):
-        return [path for path in self.cache.glob("*/*") if path.is_file()]
+        return list(self.cache.glob("*/*.*"))
 
     def partial(self):
         return list(self.cache.glob("*/partial/*"))
@@ -198,6 +198,36 @@ def test_a_cache_that_others_may_write_is_not_used(project):
     project.run()
     project.entries()[0].parent.chmod(0o777)
     assert project.run() == (2, COLD)
+
+
+def test_only_its_owner_may_read_the_cache(project):
+    project.shell(LINE, y=np.ones(1, np.float32), preexec_fn=lambda: os.umask(0)).results()
+    paths = [project.cache, *project.cache.rglob("*")]
+    assert [path for path in paths if path.stat().st_mode & 0o077] == []
+
+
+def test_a_full_cache_loses_what_was_used_longest_ago(project):
+    project.run()
+    used = project.entries()
+    folder = used[0].parent
+    others = [folder / f"{number:032x}.so" for number in range(40)]
+    for age, path in enumerate([*others, folder / "notes.txt"]):
+        path.write_bytes(bytes(128 << 10))
+        os.utime(path, (1000 - age, 1000 - age))
+    for path in used:
+        os.utime(path, (0, 0))
+    assert project.run() == (2, WARM)
+
+    project.shell.environment["KERNGRAD_CACHE_LIMIT"] = 4
+    assert project.run("-DNEW") == (2, {"import"})
+    assert all(path.exists() for path in others), "the cache is not listed for every new entry"
+    os.truncate(folder / "added", 1 << 20)  # as after many more
+    project.run("-DNEWER")
+    left = [path for path in others if path.exists()]
+    assert left and left == others[: len(left)]
+    assert 3 << 20 < sum(path.stat().st_size for path in project.entries()) <= 4 << 20
+    assert (folder / "notes.txt").exists()
+    assert project.run() == (2, WARM)
 
 
 def test_where_the_cache_is_by_default(project):

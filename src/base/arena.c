@@ -1,10 +1,13 @@
 /* Arenas: chunks that are freed together, and the guard that failures jump to. */
 #include "base/arena.h"
 
+#include "base/limits.h"
+
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #ifndef __has_feature
 #define __has_feature(name) 0
@@ -14,24 +17,33 @@ enum { CHUNK_BYTES = 0 }; /* one allocation each, so that the sanitizer sees ove
 #else
 enum { CHUNK_BYTES = 64 * 1024 };
 #endif
-enum { SHORT_TEXT = 512 };
+enum { SHORT_TEXT = 512, BYTES_BETWEEN_CHECKS = 64 * 1024 };
 
 typedef struct chunk {
     struct chunk *next;
     max_align_t data[];
 } chunk;
 
+typedef struct budget {
+    int seconds; /* 0 if there is no budget */
+    double deadline;
+    size_t megabytes;
+    kg_position position;
+} budget;
+
 typedef struct guard {
     jmp_buf exit;
     kg_error **error;
+    budget budget;
 } guard;
 
 struct kg_arena {
     chunk *chunks;
     char *free_space;
-    size_t free_bytes;
+    size_t free_bytes, held_bytes;
     kg_arena *root, *scratch;
-    guard *guard; /* kept in the root */
+    guard *guard;           /* kept in the root */
+    size_t unchecked_bytes; /* likewise */
 };
 
 kg_arena *kg_arena_create(void)
@@ -50,7 +62,7 @@ void kg_arena_clear(kg_arena *arena)
         arena->chunks = next;
     }
     arena->free_space = NULL;
-    arena->free_bytes = 0;
+    arena->free_bytes = arena->held_bytes = 0;
 }
 
 void kg_arena_destroy(kg_arena *arena)
@@ -82,6 +94,8 @@ kg_status kg_arena_guard(kg_arena *arena, void (*work)(void *), void *data, kg_e
 {
     guard inner = {.error = error};
     guard *outer = arena->root->guard;
+    if (outer)
+        inner.budget = outer->budget;
     arena->root->guard = &inner;
     int raised = setjmp(inner.exit);
     if (raised == KG_OK)
@@ -99,13 +113,50 @@ void kg_raise(kg_arena *arena, kg_status status, kg_position position, const cha
     longjmp(arena->root->guard->exit, (int)status);
 }
 
+/* A busy machine must not turn a kernel into a refusal, so this is processor time. */
+static double thread_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+void kg_arena_limit(kg_arena *arena, int seconds, size_t megabytes, kg_position position)
+{
+    arena->root->guard->budget = (budget){seconds, thread_seconds() + seconds, megabytes, position};
+}
+
+/* Every pass allocates as it goes, which makes this the one place to stop any of them. */
+static void check_budget(kg_arena *root, size_t bytes)
+{
+    const budget *allowed = root->guard ? &root->guard->budget : NULL;
+    root->unchecked_bytes += bytes;
+    if (!allowed || !allowed->seconds || root->unchecked_bytes < BYTES_BETWEEN_CHECKS)
+        return;
+    root->unchecked_bytes = 0;
+    for (const kg_arena *each = root; each; each = each->scratch)
+        bytes += each->held_bytes;
+    if (bytes / KG_MEGABYTE >= allowed->megabytes)
+        kg_raise(root, KG_UNSUPPORTED, allowed->position,
+                 "compiling this kernel needs more than %zu MB of memory; split it, or turn "
+                 "repeated code into loops",
+                 allowed->megabytes);
+    if (thread_seconds() > allowed->deadline)
+        kg_raise(root, KG_UNSUPPORTED, allowed->position,
+                 "compiling this kernel takes more than %d seconds; split it, turn repeated code "
+                 "into loops, or raise KERNGRAD_TIME_LIMIT",
+                 allowed->seconds);
+}
+
 static char *add_chunk(kg_arena *arena, size_t bytes)
 {
+    check_budget(arena->root, bytes);
     chunk *added = calloc(1, sizeof *added + bytes);
     if (!added)
         raise_no_memory(arena);
     added->next = arena->chunks;
     arena->chunks = added;
+    arena->held_bytes += bytes;
     return (char *)added->data;
 }
 

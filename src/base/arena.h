@@ -20,6 +20,10 @@ void kg_arena_clear(kg_arena *arena);
 /* Runs `work(data)` and returns KG_OK, or what it raised. Guards nest. */
 kg_status kg_arena_guard(kg_arena *arena, void (*work)(void *), void *data, kg_error **error);
 
+/* Until the innermost guard is left, allocating refuses the kernel at `position` once this thread
+ * has worked for `seconds` more, or the arena and its scratch hold more than `megabytes`. */
+void kg_arena_limit(kg_arena *arena, int seconds, size_t megabytes, kg_position position);
+
 /* Leaves the innermost guard with an error; the text is as for kg_fail. */
 _Noreturn void kg_raise(kg_arena *arena, kg_status status, kg_position position, const char *format,
                         ...) KG_PRINTF(4);

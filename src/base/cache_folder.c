@@ -6,6 +6,8 @@
  */
 #include "base/cache_folder.h"
 
+#include "base/eviction.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
@@ -15,7 +17,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { STALE_SECONDS = 3600 }; /* longer than any child is allowed to run */
+enum { STALE_SECONDS = 3600 }; /* longer than any child is allowed to run by default */
 
 static bool usual_folder(kg_path *folder)
 {
@@ -83,6 +85,8 @@ bool kg_cache_find(kg_hash key, const char *extension,
         accepted = kg_file_read(entry.path.text, &entry.data, &entry.length) == 0 &&
                    unseal(&entry, key) && accept(&entry, context);
         free(entry.data);
+        if (accepted)
+            kg_note_use(entry.path.text);
     }
     return accepted;
 }
@@ -147,7 +151,10 @@ static int publish(const kg_workshop *workshop, const kg_path *path, const void 
     int failure = kg_file_write(draft.text, data, length);
     if (failure)
         return failure;
-    return rename(draft.text, path->text) == 0 ? 0 : errno;
+    if (rename(draft.text, path->text) != 0)
+        return errno;
+    kg_note_addition(workshop->cache.text, length);
+    return 0;
 }
 
 void kg_workshop_store(const kg_workshop *workshop, kg_hash key, const char *extension,

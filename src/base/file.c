@@ -42,6 +42,16 @@ const char *kg_environment(const char *name)
     return value && *value ? value : NULL;
 }
 
+int kg_environment_number(const char *name, int usual)
+{
+    const char *text = kg_environment(name);
+    char *end = NULL;
+    long long chosen = text ? strtoll(text, &end, 10) : 0;
+    if (chosen <= 0 || *end)
+        return usual;
+    return chosen < INT_MAX ? (int)chosen : INT_MAX;
+}
+
 /* The size is only a hint: the file may grow, or be a pipe. */
 static int read_to_end(int file, char **data, size_t *length)
 {

@@ -20,6 +20,9 @@ bool kg_path_list_next(const char **list, kg_path *entry);
 /* The value of an environment variable, or NULL if it is unset or empty. */
 const char *kg_environment(const char *name);
 
+/* The same as a positive number; `usual` if it is anything else. */
+int kg_environment_number(const char *name, int usual);
+
 /* Reads a whole file. `*data` ends with an extra zero byte, and the caller frees it; on failure it
  * is NULL. `length` may be NULL. */
 int kg_file_read(const char *path, char **data, size_t *length);

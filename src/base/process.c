@@ -1,8 +1,12 @@
 /* Child processes by posix_spawn, which is cheap and safe in a large host with many threads.
  *
  * The child leads a process group of its own, so that a time-out also ends a compiler's helpers.
+ * Ctrl-C does not reach that group, so it holds a lifeline: a pipe whose other end only we have.
+ * When that end closes, however we end, the system itself signals the group.
  */
 #include "base/process.h"
+
+#include "base/limits.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,7 +22,8 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { STREAM_COUNT = 2, READ_BYTES = 16384, LONGEST_POLL_MS = 50 };
+enum { STREAM_COUNT = 2, READ_BYTES = 16384, LONGEST_POLL_MS = 50, TIDYING_MS = 50 };
+enum { LIFELINE = STDERR_FILENO + 1 }; /* its descriptor in the child */
 static const size_t longest_capture = (size_t)1 << 30;
 
 /* One of the child's output streams: a pipe, and what has come through it. */
@@ -35,20 +40,24 @@ static void close_descriptor(int *descriptor)
     *descriptor = -1;
 }
 
-static int open_capture(capture *stream, char **data, size_t *length)
+/* `*theirs` is above the numbers that the child's descriptors get: in a host that has closed its
+ * standard streams, a pipe could take one of those. */
+static int open_pipe(int *ours, int *theirs, bool we_read)
 {
-    stream->text = open_memstream(data, length);
-    if (!stream->text)
-        return ENOMEM;
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return errno;
-    stream->reader = ends[0];
-    /* In a host that has closed its standard streams, the pipe could take one of their numbers. */
-    stream->writer = fcntl(ends[1], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    int failure = stream->writer < 0 ? errno : 0;
-    close(ends[1]);
+    *ours = ends[!we_read];
+    *theirs = fcntl(ends[we_read], F_DUPFD_CLOEXEC, LIFELINE + 1);
+    int failure = *theirs < 0 ? errno : 0;
+    close(ends[we_read]);
     return failure;
+}
+
+static int open_capture(capture *stream, char **data, size_t *length)
+{
+    stream->text = open_memstream(data, length);
+    return stream->text ? open_pipe(&stream->reader, &stream->writer, true) : ENOMEM;
 }
 
 static int close_capture(capture *stream)
@@ -86,16 +95,19 @@ static bool poll_captures(capture *streams, int milliseconds)
     return true;
 }
 
-static int route_descriptors(posix_spawn_file_actions_t *actions, const capture *streams)
+static int route_descriptors(posix_spawn_file_actions_t *actions, const capture *streams,
+                             int lifeline)
 {
     int failure = posix_spawn_file_actions_adddup2(actions, streams[0].writer, STDOUT_FILENO);
     if (!failure)
         failure = posix_spawn_file_actions_adddup2(actions, streams[1].writer, STDERR_FILENO);
     if (!failure)
         failure = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    if (!failure)
+        failure = posix_spawn_file_actions_adddup2(actions, lifeline, LIFELINE);
 #if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 34)
     if (!failure)
-        failure = posix_spawn_file_actions_addclosefrom_np(actions, STDERR_FILENO + 1);
+        failure = posix_spawn_file_actions_addclosefrom_np(actions, LIFELINE + 1);
 #endif
     return failure;
 }
@@ -113,7 +125,18 @@ static void isolate_signals(posix_spawnattr_t *attributes)
                                              POSIX_SPAWN_SETPGROUP);
 }
 
-static int spawn(const char *const *arguments, const capture *streams, pid_t *child)
+/* SIGTERM lets a compiler remove its temporary files. */
+static void arm_lifeline(int lifeline, pid_t group)
+{
+#ifdef F_SETSIG
+    if (fcntl(lifeline, F_SETOWN, -group) == 0 && fcntl(lifeline, F_SETSIG, SIGTERM) == 0)
+        fcntl(lifeline, F_SETFL, O_ASYNC);
+#else
+    (void)lifeline, (void)group;
+#endif
+}
+
+static int spawn(const char *const *arguments, const capture *streams, int lifeline, pid_t *child)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -123,10 +146,12 @@ static int spawn(const char *const *arguments, const capture *streams, pid_t *ch
     failure = posix_spawnattr_init(&attributes);
     if (!failure) {
         isolate_signals(&attributes);
-        failure = route_descriptors(&actions, streams);
+        failure = route_descriptors(&actions, streams, lifeline);
         if (!failure)
             failure = posix_spawnp(child, arguments[0], &actions, &attributes,
                                    (char *const *)arguments, environ);
+        if (!failure)
+            arm_lifeline(lifeline, *child);
         posix_spawnattr_destroy(&attributes);
     }
     posix_spawn_file_actions_destroy(&actions);
@@ -161,6 +186,8 @@ static void supervise(pid_t child, capture *streams, int seconds, kg_process *pr
     double deadline = now_in_seconds() + seconds;
     while (!reap(child, WNOHANG, process)) {
         if (now_in_seconds() > deadline) {
+            kill(-child, SIGTERM);
+            poll(NULL, 0, TIDYING_MS);
             kill(-child, SIGKILL);
             reap(child, 0, process);
             process->ending = KG_ENDED_BY_TIME;
@@ -179,15 +206,20 @@ int kg_process_run(const char *const *arguments, int seconds, kg_process *proces
     *process = (kg_process){0};
     capture streams[STREAM_COUNT] = {{.reader = -1, .writer = -1}, {.reader = -1, .writer = -1}};
     pid_t child = 0;
+    int held = -1, lifeline = -1;
     int failure = open_capture(&streams[0], &process->output, &process->output_length);
     if (!failure)
         failure = open_capture(&streams[1], &process->errors, &process->errors_length);
     if (!failure)
-        failure = spawn(arguments, streams, &child);
+        failure = open_pipe(&held, &lifeline, false);
+    if (!failure)
+        failure = spawn(arguments, streams, lifeline, &child);
+    close_descriptor(&lifeline);
     for (int i = 0; i < STREAM_COUNT; i++)
         close_descriptor(&streams[i].writer);
     if (!failure)
-        supervise(child, streams, seconds, process);
+        supervise(child, streams, kg_time_limit(seconds), process);
+    close_descriptor(&held);
     for (int i = 0; i < STREAM_COUNT; i++)
         if (close_capture(&streams[i]) != 0)
             failure = ENOMEM;
@@ -214,7 +246,7 @@ const char *kg_process_describe(const kg_process *process, char *text, size_t si
     case KG_ENDED_BY_EXIT: snprintf(text, size, "exited with status %d", process->code); break;
     case KG_ENDED_BY_SIGNAL: snprintf(text, size, "was killed by signal %d", process->code); break;
     case KG_ENDED_BY_TIME:
-        snprintf(text, size, "did not finish in %d seconds", process->code);
+        snprintf(text, size, "did not finish in %d seconds (KERNGRAD_TIME_LIMIT)", process->code);
         break;
     }
     return text;

@@ -14,7 +14,8 @@ typedef struct kg_process {
 } kg_process;
 
 /* Runs the NULL-ended `arguments`, the first a path or a name on PATH, with empty input and none of
- * the caller's other descriptors. After `seconds` the child is killed, with all that it started.
+ * the caller's other descriptors. The child and all that it started are ended after `seconds`, or
+ * KERNGRAD_TIME_LIMIT, and on Linux also when the caller's process ends.
  * Returns 0 once it has ended, however it did, and the caller frees `process`. Otherwise returns
  * an errno value, such as ENOENT, and there is nothing to free. */
 int kg_process_run(const char *const *arguments, int seconds, kg_process *process);

@@ -11,6 +11,8 @@ static const struct extensions {
 } extensions[] = {
     [KG_DIALECT_C] = {"c", "so"},
     [KG_DIALECT_CUDA] = {"cu", "cubin"},
+    [KG_DIALECT_OPENCL] = {"cl", "clbin"},
+    [KG_DIALECT_METAL] = {"metal", "checked"},
 };
 
 typedef struct request {

@@ -8,6 +8,7 @@
  */
 #include "base/arena.h"
 #include "base/cache_folder.h"
+#include "base/limits.h"
 #include "base/process.h"
 #include "runtime/cache.h"
 #include "runtime/dependencies.h"
@@ -20,7 +21,7 @@
 
 #define IMPORTER_NAME "kerngrad-import"
 
-enum { IMPORT_SECONDS = 300, FIXED_WORDS = 10, REFUSED = 1 };
+enum { IMPORT_SECONDS = 300, FIXED_WORDS = 10, REFUSED = 1, NOT_LOADED = 127 };
 
 static const char entry_extension[] = "import";
 
@@ -84,7 +85,13 @@ static kg_status check_options(request *wanted, kg_error **error)
 static kg_status hash_source(const char *path, kg_hash *key, kg_error **error)
 {
     struct stat facts;
-    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+    bool exists = stat(path, &facts) == 0;
+    if (exists && facts.st_size > (off_t)KG_MOST_SOURCE_MEGABYTES * KG_MEGABYTE)
+        return kg_fail(error, KG_UNSUPPORTED,
+                       "%s has %jd bytes, and a source may have %d; move the kernel to a smaller "
+                       "file, and pass large tables as buffers",
+                       path, (intmax_t)facts.st_size, KG_MOST_SOURCE_MEGABYTES * KG_MEGABYTE);
+    if (exists && !S_ISREG(facts.st_mode))
         return kg_fail(error, KG_BAD_SOURCE,
                        "%s is not a regular file; name the source file of the kernel", path);
     char *source;
@@ -193,10 +200,21 @@ static kg_status report_failure(const request *wanted, const kg_process *process
     if (wanted->text && process->ending == KG_ENDED_BY_EXIT && process->code <= REFUSED)
         KG_TRY(relay_refusal(wanted->text, error));
     char ending[64];
+    kg_process_describe(process, ending, sizeof ending);
+    const char *importer = wanted->importer.text, *newline = process->errors_length ? "\n" : "";
+    if (process->ending == KG_ENDED_BY_TIME)
+        return kg_fail(error, KG_UNSUPPORTED,
+                       "reading %s %s; move the kernel to a smaller file, or raise that limit",
+                       wanted->path, ending);
+    if (process->ending == KG_ENDED_BY_EXIT && process->code == NOT_LOADED)
+        return kg_fail(error, KG_UNAVAILABLE,
+                       "%s, which reads kernels, cannot start; run `sudo apt-get install "
+                       "clang-" KG_LLVM_MAJOR
+                       "`, which brings the LLVM library that it needs%s%.*s",
+                       importer, newline, KG_LONGEST_COMPILER_LOG, process->errors);
     return kg_fail(error, KG_INTERNAL_ERROR,
                    "%s %s and gave no answer for %s; please report this with that file%s%.*s",
-                   wanted->importer.text, kg_process_describe(process, ending, sizeof ending),
-                   wanted->path, process->errors_length ? "\n" : "", KG_LONGEST_COMPILER_LOG,
+                   importer, ending, wanted->path, newline, KG_LONGEST_COMPILER_LOG,
                    process->errors);
 }
 
