@@ -165,11 +165,34 @@ def test_errors_carry_their_position():
     assert (caught.value.status, caught.value.file) == (kerngrad.Status.KERNEL_FAULT, str(KERNELS))
 
 
+def test_a_fault_on_a_gpu_is_raised_by_the_next_wait_or_call(array, place):
+    if place == "cpu":
+        pytest.skip("a call on cpu is complete when it returns")
+    operator = scale(block=5, options={"checked": "1"})
+    x = array(uniform(4))
+    with pytest.raises(kerngrad.Error, match=r"thread \(4,0,0\)"):
+        kerngrad.wait(operator(x, None, 2))
+    operator(x, None, 2).get()
+    with pytest.raises(kerngrad.Error, match=r"thread \(4,0,0\)"):
+        scale()(x, None, 2)
+
+
 def test_source_and_explanation():
     x = uniform(4)
     assert "scale_backward" in scale().source(x, x, 2)
     assert "__global__" not in scale().source(x, None, 2, target="c", mode="forward")
     assert "stores the gradient of `x` plainly" in scale().explain(x, x, 2, wrt="x")
+
+
+def test_check_reports_or_raises(array):
+    x = array(uniform(2, 5))
+    assert "finite differences" in load("softmax").check(x, array(uniform()))
+    racing = Source("""__global__ void k(const double *x, double *y) {
+        y[threadIdx.x] = x[threadIdx.x];
+        y[threadIdx.x] += y[(threadIdx.x + 1) % 64];
+    }""")
+    with pytest.raises(kerngrad.Error, match=r"reads y\[1\] in a race"):
+        kerngrad.load(racing, "x[n] -> y[n]", grid=1, block=64).check(array(uniform(64)))
 
 
 def test_threads_share_an_operator():
