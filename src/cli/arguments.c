@@ -4,6 +4,7 @@
 #include "arguments.h"
 
 #include "accessors.h"
+#include "made_up.h"
 #include "npy.h"
 #include "structs.h"
 
@@ -15,6 +16,8 @@
 
 static const char *how_to_give(const kg_parameter *parameter)
 {
+    if (parameter->is_shared)
+        return cli_format("%s=shared:BYTES", parameter->name);
     return cli_format("%s=%s", parameter->name, parameter->is_buffer ? "FILE.npy" : "NUMBER");
 }
 
@@ -93,14 +96,32 @@ static kg_status set_float(cli_session *session, const char *name, const char *t
     return kg_launch_set_float(session->launch, name, value, &session->error);
 }
 
+uint32_t cli_parse_shared(const kg_parameter *parameter, const char *text)
+{
+    static const char prefix[] = "shared:";
+    const char *digits = strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : "";
+    char *end;
+    unsigned long long bytes = strtoull(digits, &end, 10);
+    if (!isdigit((unsigned char)*digits) || *end || bytes > UINT32_MAX)
+        cli_fail("the argument `%s` is `%s`, but it points to shared memory; write %s",
+                 parameter->name, text, how_to_give(parameter));
+    return (uint32_t)bytes;
+}
+
+static kg_status set_scalar(cli_session *session, const kg_parameter *parameter, const char *text)
+{
+    if (parameter->is_shared)
+        return kg_launch_set_uint(session->launch, parameter->name,
+                                  cli_parse_shared(parameter, text), &session->error);
+    return kg_dtype_is_float(parameter->dtype) ? set_float(session, parameter->name, text)
+                                               : set_integer(session, parameter->name, text);
+}
+
 static void bind_scalar(cli_session *session, const cli_argument *argument)
 {
     const kg_parameter *parameter = argument->parameter;
     argument->value->layout.bytes = kg_dtype_size(parameter->dtype);
-    cli_check(kg_dtype_is_float(parameter->dtype)
-                  ? set_float(session, parameter->name, argument->text)
-                  : set_integer(session, parameter->name, argument->text),
-              &session->error);
+    cli_check(set_scalar(session, parameter, argument->text), &session->error);
 }
 
 /* ---- Buffers ---- */
@@ -108,12 +129,14 @@ static void bind_scalar(cli_session *session, const cli_argument *argument)
 static void load_buffer(cli_session *session, const cli_argument *argument)
 {
     const char *name = argument->parameter->name;
+    bool is_made_up = session->options->command == CLI_CHECK && cli_is_shape(argument->text);
     double number;
-    if (read_float(argument->text, &number))
+    if (!is_made_up && read_float(argument->text, &number))
         cli_fail("the argument `%s` is a buffer, not a number; write %s=FILE.npy, or %s=null", name,
                  name, name);
     const char *label = cli_format("the argument `%s` (%s)", name, argument->text);
-    cli_array array = cli_npy_read(argument->text, label);
+    cli_array array =
+        is_made_up ? cli_make_up(session, argument) : cli_npy_read(argument->text, label);
     if (!argument->parameter->takes_any_type)
         cli_array_convert(&array, argument->parameter->dtype, session->options->casts, label);
     cli_check_structs(&array.layout, argument->parameter, label);

@@ -16,4 +16,7 @@ const cli_argument *cli_arguments_find(cli_session *session, const char *name, c
 /* `label` says what the number is, for the message. */
 double cli_parse_float(const char *text, const char *label);
 
+/* The number in "shared:BYTES", for a `__local` or `threadgroup` pointer. */
+uint32_t cli_parse_shared(const kg_parameter *parameter, const char *text);
+
 #endif

@@ -19,6 +19,11 @@ static void add_parameter(kg_kernel *kernel, int index, size_t place, kg_paramet
     kernel->places[index] = (uint32_t)place;
 }
 
+static bool is_bound_buffer(const kg_buffer *buffer)
+{
+    return buffer->parameter >= 0 && !kg_is_shared_argument(buffer);
+}
+
 static void read_kernel(void *data)
 {
     kg_kernel *kernel = data;
@@ -28,7 +33,7 @@ static void read_kernel(void *data)
         kg_raise(kernel->arena, KG_INTERNAL_ERROR, KG_NOWHERE, "the importer gave %zu kernels",
                  module->functions.count);
     for (size_t i = 0; i < module->buffers.count; i++)
-        kernel->parameter_count += module->buffers.items[i]->parameter >= 0;
+        kernel->parameter_count += is_bound_buffer(module->buffers.items[i]);
     for (size_t i = 0; i < module->scalars.count; i++)
         kernel->parameter_count += module->scalars.items[i].parameter >= 0;
     kernel->parameters = KG_NEW_ARRAY(kernel->arena, kg_parameter, kernel->parameter_count);
@@ -37,7 +42,7 @@ static void read_kernel(void *data)
     const uint8_t *uses = kg_buffer_uses(module, module->functions.items[0]->body);
     for (size_t i = 0; i < module->buffers.count; i++) {
         const kg_buffer *buffer = module->buffers.items[i];
-        if (buffer->parameter >= 0)
+        if (is_bound_buffer(buffer))
             add_parameter(kernel, buffer->parameter, i,
                           (kg_parameter){buffer->name, buffer->dtype, .is_buffer = true,
                                          .is_written = uses[i] & KG_WRITTEN,
@@ -53,7 +58,32 @@ static void read_kernel(void *data)
             add_parameter(kernel, scalar->parameter, i,
                           (kg_parameter){.name = scalar->name, .dtype = scalar->dtype});
     }
+    for (size_t i = 0; i < module->buffers.count; i++)
+        if (kg_is_shared_argument(module->buffers.items[i]))
+            kernel->parameters[module->buffers.items[i]->parameter].is_shared = true;
     kg_arena_clear(module->scratch);
+}
+
+kg_status kg_kernel_adopt(char *text, size_t length, kg_kernel **out, kg_error **error)
+{
+    *out = NULL;
+    kg_kernel *kernel = calloc(1, sizeof *kernel);
+    if (!kernel) {
+        free(text);
+        return kg_fail_memory(error);
+    }
+    atomic_init(&kernel->references, 1);
+    pthread_mutex_init(&kernel->lock, NULL);
+    kernel->text = text;
+    kernel->text_length = length;
+    kernel->arena = kg_arena_create();
+    kg_status status = kernel->arena ? kg_arena_guard(kernel->arena, read_kernel, kernel, error)
+                                     : kg_fail_memory(error);
+    if (status == KG_OK)
+        *out = kernel;
+    else
+        kg_kernel_destroy(kernel);
+    return status;
 }
 
 kg_status kg_kernel_load(const char *path, const char *name, const char *const *options,
@@ -62,22 +92,10 @@ kg_status kg_kernel_load(const char *path, const char *name, const char *const *
     *out = NULL;
     if (!path)
         return kg_fail(error, KG_BAD_ARGUMENT, "no source file is named; pass its path");
-    kg_kernel *kernel = calloc(1, sizeof *kernel);
-    if (!kernel)
-        return kg_fail_memory(error);
-    atomic_init(&kernel->references, 1);
-    pthread_mutex_init(&kernel->lock, NULL);
-    kernel->arena = kg_arena_create();
-    kg_status status =
-        kernel->arena ? kg_import(path, name, options, &kernel->text, &kernel->text_length, error)
-                      : kg_fail_memory(error);
-    if (status == KG_OK)
-        status = kg_arena_guard(kernel->arena, read_kernel, kernel, error);
-    if (status == KG_OK)
-        *out = kernel;
-    else
-        kg_kernel_destroy(kernel);
-    return status;
+    char *text;
+    size_t length;
+    KG_TRY(kg_import(path, name, options, &text, &length, error));
+    return kg_kernel_adopt(text, length, out, error);
 }
 
 kg_kernel *kg_kernel_retain(kg_kernel *kernel)
