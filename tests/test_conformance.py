@@ -14,7 +14,7 @@ from tests.support import QUICK_CC
 SUITE = Path(__file__).parent / "conformance"
 runner = SimpleNamespace(**runpy.run_path(str(SUITE / "run")))
 
-KERNELS = ["basic", "control", "block", "warp", "cxx"]
+KERNELS = ["basic", "control", "block", "warp", "cxx", "opencl", "metal"]
 ERRORS = [
     "errors/block_too_large",
     "errors/missing_argument",

@@ -440,7 +440,7 @@ def test_a_bad_source_says_what_to_do(tmp_path, name):
 
 def test_another_language_is_refused(tmp_path):
     with pytest.raises(kerngrad.Error, match=r"not supported.*\.cu"):
-        load(tmp_path, "kernel void k() {}", file="k.cl")
+        load(tmp_path, "kernel void k() {}", file="k.wgsl")
 
 
 def test_a_failed_assertion_is_reported_at_its_line(launch):

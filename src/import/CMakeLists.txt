@@ -33,11 +33,11 @@ add_custom_command(OUTPUT ${embedded} DEPENDS embed.cmake ${prelude_files} VERBA
                    COMMAND ${CMAKE_COMMAND} -D FOLDER=${PROJECT_SOURCE_DIR}/prelude
                            -D OUTPUT=${embedded} -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake)
 
-file(GLOB importer_sources CONFIGURE_DEPENDS *.c ../ir/*.c)
-add_executable(kerngrad-import ${importer_sources} ${embedded} ../base/arena.c ../base/error.c
-                               ../base/file.c ../base/process.c)
+find_path(XXHASH_INCLUDE_DIR xxhash.h HINTS ENV CPATH)
+file(GLOB importer_sources CONFIGURE_DEPENDS *.c ../base/*.c ../ir/*.c)
+add_executable(kerngrad-import ${importer_sources} ${embedded})
 target_include_directories(kerngrad-import PRIVATE ${PROJECT_SOURCE_DIR}/include ..)
-target_include_directories(kerngrad-import SYSTEM PRIVATE ${llvm_headers})
+target_include_directories(kerngrad-import SYSTEM PRIVATE ${llvm_headers} ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(kerngrad-import PRIVATE KG_LLVM_PROGRAMS="${llvm_programs}")
 target_link_directories(kerngrad-import PRIVATE ${llvm_folder})
 target_link_libraries(kerngrad-import PRIVATE ${llvm_libraries} ${CMAKE_DL_LIBS} m)

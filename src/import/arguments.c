@@ -3,6 +3,9 @@
  * A struct arrives in memory. It is replaced by a local variable, filled with one call for each
  * field. LLVM then dissolves the variable like any other, and each call that stays is one input.
  */
+#include "import/metal.h"
+#include "import/opencl.h"
+#include "import/program_variables.h"
 #include "import/signature.h"
 
 #include <string.h>
@@ -10,6 +13,7 @@
 #define FIELD_PREFIX "__kg_field."
 
 enum { LARGEST_ARGUMENT = 32764 }; /* CUDA's limit, in bytes */
+enum { LARGEST_REFERENT = 1024 };
 
 static kg_value *add_input(kg_importer *importer, kg_field field, kg_position position)
 {
@@ -56,6 +60,18 @@ static LLVMValueRef build_field(const kg_importer *importer, LLVMBuilderRef buil
     return is_bool ? LLVMBuildZExt(builder, call, LLVMInt8TypeInContext(context), "") : call;
 }
 
+void kg_fill_from_inputs(kg_importer *importer, LLVMValueRef place, kg_fields fields,
+                         kg_position position)
+{
+    LLVMBuilderRef builder = importer->llvm_builder;
+    for (size_t i = 0; i < fields.count; i++) {
+        add_input(importer, fields.items[i], position);
+        LLVMBuildStore(builder, build_field(importer, builder, fields.items[i]),
+                       kg_llvm_build_offset(builder, place, fields.items[i].offset));
+    }
+}
+
+/* The argument is a pointer to a `type`, or a vector. */
 static void declare_struct(kg_importer *importer, unsigned index, LLVMTypeRef type,
                            kg_variable variable)
 {
@@ -65,24 +81,41 @@ static void declare_struct(kg_importer *importer, unsigned index, LLVMTypeRef ty
                  "the argument '%s' takes %llu bytes, and a kernel can be passed %d; pass a "
                  "pointer to it",
                  variable.name, bytes, LARGEST_ARGUMENT);
-    kg_fields fields = kg_argument_fields(importer, index, variable);
     LLVMBuilderRef builder = importer->llvm_builder;
     LLVMValueRef first = LLVMGetFirstInstruction(LLVMGetEntryBasicBlock(importer->kernel));
+    LLVMValueRef argument = LLVMGetParam(importer->kernel, index);
     LLVMPositionBuilderBefore(builder, first);
     LLVMValueRef copy =
         LLVMBuildAlloca(builder, type, kg_format(importer->arena, "%s.copy", variable.name));
-    LLVMReplaceAllUsesWith(LLVMGetParam(importer->kernel, index), copy);
-    for (size_t i = 0; i < fields.count; i++) {
-        add_input(importer, fields.items[i], variable.position);
-        LLVMBuildStore(builder, build_field(importer, builder, fields.items[i]),
-                       kg_llvm_build_offset(builder, copy, fields.items[i].offset));
-    }
+    kg_fill_from_inputs(importer, copy, kg_argument_fields(importer, index, variable),
+                        variable.position);
+    LLVMReplaceAllUsesWith(argument, kg_llvm_is_pointer(LLVMTypeOf(argument))
+                                         ? copy
+                                         : LLVMBuildLoad2(builder, type, copy, ""));
+}
+
+/* One input gives the buffer and its size; see kg_is_shared_argument in the runtime. */
+static void declare_shared(kg_importer *importer, LLVMValueRef argument, kg_variable variable)
+{
+    kg_fields fields = kg_variable_fields(importer, variable);
+    if (fields.count != 1 || !fields.items[0].is_pointer)
+        kg_raise(importer->arena, KG_UNSUPPORTED, variable.position,
+                 "the argument '%s' lies in shared memory; make it a pointer", variable.name);
+    kg_buffer *buffer = kg_module_add_buffer(importer->module, variable.name, KG_SHARED,
+                                             KG_ROLE_USER, fields.items[0].dtype, 0);
+    buffer->parameter = (int)importer->inputs.count;
+    buffer->takes_any_type = fields.items[0].takes_any_type;
+    buffer->position = variable.position;
+    add_input(importer, (kg_field){variable.name, .dtype = KG_DTYPE_UINT32}, variable.position);
+    kg_table_set(&importer->variables, argument, buffer);
 }
 
 void kg_declare_argument(kg_importer *importer, unsigned index, kg_variable variable)
 {
     LLVMValueRef argument = LLVMGetParam(importer->kernel, index);
-    LLVMTypeRef type = kg_struct_argument_type(importer, index);
+    LLVMTypeRef type = LLVMGetTypeKind(LLVMTypeOf(argument)) == LLVMVectorTypeKind
+                           ? LLVMTypeOf(argument)
+                           : kg_struct_argument_type(importer, index);
     if (type) {
         declare_struct(importer, index, type, variable);
         return;
@@ -95,6 +128,40 @@ void kg_declare_argument(kg_importer *importer, unsigned index, kg_variable vari
                  variable.name);
     kg_table_set(&importer->arguments, argument,
                  add_input(importer, fields.items[0], variable.position));
+}
+
+/* A reference to something small that cannot change is given as a value. */
+static void declare_metal_argument(kg_importer *importer, unsigned index, kg_variable variable)
+{
+    LLVMValueRef argument = LLVMGetParam(importer->kernel, index);
+    LLVMMetadataRef referent = kg_const_referent(importer, variable.type);
+    uint64_t bytes = referent ? LLVMDITypeGetSizeInBits(referent) / 8 : 0;
+    LLVMTypeRef room = LLVMArrayType2(LLVMInt8TypeInContext(importer->context), bytes);
+    if (kg_starts_with(variable.name, KG_SUPPLIED_PREFIX)) {
+        LLVMReplaceAllUsesWith(argument, LLVMGetUndef(LLVMTypeOf(argument)));
+    } else if (kg_starts_with(variable.name, KG_SHARED_PREFIX)) {
+        variable.name += strlen(KG_SHARED_PREFIX);
+        declare_shared(importer, argument, variable);
+    } else if (referent && bytes <= LARGEST_REFERENT) {
+        variable.type = referent;
+        declare_struct(importer, index, room, variable);
+    } else {
+        kg_declare_argument(importer, index, variable);
+    }
+}
+
+static void declare_in_language(kg_importer *importer, unsigned index, kg_variable variable)
+{
+    LLVMValueRef argument = LLVMGetParam(importer->kernel, index);
+    LLVMTypeRef type = LLVMTypeOf(argument);
+    if (importer->request->language == KG_OPENCL)
+        kg_check_opencl_argument(importer, variable);
+    if (importer->request->language == KG_METAL)
+        declare_metal_argument(importer, index, variable);
+    else if (kg_llvm_is_pointer(type) && LLVMGetPointerAddressSpace(type) == KG_ADDRESS_SHARED)
+        declare_shared(importer, argument, variable);
+    else
+        kg_declare_argument(importer, index, variable);
 }
 
 /* The members of a parameter pack share one name. */
@@ -117,8 +184,10 @@ void kg_declare_arguments(kg_importer *importer)
         kg_variable variable = variables.items[i];
         if (!has_own_name(&variables, count, i))
             variable.name = kg_format(importer->arena, "arg%u", i);
-        kg_declare_argument(importer, i, variable);
+        declare_in_language(importer, i, variable);
     }
+    if (importer->request->language == KG_METAL)
+        kg_initialise_program_variables(importer);
 }
 
 kg_value *kg_input_leaf(const kg_importer *importer, LLVMValueRef value)

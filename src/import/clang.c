@@ -1,22 +1,44 @@
 /* Finding clang, and the flags that it needs. */
 #include "import/clang.h"
 #include "base/process.h"
+#include "import/precompiled.h"
 
 #include <llvm/Config/llvm-config.h>
 #include <string.h>
 
 enum { CLANG_SECONDS = 60 };
 
-/* Nothing of the toolkit or of the host is read. clang 22 crashes without a PTX version. */
-static const char language_flags[] =
-    "-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx80 -nocudainc -nocudalib "
-    "--cuda-path=/nonexistent --no-default-config -std=c++17 -nostdinc -nobuiltininc "
-    "-ffreestanding -fno-exceptions -O1 -Wno-everything -ferror-limit=1 -fno-caret-diagnostics "
+static const char common_flags[] =
+    "--no-default-config -ffreestanding -O1 -Wno-everything -ferror-limit=1 -fno-caret-diagnostics "
     "-fno-color-diagnostics -fno-crash-diagnostics -fno-spell-checking";
+
+#define NVPTX "-target nvptx64-nvidia-cuda -march=sm_80 -nogpulib "
+#define PLAIN_CPP                                                                                  \
+    NVPTX "-x c++ -std=c++17 -nostdinc -fno-exceptions -fno-rtti -fno-threadsafe-statics "         \
+          "-fconvergent-functions -fdeclspec -fsigned-char -Wno-c++11-narrowing "                  \
+          "-Xclang -fbfloat16-excess-precision=none "
+
+/* Nothing of a toolkit or of the host is read. clang 22 crashes on CUDA without a PTX version.
+ * OpenCL gets the extensions that prelude/opencl has, and no vendor's. */
+static const char *const language_flags[] = {
+    [KG_CUDA] = "-x cuda --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx80 -nocudainc "
+                "-nocudalib --cuda-path=/nonexistent -std=c++17 -nostdinc -nobuiltininc "
+                "-fno-exceptions --cuda-noopt-device-debug",
+    [KG_OPENCL] = NVPTX
+    "-x cl -cl-std=CL3.0 -nostdlibinc -Xclang -cl-ext=-all,+cl_khr_fp16,+cl_khr_fp64,"
+    "+__opencl_c_fp64,+cl_khr_subgroups,+__opencl_c_subgroups,+cl_khr_byte_addressable_store,"
+    "+cl_khr_global_int32_base_atomics,+cl_khr_global_int32_extended_atomics,"
+    "+cl_khr_local_int32_base_atomics,+cl_khr_local_int32_extended_atomics,"
+    "+cl_khr_int64_base_atomics,+cl_khr_int64_extended_atomics,+__opencl_c_images,"
+    "+__opencl_c_generic_address_space,+__opencl_c_program_scope_global_variables,"
+    "+__opencl_c_atomic_order_acq_rel,+__opencl_c_atomic_order_seq_cst",
+    [KG_METAL] = PLAIN_CPP "-Xclang -cl-single-precision-constant",
+    [KG_PLAIN_CPP] = PLAIN_CPP,
+};
 
 /* Unoptimised code with names and whole types, in which nothing is assumed that nvcc lets pass. */
 static const char code_flags[] =
-    "-g --cuda-noopt-device-debug -Xclang -debug-info-kind=standalone -fdebug-compilation-dir=. "
+    "-g -Xclang -debug-info-kind=standalone -fdebug-compilation-dir=. "
     "-Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers -fno-discard-value-names "
     "-ffp-contract=off -fno-strict-aliasing -fno-delete-null-pointer-checks -fno-strict-return "
     "-fno-finite-loops -emit-llvm -c";
@@ -54,6 +76,42 @@ static void add_option(kg_arena *arena, kg_strings *command, const char *flag, c
     KG_PUSH(arena, *command, value);
 }
 
+static void add_prelude_file(const kg_request *request, kg_strings *command, const char *flag,
+                             const char *name)
+{
+    add_option(request->arena, command, flag,
+               kg_request_path(request, kg_format(request->arena, "prelude%s", name)));
+}
+
+static void add_cuda_prelude(const kg_request *request, kg_clang_job job, kg_strings *command)
+{
+    add_prelude_file(request, command, "-I", "");
+    add_option(request->arena, command, "-idirafter", kg_request_path(request, KG_STAND_IN_FOLDER));
+    if (job != KG_CLANG_COMPILE || !kg_add_precompiled_header(request, command, "kg_cuda.h"))
+        add_prelude_file(request, command, "-include", "/kg_cuda.h");
+    if (job != KG_CLANG_COMPILE) { /* a missing header may have brought them in */
+        add_prelude_file(request, command, "-include", "/kg_std.h");
+        add_prelude_file(request, command, "-include", "/kerngrad.cuh");
+    }
+}
+
+/* The user's macros are defined after the prelude has been read, whose names they might change. */
+static void add_metal_prelude(const kg_request *request, kg_strings *command)
+{
+    kg_text macros = {.arena = request->arena};
+    kg_text_print(&macros, "\n");
+    for (size_t i = 0; i < request->options.count; i++) {
+        const char *name = request->options.items[i] + 2, *equals = strchr(name, '=');
+        if (kg_starts_with(request->options.items[i], "-D"))
+            kg_text_print(&macros, "#define %.*s %.*s\n\n", (int)strcspn(name, "=\n"), name,
+                          equals ? (int)strcspn(equals + 1, "\n") : 1, equals ? equals + 1 : "1");
+    }
+    add_prelude_file(request, command, "-I", "/metal");
+    add_prelude_file(request, command, "-include", "/metal/kg_stdlib.h");
+    add_option(request->arena, command, "-include",
+               kg_request_write(request, "macros.h", macros.data));
+}
+
 /* The prelude comes before the user's folders, one of which may be the toolkit's. */
 static void add_search_options(const kg_request *request, kg_clang_job job, kg_strings *command,
                                const char *first)
@@ -61,17 +119,19 @@ static void add_search_options(const kg_request *request, kg_clang_job job, kg_s
     kg_arena *arena = request->arena;
     add_option(arena, command, "-D", "__KERNGRAD__");
     add_option(arena, command, "-ivfsoverlay", kg_request_path(request, "prelude.yaml"));
-    add_option(arena, command, "-I", kg_request_path(request, "prelude"));
-    add_option(arena, command, "-idirafter", kg_request_path(request, KG_STAND_IN_FOLDER));
-    add_option(arena, command, "-include", kg_request_path(request, "prelude/kg_cuda.h"));
-    if (job != KG_CLANG_COMPILE) { /* a missing header may have brought them in */
-        add_option(arena, command, "-include", kg_request_path(request, "prelude/kg_std.h"));
-        add_option(arena, command, "-include", kg_request_path(request, "prelude/kerngrad.cuh"));
-    }
+    if (request->language == KG_CUDA)
+        add_cuda_prelude(request, job, command);
+    else if (request->language == KG_METAL)
+        add_metal_prelude(request, command);
+    else if (request->language == KG_OPENCL)
+        add_prelude_file(request, command, "-include", "/opencl/kg_extensions.h");
+    else if (!kg_add_precompiled_header(request, command, "opencl/kg_builtins.h"))
+        add_prelude_file(request, command, "-include", "/opencl/kg_builtins.h");
     if (first)
         add_option(arena, command, "-include", first);
     for (size_t i = 0; i < request->options.count; i++)
-        KG_PUSH(arena, *command, request->options.items[i]);
+        if (request->language != KG_METAL || !kg_starts_with(request->options.items[i], "-D"))
+            KG_PUSH(arena, *command, request->options.items[i]);
     add_option(arena, command, "-MF", kg_request_path(request, "includes"));
     add_option(arena, command, "-MT", "kernel");
 }
@@ -129,7 +189,8 @@ kg_clang_result kg_run_clang(const kg_request *request, kg_clang_job job, const 
     const char *output = kg_request_path(request, "output");
     kg_strings command = {0};
     KG_PUSH(arena, command, find_clang(arena));
-    add_words(arena, &command, language_flags);
+    add_words(arena, &command, common_flags);
+    add_words(arena, &command, language_flags[request->language]);
     add_words(arena, &command, job_flags[job]);
     if (job == KG_CLANG_COMPILE || job == KG_CLANG_COMPILE_EXPANDED)
         add_words(arena, &command, code_flags);

@@ -1,4 +1,5 @@
-/* Running the clang that matches the linked LLVM on CUDA source, with the prelude. */
+/* Running the clang that matches the linked LLVM on source in the request's language, with
+ * the prelude. */
 #ifndef KG_IMPORT_CLANG_H
 #define KG_IMPORT_CLANG_H
 

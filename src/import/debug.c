@@ -34,6 +34,7 @@ enum tag {
     TAG_VOLATILE = 0x35,
     TAG_RESTRICT = 0x37,
     TAG_NAMESPACE = 0x39,
+    TAG_ATOMIC = 0x47,
 };
 
 static kg_llvm_values operands(const kg_importer *importer, LLVMMetadataRef node)
@@ -197,7 +198,7 @@ static bool is_transparent(const kg_importer *importer, LLVMMetadataRef type)
 {
     enum tag tag = tag_of(type);
     return tag == TAG_TYPEDEF || tag == TAG_CONST || tag == TAG_VOLATILE || tag == TAG_RESTRICT ||
-           (tag == TAG_ENUMERATION && operand(importer, type, TYPE_BASE));
+           tag == TAG_ATOMIC || (tag == TAG_ENUMERATION && operand(importer, type, TYPE_BASE));
 }
 
 /* What `type` is made from, without typedefs and qualifiers. NULL is void. */
@@ -219,6 +220,28 @@ bool kg_is_declared_const(const kg_importer *importer, LLVMMetadataRef type)
            (is_transparent(importer, type) || tag_of(type) == TAG_ARRAY))
         type = operand(importer, type, TYPE_BASE);
     return tag_of(type) == TAG_CONST;
+}
+
+LLVMMetadataRef kg_const_referent(const kg_importer *importer, LLVMMetadataRef type)
+{
+    type = bare(importer, type);
+    bool is_const = tag_of(type) == TAG_REFERENCE &&
+                    kg_is_declared_const(importer, operand(importer, type, TYPE_BASE));
+    return is_const ? bare_base(importer, type) : NULL;
+}
+
+const char *kg_pointee_name(const kg_importer *importer, LLVMMetadataRef type)
+{
+    type = bare(importer, type);
+    return tag_of(type) == TAG_POINTER
+               ? text_operand(importer, bare_base(importer, type), SCOPE_NAME)
+               : "";
+}
+
+/* One of OpenCL's, which is described as an array. */
+static bool is_vector(LLVMMetadataRef type)
+{
+    return tag_of(type) == TAG_ARRAY && LLVMDITypeGetFlags(type) & LLVMDIFlagVector;
 }
 
 static bool is_record(LLVMMetadataRef type)
@@ -255,7 +278,8 @@ static kg_dtype basic_dtype(const kg_importer *importer, LLVMMetadataRef type)
             return KG_DTYPE_BOOL;
         if (strcmp(name, "__bf16") == 0)
             return KG_DTYPE_BFLOAT16;
-        if (strcmp(name, "_Float16") == 0 || strcmp(name, "__fp16") == 0)
+        if (strcmp(name, "_Float16") == 0 || strcmp(name, "__fp16") == 0 ||
+            strcmp(name, "half") == 0)
             return KG_DTYPE_FLOAT16;
         if (strcmp(name, "float") == 0 || strstr(name, "double"))
             return bits == 32 ? KG_DTYPE_FLOAT32 : KG_DTYPE_FLOAT64;
@@ -301,7 +325,7 @@ kg_dtype kg_declared_dtype(const kg_importer *importer, LLVMMetadataRef type)
 
 static LLVMMetadataRef innermost_element(const kg_importer *importer, LLVMMetadataRef type)
 {
-    for (type = bare(importer, type); tag_of(type) == TAG_ARRAY;)
+    for (type = bare(importer, type); tag_of(type) == TAG_ARRAY && !is_vector(type);)
         type = bare_base(importer, type);
     return type;
 }
@@ -325,7 +349,8 @@ static void list_members(const kg_importer *importer, kg_element *element, LLVMM
         return;
     uint64_t count = LLVMDITypeGetSizeInBits(type) / 8 / bytes;
     if (!is_record(inner)) {
-        kg_member number = {name, kg_declared_dtype(importer, inner), offset, count};
+        kg_dtype dtype = kg_declared_dtype(importer, inner);
+        kg_member number = {name, dtype, offset, count * bytes / kg_dtype_size(dtype)};
         if (number.dtype != KG_DTYPE_UNKNOWN)
             KG_PUSH(importer->arena, element->members, number);
         return;
@@ -344,7 +369,8 @@ static void list_members(const kg_importer *importer, kg_element *element, LLVMM
 kg_element kg_declared_element(const kg_importer *importer, LLVMMetadataRef type)
 {
     type = innermost_element(importer, type);
-    kg_element element = {.bytes = is_record(type) ? LLVMDITypeGetSizeInBits(type) / 8 : 0};
+    kg_element element = {
+        .bytes = is_record(type) || is_vector(type) ? LLVMDITypeGetSizeInBits(type) / 8 : 0};
     if (element.bytes && kg_declared_dtype(importer, type) == KG_DTYPE_UNKNOWN)
         list_members(importer, &element, type, "", 0);
     return element;
@@ -381,6 +407,20 @@ static void add_elements(field_walk *walk, LLVMMetadataRef array, size_t axis, c
     for (size_t i = 0; i < count; i++)
         add_elements(walk, array, axis + 1, kg_format(importer->arena, "%s[%zu]", name, i),
                      offset + i * (bytes / count), bytes / count);
+}
+
+static void add_components(field_walk *walk, LLVMMetadataRef vector, const char *name,
+                           uint64_t offset)
+{
+    const kg_importer *importer = walk->importer;
+    LLVMMetadataRef range = operand(importer, operand(importer, vector, TYPE_MEMBERS), 0);
+    LLVMMetadataRef lane = bare_base(importer, vector);
+    size_t count = LLVMConstIntGetZExtValue(operands(importer, range).items[0]);
+    for (size_t i = 0; i < count; i++)
+        add_fields(walk, lane,
+                   count <= 4 ? kg_format(importer->arena, "%s.%c", name, "xyzw"[i])
+                              : kg_format(importer->arena, "%s.s%zx", name, i),
+                   offset + i * LLVMDITypeGetSizeInBits(lane) / 8);
 }
 
 /* A union is passed as its first member of the largest size. */
@@ -429,6 +469,8 @@ static void add_fields(field_walk *walk, LLVMMetadataRef type, const char *name,
 {
     if (is_record(type) && short_float_dtype(walk->importer, type) == KG_DTYPE_UNKNOWN)
         add_members(walk, type, name, offset);
+    else if (is_vector(type))
+        add_components(walk, type, name, offset);
     else if (tag_of(type) == TAG_ARRAY)
         add_elements(walk, type, 0, name, offset, LLVMDITypeGetSizeInBits(type) / 8);
     else

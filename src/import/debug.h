@@ -53,5 +53,9 @@ kg_dtype kg_declared_dtype(const kg_importer *importer, LLVMMetadataRef type);
 /* The struct that `type` is, or is an array of. */
 kg_element kg_declared_element(const kg_importer *importer, LLVMMetadataRef type);
 bool kg_is_declared_const(const kg_importer *importer, LLVMMetadataRef type);
+/* What `type` refers to, if it is a reference to something const; else NULL. */
+LLVMMetadataRef kg_const_referent(const kg_importer *importer, LLVMMetadataRef type);
+/* The name of what `type` points to, or "". */
+const char *kg_pointee_name(const kg_importer *importer, LLVMMetadataRef type);
 
 #endif

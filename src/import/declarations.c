@@ -189,3 +189,32 @@ kg_declaration kg_read_declaration(kg_arena *arena, const kg_token *first)
     r.found.end = end == first ? first + 1 : end;
     return r.found;
 }
+
+static void open_scope(kg_scope_walk *walk, const kg_token *brace)
+{
+    KG_PUSH(walk->arena, walk->outer, walk->scope);
+    for (; walk->at <= brace; walk->at++)
+        if (walk->at->is_word && !kg_token_is(walk->at, "extern inline namespace"))
+            walk->scope = kg_format(walk->arena, "%s%.*s::", walk->scope, (int)walk->at->length,
+                                    walk->at->text);
+}
+
+bool kg_next_declaration(kg_scope_walk *walk, kg_declaration *found)
+{
+    walk->scope = walk->scope ? walk->scope : "";
+    while (walk->at->length > 0) {
+        if (!walk->at->file) {
+            walk->at++;
+        } else if (kg_scope_brace(walk->at)) {
+            open_scope(walk, kg_scope_brace(walk->at));
+        } else if (kg_token_is(walk->at, "}") && walk->outer.count > 0) {
+            walk->scope = walk->outer.items[--walk->outer.count];
+            walk->at++;
+        } else {
+            *found = kg_read_declaration(walk->arena, walk->at);
+            walk->at = found->end;
+            return true;
+        }
+    }
+    return false;
+}

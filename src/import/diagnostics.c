@@ -116,9 +116,23 @@ static bool is_about_stand_in(const char *text)
     return false;
 }
 
+/* Metal's prelude and its rewriter refuse through clang, in a text that has its remedy. */
+static const char *own_refusal(const char *text)
+{
+    const char *reason = strstr(text, "is unavailable: ");
+    if (reason)
+        return kg_starts_with(text, "'__kg_") ? strchr(reason, ':') + 2 : NULL;
+    reason = strstr(text, "': ") ? strstr(text, "': ") + 1 : strchr(text, ':');
+    return kg_starts_with(text, "static assertion") && reason && strstr(reason, "; ") ? reason + 2
+                                                                                      : NULL;
+}
+
 _Noreturn void kg_raise_diagnostic(const kg_request *request, kg_diagnostic diagnostic)
 {
     kg_arena *arena = request->arena;
+    const char *own = request->language == KG_METAL ? own_refusal(diagnostic.text) : NULL;
+    if (own)
+        kg_raise(arena, KG_UNSUPPORTED, diagnostic.position, "%s", own);
     const char *feature = absent_feature_message(diagnostic.text);
     if (feature)
         kg_raise(arena, KG_UNSUPPORTED, diagnostic.position, "%s: %s", diagnostic.text, feature);

@@ -18,7 +18,6 @@ typedef struct kg_importer {
     LLVMValueRef kernel;
     const char *slice;       /* the text that was compiled, if it was not the whole file */
     kg_diagnostics unusable; /* of a slice, for kg_refuse_unusable */
-    bool is_foreign;         /* the file is LLVM IR, not CUDA */
     kg_table files;          /* LLVM's file to the user's spelling, or to "" */
 
     kg_module *module;

@@ -67,6 +67,12 @@ const char *kg_llvm_callee(LLVMValueRef value)
     return callee && LLVMIsAFunction(callee) ? kg_llvm_name(callee) : "";
 }
 
+bool kg_llvm_is_in_section(LLVMValueRef global, const char *name)
+{
+    const char *section = LLVMGetSection(global);
+    return section && strcmp(section, name) == 0;
+}
+
 uint64_t kg_llvm_constant_bits(LLVMValueRef number)
 {
     LLVMTypeRef type = LLVMTypeOf(number);

@@ -28,6 +28,7 @@ const char *kg_llvm_plain_name(kg_arena *arena, LLVMValueRef global);
 LLVMOpcode kg_llvm_opcode(LLVMValueRef value);
 /* The name of the function that `value` calls; "" unless it is a direct call. */
 const char *kg_llvm_callee(LLVMValueRef value);
+bool kg_llvm_is_in_section(LLVMValueRef global, const char *name);
 uint64_t kg_llvm_constant_bits(LLVMValueRef number);
 LLVMValueRef kg_llvm_without_casts(LLVMValueRef pointer);
 LLVMValueRef kg_llvm_build_offset(LLVMBuilderRef builder, LLVMValueRef pointer, uint64_t bytes);

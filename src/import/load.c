@@ -1,35 +1,40 @@
 /* From the user's file to LLVM's IR of one kernel.
  *
- * The whole file is tried first, which is quickest and keeps columns exact. But clang checks host
- * code even when it emits none, and the host's headers are not there. So after a failure the file
- * is preprocessed, with missing includes taken as empty, and cut down to what the kernel needs.
+ * Of CUDA, the whole file is tried first, which is quickest and keeps columns exact. But clang
+ * checks host code even when it emits none, and the host's headers are not there. So after a
+ * failure the file is preprocessed, with missing includes taken as empty, and cut down to what the
+ * kernel needs.
  */
 #include "base/file.h"
 #include "import/clang.h"
 #include "import/debug.h"
 #include "import/foreign.h"
 #include "import/marks.h"
+#include "import/metal.h"
 #include "import/modules.h"
+#include "import/opencl.h"
 #include "import/prelude.h"
 #include "import/whole_file.h"
 
 #include <assert.h>
 #include <string.h>
 
-/* Returns whether the file is LLVM IR. */
-static bool check_language(const kg_request *request)
+static kg_language find_language(const kg_request *request)
 {
-    const char *extension = strrchr(request->file, '.') ? strrchr(request->file, '.') : "";
-    bool is_foreign = strcmp(extension, ".ll") == 0 || strcmp(extension, ".bc") == 0;
-    if (!is_foreign && strcmp(extension, ".cu") != 0 && strcmp(extension, ".cuh") != 0)
-        kg_raise(request->arena, KG_UNSUPPORTED, KG_NOWHERE,
-                 "the language of %s is not supported; give CUDA C++ in a .cu or .cuh file, or "
-                 "LLVM IR in a .ll or .bc file",
-                 request->file);
-    if (!kg_file_exists(request->file))
-        kg_raise(request->arena, KG_BAD_SOURCE, KG_NOWHERE, "there is no file %s; check the path",
-                 request->file);
-    return is_foreign;
+    static const struct {
+        const char *extension;
+        kg_language language;
+    } known[] = {{".cu", KG_CUDA},     {".cuh", KG_CUDA},   {".cl", KG_OPENCL},
+                 {".metal", KG_METAL}, {".ll", KG_LLVM_IR}, {".bc", KG_LLVM_IR}};
+    const char *extension = strrchr(request->file, '.');
+    for (size_t i = 0; extension && i < KG_LENGTH(known); i++)
+        if (strcmp(extension, known[i].extension) == 0)
+            return known[i].language;
+    kg_raise(
+        request->arena, KG_UNSUPPORTED, KG_NOWHERE,
+        "the language of %s is not supported; give CUDA C++ in a .cu or .cuh file, OpenCL C in "
+        "a .cl file, Metal in a .metal file, or LLVM IR in a .ll or .bc file",
+        request->file);
 }
 
 static bool is_template(const kg_request *request)
@@ -74,21 +79,26 @@ static bool is_kernel(const kg_importer *importer, LLVMValueRef function)
     return LLVMGetFunctionCallConv(function) == LLVMPTXKernelCallConv;
 }
 
-/* The kernels that the request may mean. */
+static bool may_be_meant(const kg_importer *importer, LLVMValueRef function)
+{
+    const char *wanted = importer->request->kernel;
+    bool is_metal = importer->request->language == KG_METAL;
+    LLVMValueRef entry = LLVMGetNamedGlobal(importer->source, KG_ENTRY_NAME);
+    if (!is_metal && !is_kernel(importer, function))
+        return false;
+    if (entry)
+        return function == kg_llvm_without_casts(LLVMGetInitializer(entry));
+    if (is_metal)
+        return kg_llvm_is_in_section(function, KG_KERNEL_SECTION);
+    return !wanted || kg_kernel_name_matches(wanted, kg_qualified_name(importer, function));
+}
+
 static kg_llvm_values find_candidates(const kg_importer *importer)
 {
     kg_llvm_values found = {0};
-    const char *wanted = importer->request->kernel;
-    LLVMValueRef entry = LLVMGetNamedGlobal(importer->source, KG_ENTRY_NAME);
     KG_EACH_FUNCTION(function, importer->source)
-    {
-        if (LLVMIsDeclaration(function) || !is_kernel(importer, function))
-            continue;
-        if (entry
-                ? function == kg_llvm_without_casts(LLVMGetInitializer(entry))
-                : !wanted || kg_kernel_name_matches(wanted, kg_qualified_name(importer, function)))
-            KG_PUSH(importer->arena, found, function);
-    }
+    if (!LLVMIsDeclaration(function) && may_be_meant(importer, function))
+        KG_PUSH(importer->arena, found, function);
     return found;
 }
 
@@ -107,10 +117,9 @@ static bool take_kernel(kg_importer *importer, const char *bitcode)
     return candidates.count > 0;
 }
 
-static void load_slice(kg_importer *importer, kg_request *request, kg_sources input,
-                       kg_diagnostic whole)
+static void take_slice(kg_importer *importer, kg_compiled_slice slice)
 {
-    kg_compiled_slice slice = kg_compile_slice(request, input, whole);
+    const kg_request *request = importer->request;
     if (!take_kernel(importer, slice.bitcode))
         kg_raise(request->arena, KG_BAD_SOURCE, KG_NOWHERE,
                  "the kernel '%s' in %s is a template; name it with its arguments, as in "
@@ -166,19 +175,41 @@ static void load_foreign(kg_importer *importer)
     importer->kernel = kernels.items[chosen];
 }
 
-void kg_load_kernel(kg_importer *importer, kg_request *request)
+static void load_cuda(kg_importer *importer, kg_request *request)
 {
-    importer->is_foreign = check_language(request);
-    kg_unpack_prelude(request);
-    if (importer->is_foreign) {
-        load_foreign(importer);
-        return;
-    }
     kg_sources input = prepare_sources(request);
     kg_clang_result whole = kg_run_clang(request, KG_CLANG_COMPILE, input.first, input.main);
     request->read = whole.includes;
     if (!whole.succeeded || !take_kernel(importer, whole.output))
-        load_slice(importer, request, input, kg_first_diagnostic(request, whole.log));
+        take_slice(importer,
+                   kg_compile_slice(request, input, kg_first_diagnostic(request, whole.log)));
+}
+
+static void load_opencl(kg_importer *importer, kg_request *request)
+{
+    kg_clang_result whole = kg_run_clang(request, KG_CLANG_COMPILE, NULL, request->file);
+    request->read = whole.includes;
+    if (!whole.succeeded)
+        kg_raise_diagnostic(request, kg_first_diagnostic(request, whole.log));
+    importer->source = kg_read_own_module(importer, whole.output);
+    importer->layout = LLVMGetModuleDataLayout(importer->source);
+    importer->kernel = kg_choose_opencl_kernel(importer);
+    kg_narrow_vector_stores(importer);
+}
+
+void kg_load_kernel(kg_importer *importer, kg_request *request)
+{
+    request->language = find_language(request);
+    if (!kg_file_exists(request->file))
+        kg_raise(request->arena, KG_BAD_SOURCE, KG_NOWHERE, "there is no file %s; check the path",
+                 request->file);
+    kg_unpack_prelude(request);
+    switch (request->language) {
+    case KG_LLVM_IR: load_foreign(importer); break;
+    case KG_OPENCL: load_opencl(importer, request); break;
+    case KG_METAL: take_slice(importer, kg_compile_metal(request, prepare_sources(request))); break;
+    default: load_cuda(importer, request);
+    }
 }
 
 const char *kg_reload_kernel(kg_importer *importer, const char *more)

@@ -1,5 +1,5 @@
-/* kerngrad-import: reads one kernel from CUDA or LLVM IR, and writes it as IR text. It is a program
- * of its own so that the library never loads LLVM.
+/* kerngrad-import: reads one kernel from CUDA, OpenCL C, Metal or LLVM IR, and writes it as IR
+ * text. It is a program of its own so that the library never loads LLVM.
  *
  *     kerngrad-import --output OUT --dependencies LIST [--kernel NAME] [-DX]... [-IDIR]... -- FILE
  *
@@ -104,9 +104,10 @@ static kg_function *translate_kernel(kg_importer *importer, const kg_mark *pairi
     function->position = kg_function_position(importer, importer->kernel);
     importer->b = (kg_builder){importer->module, function->body, NULL, function->position};
 
+    bool is_foreign = importer->request->language == KG_LLVM_IR;
     if (pairing)
         kg_declare_backward_arguments(importer, pairing);
-    else if (importer->is_foreign)
+    else if (is_foreign)
         kg_declare_foreign_arguments(importer);
     else
         kg_declare_arguments(importer);
@@ -115,7 +116,7 @@ static kg_function *translate_kernel(kg_importer *importer, const kg_mark *pairi
     kg_find_targets(importer);
     kg_nest_blocks(importer);
     kg_zero_written_variables(function);
-    if (importer->is_foreign)
+    if (is_foreign)
         kg_infer_buffer_types(function);
     kg_validate(function, "import");
     return function;

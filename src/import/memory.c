@@ -92,11 +92,18 @@ static kg_type piece_type(place at, kg_type type)
     return at.alignment < kg_type_size(type) ? kg_integer_type((unsigned)at.alignment) : type;
 }
 
+/* What `check` holds the address to, where the source claims more than the type's own. */
+static uint64_t claimed_alignment(place at, kg_type type)
+{
+    return at.alignment <= kg_type_size(type) ? 0 : at.alignment < 16 ? at.alignment : 16;
+}
+
 static kg_value *load_scalar(kg_importer *importer, place at, kg_type type)
 {
     if (type == KG_BOOL)
         return kg_build_resize(&importer->b, type, load_scalar(importer, at, KG_I8), false);
-    access what = {.op = KG_OP_LOAD, .type = piece_type(at, type), .flags = at.flags};
+    access what = {KG_OP_LOAD, piece_type(at, type), claimed_alignment(at, type),
+                   .flags = at.flags};
     kg_values pieces = {0};
     for (unsigned done = 0; done < kg_type_size(type); done += kg_type_size(what.type))
         KG_PUSH(importer->arena, pieces,
@@ -115,9 +122,12 @@ static void store_scalar(kg_importer *importer, place at, kg_value *value)
     kg_values pieces = kg_one_part(importer, value);
     pieces = type == value->type ? pieces : kg_regroup_bits(importer, pieces, type);
     for (size_t i = 0; i < pieces.count; i++)
-        access_pointer(
-            importer, advance(importer, at, i * kg_type_size(type)).pointer,
-            (access){.op = KG_OP_STORE, .flags = at.flags, .operands = {pieces.items[i]}});
+        access_pointer(importer, advance(importer, at, i * kg_type_size(type)).pointer,
+                       (access){KG_OP_STORE,
+                                KG_VOID,
+                                claimed_alignment(at, value->type),
+                                at.flags,
+                                {pieces.items[i]}});
 }
 
 static void check_holds_pointers(const kg_importer *importer, place at)

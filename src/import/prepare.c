@@ -8,6 +8,8 @@
 #include "import/flow.h"
 #include "import/marks.h"
 #include "import/names.h"
+#include "import/opencl.h"
+#include "import/program_variables.h"
 #include "import/stand_ins.h"
 #include "import/unusable.h"
 
@@ -45,7 +47,8 @@ static void settle_variable(kg_importer *importer, LLVMValueRef global)
     unsigned space = LLVMGetPointerAddressSpace(LLVMTypeOf(global));
     if (space != KG_ADDRESS_GLOBAL && space != KG_ADDRESS_CONSTANT)
         return;
-    LLVMMetadataRef type = kg_global_variable(importer, global).type;
+    bool is_opencl = importer->request->language == KG_OPENCL; /* whose `constant` is no const */
+    LLVMMetadataRef type = is_opencl ? NULL : kg_global_variable(importer, global).type;
     bool is_table = !LLVMIsDeclaration(global) &&
                     (type ? kg_is_declared_const(importer, type)
                           : LLVMIsGlobalConstant(global) && !LLVMIsExternallyInitialized(global));
@@ -113,6 +116,7 @@ static void erase_markers(const kg_importer *importer)
     for (size_t i = 0; i < all.count; i++) {
         const char *callee = kg_llvm_callee(all.items[i]);
         if (kg_starts_with(callee, "llvm.lifetime.") ||
+            kg_starts_with(callee, "llvm.invariant.start") ||
             kg_starts_with(callee, "llvm.experimental.noalias."))
             LLVMInstructionEraseFromParent(all.items[i]);
     }
@@ -159,10 +163,14 @@ void kg_prepare_kernel(kg_importer *importer)
     kg_install_wrappers(importer);
     kg_refuse_unusable(importer);
     kg_run_llvm_passes(importer, "globaldce");
+    if (importer->request->language == KG_OPENCL && kg_link_opencl_builtins(importer))
+        isolate_kernel(importer);
     kg_rewrite_special_accesses(importer);
     if (kg_link_stand_ins(importer))
         isolate_kernel(importer);
     inline_and_simplify(importer);
+    if (importer->request->language == KG_METAL && kg_localise_program_variables(importer))
+        inline_and_simplify(importer);
     if (kg_release_objects(importer))
         inline_and_simplify(importer);
     simplify_branches(importer);

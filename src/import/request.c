@@ -1,9 +1,12 @@
 /* The files of a request, and how its names are matched against those that clang finds. */
 #include "import/request.h"
 #include "base/file.h"
+#include "import/precompiled.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+enum { MOST_LISTED = 100 };
 
 bool kg_starts_with(const char *text, const char *prefix)
 {
@@ -35,6 +38,15 @@ const char *kg_strings_join(kg_arena *arena, const kg_strings *strings)
     for (size_t i = 0; i < strings->count; i++)
         kg_text_print(&text, "%s%s", i ? ", " : "", strings->items[i]);
     return text.data ? text.data : "";
+}
+
+const char *kg_strings_join_some(kg_arena *arena, const kg_strings *strings)
+{
+    if (strings->count <= MOST_LISTED)
+        return kg_strings_join(arena, strings);
+    kg_strings first = {strings->items, MOST_LISTED, 0};
+    return kg_format(arena, "%s and %zu more", kg_strings_join(arena, &first),
+                     strings->count - MOST_LISTED);
 }
 
 const char *kg_request_path(const kg_request *request, const char *name)
@@ -89,7 +101,9 @@ const char *kg_request_user_file(const kg_request *request, const char *path)
 {
     if (is_same_path(path, request->file))
         return request->file;
-    return path[0] == '<' || kg_starts_with(path, request->folder) ? NULL : without_dot(path);
+    bool is_ours = path[0] == '<' || kg_starts_with(path, request->folder) ||
+                   kg_starts_with(path, KG_PRECOMPILED_FOLDER);
+    return is_ours ? NULL : without_dot(path);
 }
 
 static size_t length_before_arguments(const char *name)
@@ -115,15 +129,17 @@ static _Noreturn void refuse_choice(const kg_request *request, const kg_strings 
 {
     kg_arena *arena = request->arena;
     if (kernels->count == 0)
-        kg_raise(arena, KG_BAD_SOURCE, KG_NOWHERE,
-                 "%s defines no kernel; mark one function __global__", request->file);
+        kg_raise(arena, KG_BAD_SOURCE, KG_NOWHERE, "%s defines no kernel; mark one function %s",
+                 request->file,
+                 request->language == KG_OPENCL || request->language == KG_METAL ? "`kernel`"
+                                                                                 : "__global__");
     if (matches->count == 0)
         kg_raise(arena, KG_BAD_SOURCE, KG_NOWHERE, "%s has no kernel called '%s'; name one of: %s",
-                 request->file, request->kernel, kg_strings_join(arena, kernels));
+                 request->file, request->kernel, kg_strings_join_some(arena, kernels));
     if (!request->kernel)
         kg_raise(arena, KG_BAD_SOURCE, KG_NOWHERE,
                  "%s has several kernels; choose one with --kernel: %s", request->file,
-                 kg_strings_join(arena, matches));
+                 kg_strings_join_some(arena, matches));
     kg_raise(arena, KG_BAD_SOURCE, KG_NOWHERE,
              "%s has several kernels called '%s' (%s); add the namespace or the template "
              "arguments, or rename an overload",

@@ -6,9 +6,18 @@
 
 typedef KG_VECTOR(const char *) kg_strings;
 
+typedef enum kg_language {
+    KG_CUDA,
+    KG_OPENCL,
+    KG_METAL,
+    KG_LLVM_IR,
+    KG_PLAIN_CPP /* the importer's own text, over prelude/vector */
+} kg_language;
+
 typedef struct kg_request {
     kg_arena *arena;
-    const char *file;   /* as the user spelled it */
+    const char *file; /* as the user spelled it */
+    kg_language language;
     const char *kernel; /* NULL: the only one */
     kg_strings options; /* -D and -I, each in one piece */
     const char *folder; /* absolute; holds the prelude and every temporary file */
@@ -38,5 +47,7 @@ bool kg_strings_contain(const kg_strings *strings, const char *text);
 /* The pieces between any of `separators`, apart from empty ones. */
 kg_strings kg_strings_split(kg_arena *arena, const char *text, const char *separators);
 const char *kg_strings_join(kg_arena *arena, const kg_strings *strings); /* with commas */
+/* The same, but a long list ends with the number of those that it leaves out. */
+const char *kg_strings_join_some(kg_arena *arena, const kg_strings *strings);
 
 #endif

@@ -13,5 +13,8 @@ LLVMTypeRef kg_struct_argument_type(const kg_importer *importer, unsigned index)
 
 /* From arguments.c: adds the inputs for one argument. */
 void kg_declare_argument(kg_importer *importer, unsigned index, kg_variable variable);
+/* Adds an input for each field, and stores it at its offset from `place`, at LLVM's builder. */
+void kg_fill_from_inputs(kg_importer *importer, LLVMValueRef place, kg_fields fields,
+                         kg_position position);
 
 #endif

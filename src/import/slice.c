@@ -52,8 +52,10 @@ static bool repeats_integer_type(const kg_declaration *found)
            kg_token_is(found->names.items[0], "int8_t int64_t uint64_t uintptr_t intptr_t size_t");
 }
 
-static bool is_usable(const kg_declaration *found)
+static bool is_usable(const slicer *s, const kg_declaration *found)
 {
+    if (s->request->language == KG_METAL)
+        return true;
     if (found->is_function)
         return found->is_device || found->is_constexpr;
     return found->is_device || found->is_constexpr || found->is_const || found->is_type;
@@ -76,7 +78,7 @@ static void add_item(slicer *s, kg_declaration found, const char *scope)
     item *added = KG_NEW(s->arena, item);
     *added = (item){found, scope, false};
     KG_PUSH(s->arena, s->all, added);
-    if (!is_usable(&found) || (*scope == '\0' && repeats_integer_type(&found)))
+    if (!is_usable(s, &found) || (*scope == '\0' && repeats_integer_type(&found)))
         return;
     for (size_t i = 0; i < found.names.count; i++) {
         const kg_token *name = found.names.items[i];
@@ -87,50 +89,25 @@ static void add_item(slicer *s, kg_declaration found, const char *scope)
     }
 }
 
-/* `scope` with the namespaces that are named from `first` up to `brace`. */
-static const char *open_scope(slicer *s, const kg_token *first, const kg_token *brace,
-                              const char *scope)
+static void note_prelude_and_namespaces(slicer *s, const kg_token *at)
 {
-    for (const kg_token *at = first; at < brace; at++) {
-        if (!at->is_word || kg_token_is(at, "extern inline namespace"))
-            continue;
-        note_existing(s, at);
-        scope = kg_format(s->arena, "%s%.*s::", scope, (int)at->length, at->text);
-    }
-    return scope;
-}
-
-static const kg_token *skip_prelude(slicer *s, const kg_token *at)
-{
-    for (; at->length > 0 && !at->file; at++) {
-        if (kg_token_is(at, KG_ENTRY_NAME))
+    for (const kg_token *brace = NULL; at->length > 0; at++) {
+        if (!at->file && kg_token_is(at, KG_ENTRY_NAME))
             s->entry = at;
-        if (at->is_word && !s->entry)
+        if (at->file && kg_token_is(at, "namespace"))
+            brace = kg_scope_brace(at);
+        else if (at->is_word && (at->file ? brace && at < brace : !s->entry))
             note_existing(s, at);
     }
-    return at;
+    s->end = at;
 }
 
-static void list_declarations(slicer *s, const kg_token *at)
+static void list_declarations(slicer *s, const kg_token *tokens)
 {
-    kg_strings scopes = {0};
-    const char *scope = "";
-    while ((at = skip_prelude(s, at))->length > 0) {
-        const kg_token *brace = kg_scope_brace(at);
-        if (brace) {
-            KG_PUSH(s->arena, scopes, scope);
-            scope = open_scope(s, at, brace, scope);
-            at = brace + 1;
-        } else if (kg_token_is(at, "}") && scopes.count > 0) {
-            scope = scopes.items[--scopes.count];
-            at++;
-        } else {
-            kg_declaration found = kg_read_declaration(s->arena, at);
-            add_item(s, found, scope);
-            at = found.end;
-        }
-    }
-    s->end = at;
+    note_prelude_and_namespaces(s, tokens);
+    kg_scope_walk walk = {.arena = s->arena, .at = tokens};
+    for (kg_declaration found; kg_next_declaration(&walk, &found);)
+        add_item(s, found, walk.scope);
 }
 
 static bool has_matching_braces(const kg_token *at)
@@ -192,9 +169,9 @@ static void reach_words(slicer *s, const kg_token *first, const kg_token *end)
     }
 }
 
-static bool is_host_member(const kg_declaration *member)
+static bool is_host_member(const slicer *s, const kg_declaration *member)
 {
-    return member->is_function && !is_usable(member) && !member->is_virtual &&
+    return member->is_function && !is_usable(s, member) && !member->is_virtual &&
            !kg_token_is(member->end - 2, "default delete");
 }
 
@@ -213,7 +190,7 @@ static void reach_from(slicer *s, const kg_declaration *found, int depth)
             continue;
         }
         kg_declaration member = kg_read_declaration(s->arena, at);
-        if (is_host_member(&member))
+        if (is_host_member(s, &member))
             blank(s, &member);
         else
             reach_from(s, &member, depth + 1);
@@ -228,7 +205,7 @@ static bool is_always_needed(const slicer *s, const item *candidate)
     const kg_declaration *found = &candidate->declaration;
     if (kg_token_is(found->first, "using") && kg_token_is(found->first + 1, "namespace"))
         return !is_dangling(s, candidate);
-    return found->is_operator && is_usable(found);
+    return found->is_operator && is_usable(s, found);
 }
 
 static void drop_unreached(slicer *s)

@@ -114,7 +114,8 @@ static const char *meaning_of(const writer *w, LLVMValueRef call, const signatur
     if (LLVMIsAInlineAsm(callee))
         return assembly_meaning(arena, call, variables);
     /* IR from elsewhere may have libdevice linked in, whose bodies work on bits. */
-    if (!LLVMIsAFunction(callee) || (!LLVMIsDeclaration(callee) && !w->importer->is_foreign) ||
+    if (!LLVMIsAFunction(callee) ||
+        (!LLVMIsDeclaration(callee) && w->importer->request->language != KG_LLVM_IR) ||
         LLVMGetCalledFunctionType(call) != LLVMGlobalGetValueType(callee))
         return NULL;
     return kg_builtin_meaning(arena, kg_llvm_name(callee), variables->results,
@@ -217,6 +218,7 @@ bool kg_link_stand_ins(kg_importer *importer)
     if (w.count == 0)
         return false;
     kg_request own = *importer->request;
+    own.language = KG_CUDA;
     own.options.count = 0; /* the user's macros are not for this text */
     const char *text =
         kg_format(arena, "#include <kg_ptx.h>\nnamespace __kg_ptx {\n%s}\n", w.text.data);

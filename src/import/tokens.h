@@ -40,4 +40,14 @@ typedef struct kg_declaration {
 /* Reads the declaration, or the member of a class, that starts at `first`. */
 kg_declaration kg_read_declaration(kg_arena *arena, const kg_token *first);
 
+/* Goes through the user's declarations at namespace scope. Start with `arena` and `at`. */
+typedef struct kg_scope_walk {
+    kg_arena *arena;
+    const kg_token *at;
+    const char *scope; /* of the latest declaration, such as "outer::inner::" */
+    kg_strings outer;
+} kg_scope_walk;
+
+bool kg_next_declaration(kg_scope_walk *walk, kg_declaration *found); /* false at the end */
+
 #endif

@@ -2,6 +2,7 @@
  * objects to is mended where that cannot change the kernel's meaning. */
 #include "import/whole_file.h"
 #include "import/clang.h"
+#include "import/metal.h"
 #include "import/ptx.h"
 #include "import/shared_objects.h"
 #include "import/tokens.h"
@@ -72,13 +73,11 @@ static const char *mend(const kg_request *request, const char *text, kg_diagnost
                : NULL;
 }
 
-kg_compiled_slice kg_compile_slice(kg_request *request, kg_sources input, kg_diagnostic whole)
+static kg_compiled_slice compile_and_mend(const kg_request *request, kg_slice slice,
+                                          kg_diagnostic whole)
 {
-    const char *text = kg_preprocess(request, input, strstr(whole.text, "file not found") != NULL);
-    kg_slice slice = kg_slice_source(request, text);
-    kg_refuse_missing_macros(request, input, slice);
     kg_compiled_slice compiled = {.kernel = slice.kernel};
-    for (text = kg_escape_ptx_registers(request, slice.text);;) {
+    for (const char *text = slice.text;;) {
         kg_clang_result result = kg_run_clang(request, KG_CLANG_COMPILE_EXPANDED, NULL,
                                               kg_request_write(request, "slice.cu", text));
         compiled.text = text;
@@ -90,4 +89,24 @@ kg_compiled_slice kg_compile_slice(kg_request *request, kg_sources input, kg_dia
         if (!text)
             kg_raise_diagnostic(request, better_diagnostic(whole, error));
     }
+}
+
+kg_compiled_slice kg_compile_slice(kg_request *request, kg_sources input, kg_diagnostic whole)
+{
+    const char *text = kg_preprocess(request, input, strstr(whole.text, "file not found") != NULL);
+    kg_slice slice = kg_slice_source(request, text);
+    kg_refuse_missing_macros(request, input, slice);
+    slice.text = kg_escape_ptx_registers(request, slice.text);
+    return compile_and_mend(request, slice, whole);
+}
+
+/* Metal has no host code, so every include must be there. */
+kg_compiled_slice kg_compile_metal(kg_request *request, kg_sources input)
+{
+    kg_clang_result result = kg_run_clang(request, KG_CLANG_PREPROCESS, input.first, input.main);
+    request->read = result.includes;
+    const char *text = result.succeeded ? kg_read_text(request->arena, result.output) : NULL;
+    if (!text)
+        kg_raise_diagnostic(request, kg_first_diagnostic(request, result.log));
+    return compile_and_mend(request, kg_rewrite_metal(request, text), (kg_diagnostic){.text = ""});
 }

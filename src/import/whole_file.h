@@ -15,5 +15,7 @@ typedef struct kg_compiled_slice {
 
 /* `whole` is the first error in the whole file. Sets the request's `read` and `missing`. */
 kg_compiled_slice kg_compile_slice(kg_request *request, kg_sources input, kg_diagnostic whole);
+/* The same for Metal, which is always cut down, and rewritten as C++. */
+kg_compiled_slice kg_compile_metal(kg_request *request, kg_sources input);
 
 #endif

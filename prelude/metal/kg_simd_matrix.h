@@ -1,0 +1,93 @@
+/* Matrices of 8 by 8 that a SIMD-group holds together. Each lane has two neighbours in a row, in
+ * the places where libraries expect them through thread_elements(). Products go by shuffles. */
+#pragma once
+
+#include "../vector/lanes.h"
+#include "kg_types.h"
+
+// clang-format off
+namespace __kg::tile {
+
+inline int row() { return (own_lane() >> 1 & 3) | (own_lane() >> 2 & 4); }
+inline int column() { return (own_lane() << 1 & 2) | (own_lane() >> 1 & 4); } /* of the first */
+inline int holder(int row, int column)
+{ return (row & 3) << 1 | (row & 4) << 2 | (column & 2) >> 1 | (column & 4) << 1; }
+
+inline long place(int i, ulong stride, ulong2 origin, bool is_transposed)
+{
+    int x = is_transposed ? row() : column() + i, y = is_transposed ? column() + i : row();
+    return (origin.y + y) * stride + origin.x + x;
+}
+
+} // namespace __kg::tile
+
+namespace metal {
+
+template <class T, int C, int R = C> struct simdgroup_matrix {
+    static_assert(C == 8 && R == 8, "a SIMD-group matrix is 8 by 8; use tiles of that size");
+    typedef vec<T, 2> storage_type;
+    storage_type __own;
+
+    simdgroup_matrix() = default;
+    simdgroup_matrix(T diagonal)
+        : __own(__kg::indices<2>(),
+                [=](int i) { return __kg::tile::row() == __kg::tile::column() + i ? diagonal : T(0); }) {}
+    storage_type &thread_elements() { return __own; }
+    const storage_type &thread_elements() const { return __own; }
+};
+typedef simdgroup_matrix<half, 8> simdgroup_half8x8;
+typedef simdgroup_matrix<bfloat, 8> simdgroup_bfloat8x8;
+typedef simdgroup_matrix<float, 8> simdgroup_float8x8;
+
+template <class T, int C, int R = C> simdgroup_matrix<T, C, R> make_filled_simdgroup_matrix(T x)
+{
+    simdgroup_matrix<T, C, R> filled;
+    filled.__own = x;
+    return filled;
+}
+
+/* The lanes of an Apple GPU run in step, so each sees what the others have just stored. */
+template <class T>
+void simdgroup_load(simdgroup_matrix<T, 8> &to, const T *from, ulong stride = 8, ulong2 origin = 0,
+                    bool is_transposed = false)
+{
+    __kg_warp_barrier(~0u);
+    __kg::each<2>([&](int i) { to.__own[i] = from[__kg::tile::place(i, stride, origin, is_transposed)]; });
+    __kg_warp_barrier(~0u);
+}
+
+template <class T>
+void simdgroup_store(simdgroup_matrix<T, 8> from, T *to, ulong stride = 8, ulong2 origin = 0,
+                     bool is_transposed = false)
+{
+    __kg_warp_barrier(~0u);
+    __kg::each<2>([&](int i) { to[__kg::tile::place(i, stride, origin, is_transposed)] = from.__own[i]; });
+    __kg_warp_barrier(~0u);
+}
+
+template <class D, class A, class B, class C>
+void simdgroup_multiply_accumulate(simdgroup_matrix<D, 8> &d, simdgroup_matrix<A, 8> a,
+                                   simdgroup_matrix<B, 8> b, simdgroup_matrix<C, 8> c)
+{
+    using namespace __kg::tile;
+    vec<float, 2> left(a.__own), right(b.__own), sum(c.__own);
+    for (int k = 0; k < 8; k += 2) {
+        vec<float, 2> factors = __kg::shuffle_index(left, holder(row(), k));
+        sum += factors.x * __kg::shuffle_index(right, holder(k, column()));
+        sum += factors.y * __kg::shuffle_index(right, holder(k + 1, column()));
+    }
+    d.__own = vec<D, 2>(sum);
+}
+
+template <class D, class A, class B>
+void simdgroup_multiply(simdgroup_matrix<D, 8> &d, simdgroup_matrix<A, 8> a, simdgroup_matrix<B, 8> b)
+{ simdgroup_multiply_accumulate(d, a, b, make_filled_simdgroup_matrix<D, 8>(0)); }
+
+template <class T> auto operator*(simdgroup_matrix<T, 8> a, simdgroup_matrix<T, 8> b)
+{
+    simdgroup_multiply(a, a, b);
+    return a;
+}
+
+} // namespace metal
+// clang-format on
