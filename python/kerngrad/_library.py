@@ -226,6 +226,7 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "kg_launch_check": (c_void_p, POINTER(CCheck), _OUT),
     "kg_launch_run": (c_void_p,),
     "kg_launch_jvp": _JVP,
+    "kg_launch_jvp_many": (*_JVP, c_size_t),
     "kg_launch_record": (c_void_p, _NAMES, c_size_t, _NAMES, c_size_t, _OUT),
     "kg_launch_recall": (c_void_p, _NAMES, c_size_t, _NAMES, c_size_t, _OUT),
     "kg_launch_record_jvp": (*_JVP, c_size_t, _NAMES, c_size_t, _NAMES, c_size_t, _OUT),
