@@ -17,7 +17,8 @@ typedef struct kg_request {
     bool is_for_gpu; /* also on cpu, where a test asks for the same passes */
 } kg_request;
 
-void kg_forward_mode(kg_plan *plan, const kg_request *request);
+/* Carries as many of `directions` as pay in one kernel, and notes their number in the plan. */
+void kg_forward_mode(kg_plan *plan, const kg_request *request, size_t directions);
 
 /* Leaves SAVE, RESTORE and LOG_* in the functions for kg_lower_stacks. */
 void kg_reverse_mode(kg_plan *plan, const kg_request *request);

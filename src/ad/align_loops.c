@@ -141,14 +141,14 @@ bool kg_align_loops(kg_function *function)
     KG_WALK (add, function->body) {
         const kg_linear *form =
             kg_is_shadow_add(add) ? kg_linear_of(indices, kg_arg(add, 0)) : NULL;
-        if (!form || !(kg_free_lane_bits(indices, form, true) || has_neighbour(indices, add, form)))
-            continue;
-        for (kg_value *loop = kg_enclosing_loop(add->parent); loop;
+        /* The search for a neighbour walks the loop's body, so it comes last. */
+        for (kg_value *loop = form ? kg_enclosing_loop(add->parent) : NULL; loop;
              loop = kg_enclosing_loop(loop->parent))
             if (kg_moves_with(form, loop) &&
                 kg_region_group(indices->uniformity, loop->regions[0]) > KG_WARP &&
                 kg_loop_is_counted(loop) && !uses[loop->results.items[0]->id] &&
-                !kg_is_listed(&loops, loop))
+                !kg_is_listed(&loops, loop) &&
+                (kg_free_lane_bits(indices, form, true) || has_neighbour(indices, add, form)))
                 KG_PUSH(module->scratch, loops, loop);
     }
     if (loops.count == 0)

@@ -88,7 +88,7 @@ static void issue_loads_first(kg_module *module, kg_region *body, kg_map *moved)
 }
 
 /* Puts a loop of whole groups in front of `loop`, which is left with the remaining trips. */
-static void group_loop(kg_module *module, kg_value *loop, int trips, kg_map *copies)
+static void group_loop(kg_module *module, kg_value *loop, int trips, kg_map *copies, kg_map *moved)
 {
     kg_region *body = loop->regions[0];
     kg_value *limit = kg_loop_limit(loop), *size = kg_int(module, limit->type, trips);
@@ -115,8 +115,7 @@ static void group_loop(kg_module *module, kg_value *loop, int trips, kg_map *cop
     }
     for (size_t i = 1; i < count; i++)
         grouped->regions[0]->yields.items[i] = values[i];
-    kg_map moved = {.module = module};
-    issue_loads_first(module, grouped->regions[0], &moved);
+    issue_loads_first(module, grouped->regions[0], moved);
 
     kg_value *done = kg_build2(&b, KG_OP_MUL, groups, size);
     kg_value *old_trip = kg_loop_renew_trip(module, loop, kg_build2(&b, KG_OP_UREM, limit, size));
@@ -135,12 +134,12 @@ bool kg_group_trips(kg_function *function)
             !uses[inst->results.items[0]->id] && !kg_region_holds(inst->regions[0], is_heavy))
             KG_PUSH(module->scratch, loops, inst);
 
-    kg_map copies = {.module = module};
+    kg_map copies = {.module = module}, moved = {.module = module};
     bool changed = false;
     for (size_t i = 0; i < loops.count; i++) {
         int trips = choose_group(indices, loops.items[i]);
         if (trips > 1)
-            group_loop(module, loops.items[i], trips, &copies);
+            group_loop(module, loops.items[i], trips, &copies, &moved);
         changed |= trips > 1;
     }
     kg_resolve_region(function->body);

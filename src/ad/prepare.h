@@ -24,6 +24,6 @@ bool kg_follow_float_bits(kg_function *function, const bool *source_buffers,
  *
  * Both passes may add global buffers of KG_ROLE_INTERNAL that have an `origin`. Each must start as
  * zeros, with one element of its own dtype for each element of the origin's. */
-bool kg_expand_atomic_products(kg_function *function);
+bool kg_expand_atomic_products(kg_function *function, bool has_doubles);
 
 #endif

@@ -279,12 +279,8 @@ static void plan_backups(kg_plan *plan, const bool *written, size_t count)
     kg_module *module = plan->module;
     for (size_t i = 0; i < count; i++) {
         kg_buffer *own = module->buffers.items[i];
-        if (!written[i] || own->space != KG_GLOBAL)
-            continue;
-        kg_buffer *backup =
-            kg_module_add_buffer(module, own->name, KG_GLOBAL, KG_ROLE_INTERNAL, own->dtype, 0);
-        backup->origin = own;
-        KG_PUSH(module->arena, plan->backups, backup);
+        if (written[i] && own->space == KG_GLOBAL)
+            kg_plan_add_copy(plan, &plan->backups, own);
     }
 }
 
@@ -293,7 +289,7 @@ void kg_reverse_mode(kg_plan *plan, const kg_request *request)
     kg_module *module = plan->module;
     reverse r = {plan, module, request, kg_analyse_activity(module, request), .shadows = NULL};
     r.witnesses = kg_add_witnesses(plan, r.activity);
-    r.shadows = kg_find_shadows(plan, r.activity, request->sinks, request->sources);
+    r.shadows = kg_find_shadows(plan, r.activity, request->sinks, request->sources, 0);
     choose_read_only_shadows(&r);
     kg_place_shadows(r.shadows);
     add_scalar_gradients(&r);

@@ -55,7 +55,19 @@ static void refuse_other_mode(kg_module *module, const kg_value *call, const kg_
                  call->text, own, rule->taken.count, MOST_UNIT_RUNS, missing);
 }
 
-void kg_check_rules(const kg_function *function, kg_ends ends, bool is_forward)
+static void refuse_both_modes(kg_module *module, const kg_value *call, const kg_rule *rule)
+{
+    const kg_value *culprit = kg_find_nonlinearity(module, rule);
+    if (culprit || rule->taken.count > MOST_UNIT_RUNS)
+        kg_raise(
+            module->arena, KG_UNSUPPORTED,
+            culprit && culprit->position.file ? culprit->position : call->position,
+            "a second derivative needs the rule of `%s` to only add up multiples of at most %d "
+            "derivatives, within one thread; simplify it, or define KG_IGNORE_RULES",
+            call->text, MOST_UNIT_RUNS);
+}
+
+void kg_check_rules(const kg_function *function, kg_ends ends, kg_modes modes)
 {
     kg_module *module = function->module;
     if (module->rules.count == 0)
@@ -67,7 +79,9 @@ void kg_check_rules(const kg_function *function, kg_ends ends, bool is_forward)
             continue;
         const kg_rule *rule = kg_rule_of(module, inst);
         refuse_foreign_access(module, inst, rule->foreign_access);
-        if (rule->is_forward != is_forward)
+        if (modes == KG_BOTH_MODES)
+            refuse_both_modes(module, inst, rule);
+        else if (rule->is_forward != (modes == KG_FORWARD_MODE))
             refuse_other_mode(module, inst, rule);
     }
 }

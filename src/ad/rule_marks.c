@@ -28,8 +28,8 @@ bool kg_remove_rule_marks(kg_function *function)
     KG_WALK (inst, function->body) {
         if (!is_mark(inst))
             continue;
-        bool has_value =
-            inst->op == KG_OP_STOP || inst->op == KG_OP_RULE_INPUT || inst->op == KG_OP_RULE_OUTPUT;
+        bool has_value = inst->op == KG_OP_STOP || inst->op == KG_OP_RULE_INPUT ||
+                         inst->op == KG_OP_RULE_OUTPUT || inst->op == KG_OP_RULE_RESULT;
         kg_replace(inst, has_value ? kg_arg(inst, inst->args.count - 1)
                                    : kg_zero(function->module, inst->type));
         kg_remove(inst);

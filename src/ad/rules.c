@@ -91,16 +91,21 @@ kg_values kg_apply_rule(kg_builder *b, const kg_rule *rule, bool is_forward, kg_
     return results;
 }
 
-void kg_finish_rules(kg_function *function)
+void kg_converge_rules(kg_function *function)
 {
     const kg_module *module = function->module;
     kg_group widest = KG_THREAD;
     for (size_t i = 0; i < module->rules.count; i++)
         if (module->rules.items[i]->group < widest)
             widest = module->rules.items[i]->group;
-    kg_remove_rule_marks(function);
     if (widest != KG_THREAD) {
         kg_converge_again(function, widest);
         kg_widen_masks(function);
     }
+}
+
+void kg_finish_rules(kg_function *function)
+{
+    kg_remove_rule_marks(function);
+    kg_converge_rules(function);
 }

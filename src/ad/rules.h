@@ -32,8 +32,22 @@ bool kg_remove_rule_marks(kg_function *function);
 
 /* ---- rule_check.c ---- */
 
-/* Refuses a call where a derivative passes the rule by, or the rule cannot serve this mode. */
-void kg_check_rules(const kg_function *function, kg_ends ends, bool is_forward);
+typedef enum kg_modes { KG_FORWARD_MODE, KG_REVERSE_MODE, KG_BOTH_MODES } kg_modes;
+
+/* Refuses a call where a derivative passes the rule by, or the rule cannot serve these modes. */
+void kg_check_rules(const kg_function *function, kg_ends ends, kg_modes modes);
+
+/* ---- open_rules.c: for second derivatives, in which a rule's own code is differentiated ---- */
+
+/* Before clean-up: has each rule read its function's results through a RULE_RESULT. */
+void kg_mark_rule_results(kg_function *function);
+/* After the checks: puts the RULE_OUTPUT for each such result right behind its call. */
+void kg_gather_rule_results(kg_function *function);
+/* The call's operands, with those outputs for their marks. Moves `b` from the call to behind them.
+ */
+kg_values kg_rule_operands(kg_builder *b, const kg_value *call);
+/* After forward mode: lets derivatives flow into the copies of the rules that it has made. */
+void kg_open_rules(kg_module *module);
 
 /* ---- rules.c ---- */
 
@@ -46,7 +60,9 @@ kg_values kg_rule_outputs(kg_module *module, const kg_value *call);
 kg_values kg_apply_rule(kg_builder *b, const kg_rule *rule, bool is_forward, kg_values operands,
                         kg_values derivatives);
 
-/* After differentiation: removes the marks, and converges what the rules brought in. */
+/* Converges what the rules brought in. */
+void kg_converge_rules(kg_function *function);
+/* After differentiation: removes the marks, and converges. */
 void kg_finish_rules(kg_function *function);
 
 /* ---- rule_products.c ---- */

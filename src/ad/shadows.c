@@ -50,21 +50,22 @@ static kg_buffer *add_callers_buffer(kg_plan *plan, kg_buffer *primal, const cha
     return buffer;
 }
 
-static void add_ends(kg_plan *plan, kg_shadow *shadow, kg_buffer *primal, bool given, bool wanted)
+static void add_ends(kg_plan *plan, kg_shadow *shadow, kg_buffer *primal, size_t layer, bool given,
+                     bool wanted)
 {
+    size_t port = kg_port_index(plan, layer, (size_t)primal->parameter);
     if ((given || wanted) && shadow->stretch == 2 && kg_dtype_size(primal->dtype) != 2)
         kg_raise(plan->module->arena, KG_UNSUPPORTED, primal->position,
                  "`%s` is passed as %s but holds 16-bit floats; pass it as float16 or bfloat16",
                  primal->name, kg_dtype_name(primal->dtype));
     if (given)
-        shadow->given = plan->given[primal->parameter] =
-            add_callers_buffer(plan, primal, wanted ? "_in" : "");
+        shadow->given = plan->given[port] = add_callers_buffer(plan, primal, wanted ? "_in" : "");
     if (wanted)
-        shadow->wanted = plan->wanted[primal->parameter] = add_callers_buffer(plan, primal, "");
+        shadow->wanted = plan->wanted[port] = add_callers_buffer(plan, primal, "");
 }
 
 kg_shadows *kg_find_shadows(kg_plan *plan, const kg_activity *activity, const bool *given,
-                            const bool *wanted)
+                            const bool *wanted, size_t layer)
 {
     kg_module *module = plan->module;
     kg_shadows *shadows = KG_NEW(module->arena, kg_shadows);
@@ -85,13 +86,13 @@ kg_shadows *kg_find_shadows(kg_plan *plan, const kg_activity *activity, const bo
         if (shadows->of[i].cell == KG_VOID)
             shadows->of[i].cell = KG_F32;
         if (primal->parameter >= 0)
-            add_ends(plan, &shadows->of[i], primal, given[primal->parameter],
+            add_ends(plan, &shadows->of[i], primal, layer, given[primal->parameter],
                      wanted[primal->parameter]);
     }
     return shadows;
 }
 
-static kg_buffer *add_own_shadow(kg_plan *plan, const kg_shadow *shadow, kg_buffer *primal)
+kg_buffer *kg_add_own_shadow(kg_plan *plan, const kg_shadow *shadow, kg_buffer *primal)
 {
     kg_module *module = plan->module;
     const char *name = kg_format(module->arena, "d_%s", primal->name);
@@ -118,7 +119,7 @@ void kg_place_shadows(kg_shadows *shadows)
         else if (shadow->wanted && shadow->stretch == 1)
             shadow->buffer = shadow->wanted;
         else
-            shadow->buffer = add_own_shadow(shadows->plan, shadow, primal);
+            shadow->buffer = kg_add_own_shadow(shadows->plan, shadow, primal);
     }
 }
 
@@ -157,8 +158,7 @@ void kg_plan_conversion(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer 
     step->grid[1] = step->grid[2] = kg_number(q, 1);
 }
 
-static void plan_transfer(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer *from,
-                          bool converts)
+void kg_plan_transfer(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer *from, bool converts)
 {
     if (!from)
         kg_plan_zero(plan, phase, to);
@@ -184,8 +184,8 @@ void kg_plan_shadow_starts(const kg_shadows *shadows, kg_phase phase)
             kg_plan_provide(shadows->plan, shadow->buffer, KG_TEMPORARY,
                             kg_shadow_bytes(shadows->plan, shadow));
         if (!shadow->needs_no_start)
-            plan_transfer(shadows->plan, phase, shadow->buffer, shadow->given,
-                          shadow->stretch == 2);
+            kg_plan_transfer(shadows->plan, phase, shadow->buffer, shadow->given,
+                             shadow->stretch == 2);
     }
 }
 
@@ -194,8 +194,8 @@ void kg_plan_shadow_ends(const kg_shadows *shadows, kg_phase phase)
     for (size_t i = 0; i < shadows->count; i++) {
         const kg_shadow *shadow = &shadows->of[i];
         if (shadow->wanted)
-            plan_transfer(shadows->plan, phase, shadow->wanted, shadow->buffer,
-                          shadow->buffer && shadow->stretch == 2);
+            kg_plan_transfer(shadows->plan, phase, shadow->wanted, shadow->buffer,
+                             shadow->buffer && shadow->stretch == 2);
     }
 }
 

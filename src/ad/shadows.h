@@ -34,11 +34,13 @@ kg_value *kg_or_zero(kg_module *module, kg_value *derivative, kg_type primal_typ
 void kg_name_derivative(kg_module *module, kg_value *derivative, const kg_value *primal);
 
 /* Finds each buffer's layout, and adds the caller's buffers to the plan. `given` and `wanted` are
- * by parameter. No shadow has its `buffer` yet. */
+ * by parameter, and the ports are in `layer`. No shadow has its `buffer` yet. */
 kg_shadows *kg_find_shadows(kg_plan *plan, const kg_activity *activity, const bool *given,
-                            const bool *wanted);
+                            const bool *wanted, size_t layer);
 /* Gives every active buffer its shadow, once `is_read_only` has been chosen. */
 void kg_place_shadows(kg_shadows *shadows);
+/* A buffer for the shadow that is none of the caller's. A global one is not yet provided. */
+kg_buffer *kg_add_own_shadow(kg_plan *plan, const kg_shadow *shadow, kg_buffer *primal);
 
 /* Loads from the caller's `given` what the shadow would start with at `offset`. */
 kg_value *kg_build_given_load(kg_builder *b, const kg_shadow *shadow, kg_value *offset,
@@ -53,6 +55,8 @@ const kg_quantity *kg_shadow_bytes(const kg_plan *plan, const kg_shadow *shadow)
 /* The steps that set the global shadows to what was given, and that hand over what is wanted. */
 void kg_plan_shadow_starts(const kg_shadows *shadows, kg_phase phase);
 void kg_plan_shadow_ends(const kg_shadows *shadows, kg_phase phase);
+/* Fills `to` with the contents of `from`, or with zeros if that is NULL. */
+void kg_plan_transfer(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer *from, bool converts);
 /* Converts between a float32 buffer and a narrower one. */
 void kg_plan_conversion(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer *from);
 

@@ -134,9 +134,11 @@ void kg_keep_summaries(kg_sweep *s)
     KG_WALK (inst, s->user->body)
         if (inst->op == KG_OP_LOOP)
             note_originals(&m, inst);
+    const uint32_t *uses = kg_count_uses(s->function);
     for (kg_value *loop; (loop = next_loop(&m));) {
-        const uint32_t *uses = kg_count_uses(s->function);
-        if (leaves_only_results(s->function, loop) && reserve(&m, loop, uses))
-            summarise(&m, loop, uses);
+        if (!leaves_only_results(s->function, loop) || !reserve(&m, loop, uses))
+            continue;
+        summarise(&m, loop, uses);
+        uses = kg_count_uses(s->function);
     }
 }

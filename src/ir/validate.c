@@ -100,6 +100,7 @@ static bool effect_is_typed(const kg_value *inst)
         return type == KG_VOID && arg_type(inst, 0) == KG_I32 && arg_type(inst, 1) == KG_I32 &&
                args_are(inst, 2, KG_I64);
     case KG_OP_STOP:
+    case KG_OP_RULE_RESULT:
     case KG_OP_RULE_INPUT: return args_are(inst, 0, type);
     case KG_OP_RULE_OUTPUT: return arg_type(inst, 0) == KG_BOOL && args_are(inst, 1, type);
     case KG_OP_RULE_TAKE: return kg_type_is_float(type);

@@ -5,9 +5,12 @@ kg_plan *kg_plan_create(kg_module *module, size_t parameter_count)
 {
     kg_plan *plan = KG_NEW(module->arena, kg_plan);
     plan->module = module;
-    plan->given = KG_NEW_ARRAY(module->arena, kg_buffer *, parameter_count);
-    plan->wanted = KG_NEW_ARRAY(module->arena, kg_buffer *, parameter_count);
-    plan->scalar_tangents = KG_NEW_ARRAY(module->arena, kg_value *, parameter_count);
+    plan->parameter_count = parameter_count;
+    plan->directions = 1;
+    size_t ports = KG_MOST_DIRECTIONS * parameter_count;
+    plan->given = KG_NEW_ARRAY(module->arena, kg_buffer *, ports);
+    plan->wanted = KG_NEW_ARRAY(module->arena, kg_buffer *, ports);
+    plan->scalar_tangents = KG_NEW_ARRAY(module->arena, kg_value *, ports);
     return plan;
 }
 
@@ -43,6 +46,14 @@ const kg_quantity *kg_plan_user_bytes(const kg_plan *plan)
         if (plan->allocations.items[i].buffer->role == KG_ROLE_USER)
             bytes = kg_calculate(q, KG_SUM, bytes, plan->allocations.items[i].bytes);
     return bytes;
+}
+
+void kg_plan_add_copy(kg_plan *plan, kg_copies *copies, kg_buffer *origin)
+{
+    kg_buffer *copy = kg_module_add_buffer(plan->module, origin->name, KG_GLOBAL, KG_ROLE_INTERNAL,
+                                           origin->dtype, 0);
+    copy->origin = origin;
+    KG_PUSH(plan->module->arena, *copies, copy);
 }
 
 kg_value *kg_plan_add_scalar(kg_plan *plan, const char *name, kg_dtype dtype,
@@ -87,6 +98,16 @@ kg_step *kg_plan_launch(kg_plan *plan, kg_phase phase, kg_function *function)
     kg_step *step = add_step(plan, phase, KG_STEP_LAUNCH, NULL);
     step->function = function;
     return step;
+}
+
+void kg_plan_do_last_first(kg_plan *plan, kg_phase phase)
+{
+    kg_step **steps = plan->steps[phase].items;
+    for (size_t i = plan->steps[phase].count - 1; i > 0; i--) {
+        kg_step *last = steps[i];
+        steps[i] = steps[i - 1];
+        steps[i - 1] = last;
+    }
 }
 
 static void list_quantities(kg_arena *arena, const kg_step *step, kg_quantity_list *list)

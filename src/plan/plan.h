@@ -95,20 +95,36 @@ typedef struct kg_derived_scalar {
     const kg_quantity *value;
 } kg_derived_scalar;
 
+typedef KG_VECTOR(kg_buffer *) kg_copies; /* each of its `origin`, with no memory until needed */
+
 typedef struct kg_plan {
     kg_module *module;
     KG_VECTOR(kg_step *) steps[KG_PHASE_COUNT];
     KG_VECTOR(kg_allocation) allocations;
     KG_VECTOR(kg_derived_scalar) scalars;
-    /* Of each `origin` that the forward phase writes, in case a log overflows and it starts again.
-     */
-    KG_VECTOR(kg_buffer *) backups;
+    kg_copies backups; /* of what the forward phase writes, in case a log overflows */
     kg_buffer *faults; /* NULL if nothing can fault */
-    /* By parameter: the buffer for its seed or initial tangent, and for its gradient or final
+    /* By port: the buffer for a parameter's seed or initial tangent, and for its gradient or final
      * tangent. A scalar's tangent is a scalar. */
     kg_buffer **given, **wanted;
     kg_value **scalar_tangents;
+    size_t parameter_count;
+    size_t directions; /* of the tangents that one forward phase carries */
+    /* For running that phase again along other directions: copies of what it both reads and
+     * writes, and the first atomic whose order may then differ, or NULL. */
+    kg_copies initial_copies;
+    const kg_value *disorder;
 } kg_plan;
+
+/* A parameter has a port in each layer. Forward mode has a layer for each direction, and reverse
+ * mode has only the first. A second derivative has these three. */
+enum { KG_LAYER_OF_VALUES, KG_LAYER_OF_TANGENTS, KG_LAYER_OF_DIRECTION };
+enum { KG_MOST_DIRECTIONS = 16 };
+
+static inline size_t kg_port_index(const kg_plan *plan, size_t layer, size_t parameter)
+{
+    return layer * plan->parameter_count + parameter;
+}
 
 kg_plan *kg_plan_create(kg_module *module, size_t parameter_count);
 
@@ -119,6 +135,7 @@ void kg_plan_provide(kg_plan *plan, kg_buffer *buffer, kg_provider provider,
                      const kg_quantity *bytes);
 const kg_quantity *kg_plan_bytes(const kg_plan *plan, const kg_buffer *buffer);
 const kg_quantity *kg_plan_user_bytes(const kg_plan *plan); /* of all the kernel's own buffers */
+void kg_plan_add_copy(kg_plan *plan, kg_copies *copies, kg_buffer *origin);
 kg_value *kg_plan_add_scalar(kg_plan *plan, const char *name, kg_dtype dtype,
                              const kg_quantity *value);
 
@@ -126,6 +143,7 @@ void kg_plan_zero(kg_plan *plan, kg_phase phase, kg_buffer *buffer);
 void kg_plan_copy(kg_plan *plan, kg_phase phase, kg_buffer *to, kg_buffer *from);
 void kg_plan_upload(kg_plan *plan, kg_buffer *buffer);
 kg_step *kg_plan_launch(kg_plan *plan, kg_phase phase, kg_function *function);
+void kg_plan_do_last_first(kg_plan *plan, kg_phase phase); /* moves that step to the front */
 
 /* After the last pass: keeps only the quantities that the plan and the guards need. */
 void kg_plan_finish(kg_plan *plan);

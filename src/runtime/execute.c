@@ -178,14 +178,21 @@ static uint64_t input_bits(const kg_frame *frame, const kg_value *input)
 static kg_status dispatch_step(execution *e, const kg_step *step, kg_dispatch *dispatch,
                                kg_error **error)
 {
-    uint64_t few[FEW_ARGUMENTS];
+    uint64_t few[2 * FEW_ARGUMENTS];
     size_t count = step->inputs.count;
-    uint64_t *arguments = count <= FEW_ARGUMENTS ? few : malloc(count * sizeof *arguments);
+    uint64_t *arguments = count <= FEW_ARGUMENTS ? few : malloc(2 * count * sizeof *arguments);
     if (!arguments)
         return kg_fail_memory(error);
-    for (size_t i = 0; i < count; i++)
-        arguments[i] = input_bits(e->frame, step->inputs.items[i]);
     kg_dispatch whole = *dispatch;
+    uint64_t *bytes = arguments + count;
+    for (size_t i = 0; i < count; i++) {
+        const kg_value *input = step->inputs.items[i];
+        bool is_buffer = input->op == KG_OP_ADDRESS;
+        arguments[i] = input_bits(e->frame, input);
+        bytes[i] = is_buffer ? e->frame->sizes[input->buffer->id] : kg_type_size(input->type);
+        whole.buffer_count += is_buffer;
+    }
+    whole.argument_bytes = bytes;
     whole.arguments = arguments;
     whole.argument_count = count;
     kg_status status = e->backend->functions->launch(e->backend, &whole, e->frame->stream, error);
@@ -239,7 +246,7 @@ static kg_status launch(execution *e, const kg_step *step, kg_error **error)
         KG_TRY(open_stack(e, step->log, KG_FIRST_CAPACITY, error));
         KG_TRY(acquire_words(e, step->log, blocks, error));
     }
-    if (step->tape || step->loops_over_blocks)
+    if (step->tape || step->loops_over_blocks || step->slot_buffers.count)
         KG_TRY(acquire_slots(e, step, blocks, &slots, error));
     dispatch.max_workers = (uint32_t)slots;
     for (int axis = 0; step->loops_over_blocks && axis < 3; axis++)
@@ -289,20 +296,6 @@ static bool may_repeat_forward(const execution *e)
     return false;
 }
 
-/* Copies the buffers that the forward phase writes to their backups, or back. */
-static kg_status move_backups(execution *e, bool restore, kg_error **error)
-{
-    kg_frame *frame = e->frame;
-    for (size_t i = 0; i < e->plan->backups.count; i++) {
-        const kg_buffer *backup = e->plan->backups.items[i], *own = backup->origin;
-        if (!restore)
-            KG_TRY(kg_frame_acquire(frame, backup, frame->sizes[own->id], error));
-        KG_TRY(copy(e, frame->addresses[(restore ? own : backup)->id],
-                    frame->addresses[(restore ? backup : own)->id], frame->sizes[own->id], error));
-    }
-    return KG_OK;
-}
-
 static kg_status run_phase(execution *e, kg_phase phase, kg_provider provider, kg_error **error)
 {
     const kg_plan *plan = e->plan;
@@ -314,7 +307,7 @@ static kg_status run_phase(execution *e, kg_phase phase, kg_provider provider, k
                                     e->frame->sizes[allocation->buffer->id], error));
     }
     if (phase == KG_FORWARD && may_repeat_forward(e))
-        KG_TRY(move_backups(e, false, error));
+        KG_TRY(kg_frame_move_copies(e->frame, &plan->backups, false, error));
     for (;;) {
         e->overflowed = false;
         for (size_t i = 0; i < plan->steps[phase].count && !e->overflowed; i++)
@@ -322,7 +315,7 @@ static kg_status run_phase(execution *e, kg_phase phase, kg_provider provider, k
         if (!e->overflowed)
             return KG_OK;
         if (phase == KG_FORWARD)
-            KG_TRY(move_backups(e, true, error));
+            KG_TRY(kg_frame_move_copies(e->frame, &plan->backups, true, error));
     }
 }
 
@@ -347,5 +340,15 @@ kg_status kg_execute(kg_frame *frame, kg_phase phase, kg_error **error)
             kg_frame_release(frame, plan->allocations.items[i].buffer);
     if (e.backend->functions->end)
         e.backend->functions->end(e.backend);
+    return status;
+}
+
+kg_status kg_launch_run(kg_launch *launch, kg_error **error)
+{
+    kg_frame *frame;
+    KG_TRY(kg_describe_launch(launch, KG_MODE_RUN, error));
+    KG_TRY(kg_start_call(launch, &frame, error));
+    kg_status status = kg_execute(frame, KG_FORWARD, error);
+    kg_frame_destroy(frame);
     return status;
 }

@@ -22,8 +22,8 @@ static void work_out_plan(kg_frame *frame)
     }
 }
 
-kg_status kg_frame_create(kg_program *program, const kg_launch *launch, kg_frame **out,
-                          kg_error **error)
+static kg_status create(kg_program *program, const kg_launch *launch, kg_frame **out,
+                        kg_error **error)
 {
     const kg_module *module = program->plan->module, *own = launch->kernel->module;
     size_t buffers = module->buffers.count, scalars = module->scalars.count;
@@ -52,6 +52,14 @@ kg_status kg_frame_create(kg_program *program, const kg_launch *launch, kg_frame
            own->buffers.count * sizeof(void *));
     work_out_plan(frame);
     return KG_OK;
+}
+
+kg_status kg_start_call(kg_launch *launch, kg_frame **out, kg_error **error)
+{
+    kg_program *program;
+    KG_TRY(kg_merge_aliases(launch, error));
+    KG_TRY(kg_find_program(launch, launch->variant, &program, error));
+    return create(program, launch, out, error);
 }
 
 void kg_frame_destroy(kg_frame *frame)
@@ -106,4 +114,22 @@ void kg_frame_release(kg_frame *frame, const kg_buffer *buffer)
     frame->addresses[buffer->id] = NULL;
     frame->is_owned[buffer->id] = false;
     frame->held_bytes -= frame->sizes[buffer->id];
+}
+
+kg_status kg_frame_move_copies(kg_frame *frame, const kg_copies *copies, bool restore,
+                               kg_error **error)
+{
+    kg_backend *backend = frame->program->device->backend;
+    for (size_t i = 0; i < copies->count; i++) {
+        const kg_buffer *copy = copies->items[i], *own = copy->origin;
+        uint64_t bytes = frame->sizes[own->id];
+        if (bytes == 0)
+            continue;
+        if (!restore)
+            KG_TRY(kg_frame_acquire(frame, copy, bytes, error));
+        KG_TRY(backend->functions->copy(backend, frame->addresses[(restore ? own : copy)->id],
+                                        frame->addresses[(restore ? copy : own)->id], bytes,
+                                        frame->stream, error));
+    }
+    return KG_OK;
 }

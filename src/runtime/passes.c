@@ -5,16 +5,20 @@
 #include "ad/plain_kernel.h"
 #include "ad/prepare.h"
 #include "ad/rules.h"
+#include "ad/second_order.h"
 #include "ad/stabilisers.h"
 #include "ad/sum_warps.h"
 #include "analysis/effects.h"
 #include "base/file.h"
+#include "base/limits.h"
 #include "emit/emit.h"
 #include "ir/shape.h"
 #include "ir/text.h"
+#include "lower/apple.h"
 #include "lower/checks.h"
 #include "lower/coarsen.h"
 #include "lower/lower.h"
+#include "lower/portable.h"
 #include "lower/wide_accesses.h"
 #include "opt/butterflies.h"
 #include "opt/early_loads.h"
@@ -57,7 +61,8 @@ static bool is_forced(void)
 static bool differentiates(const pipeline *p)
 {
     kg_mode mode = p->program->variant->mode;
-    return mode == KG_MODE_JVP || (mode == KG_MODE_GRAD && !p->module->backward);
+    return mode == KG_MODE_JVP || p->program->variant->is_second_order ||
+           (mode == KG_MODE_GRAD && !p->module->backward);
 }
 
 static bool is_dumped(const pipeline *p, const char *pass)
@@ -122,14 +127,15 @@ static void shape_loops(const pipeline *p, kg_function *function)
 }
 
 /* Sources and sinks by parameter, each given to the first name of its buffer. */
-static kg_request make_request(const pipeline *p, size_t parameter_count)
+static kg_request make_request(const pipeline *p, bool is_inner)
 {
+    size_t parameter_count = p->plan->parameter_count;
     const kg_usage *usages = p->program->variant->usages;
     bool *sources = KG_NEW_ARRAY(p->module->arena, bool, parameter_count);
     bool *sinks = KG_NEW_ARRAY(p->module->arena, bool, parameter_count);
     for (size_t i = 0; i < parameter_count; i++) {
-        sources[usages[i].same_as] |= usages[i].is_source;
-        sinks[usages[i].same_as] |= usages[i].is_sink;
+        sources[usages[i].same_as] |= is_inner ? usages[i].is_inner_source : usages[i].is_source;
+        sinks[usages[i].same_as] |= is_inner ? usages[i].is_inner_sink : usages[i].is_sink;
     }
     return (kg_request){sources, sinks, p->options->switches, p->target, is_gpu(p)};
 }
@@ -144,8 +150,10 @@ static kg_ends find_ends(kg_module *module, const kg_request *request)
         sources[i] = parameter >= 0 && request->sources[parameter];
         sinks[i] = parameter >= 0 && request->sinks[parameter];
     }
-    for (size_t i = 0; i < module->scalars.count; i++)
-        scalars[i] = request->sources[module->scalars.items[i].parameter];
+    for (size_t i = 0; i < module->scalars.count; i++) {
+        int parameter = module->scalars.items[i].parameter;
+        scalars[i] = parameter >= 0 && request->sources[parameter];
+    }
     return (kg_ends){sources, scalars, sinks};
 }
 
@@ -173,17 +181,24 @@ static void provide_side_buffers(kg_plan *plan, size_t first)
     }
 }
 
+static kg_modes modes_of(const kg_variant *variant)
+{
+    if (variant->is_second_order)
+        return KG_BOTH_MODES;
+    return variant->mode == KG_MODE_JVP ? KG_FORWARD_MODE : KG_REVERSE_MODE;
+}
+
 static void prepare_for_derivatives(const pipeline *p, kg_function *kernel,
                                     const kg_request *request)
 {
     size_t own_buffers = p->module->buffers.count;
     if (after(p, "rules", kernel, kg_extract_rules(kernel)))
-        kg_check_rules(kernel, find_ends(p->module, request),
-                       p->program->variant->mode == KG_MODE_JVP);
+        kg_check_rules(kernel, find_ends(p->module, request), modes_of(p->program->variant));
     kg_refuse_block_handshakes(kernel);
     if (after(p, "float-bits", kernel, follow_float_bits(kernel, request)))
         clean_up(p, kernel);
-    after(p, "atomic-products", kernel, kg_expand_atomic_products(kernel));
+    after(p, "atomic-products", kernel,
+          kg_expand_atomic_products(kernel, !p->target->lacks_doubles));
     provide_side_buffers(p->plan, own_buffers);
     if (after(p, "butterflies", kernel, kg_level_butterflies(kernel)))
         clean_up(p, kernel);
@@ -198,14 +213,15 @@ static void prepare_for_derivatives(const pipeline *p, kg_function *kernel,
         optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, kernel);
 }
 
-static void refuse_waiting_on_cpu(const pipeline *p, const kg_function *kernel)
+/* Only NVIDIA's GPUs promise that every thread makes progress. */
+static void refuse_waiting(const pipeline *p, const kg_function *kernel)
 {
-    const kg_value *wait = p->target->dialect == KG_DIALECT_C ? kg_find_wait(kernel, false) : NULL;
+    const kg_value *wait = p->target->architecture ? NULL : kg_find_wait(kernel, false);
     if (wait)
-        kg_raise(
-            p->module->arena, KG_UNSUPPORTED, wait->position,
-            "this loop waits for another thread, which on cpu may not run until it ends; use a "
-            "barrier or a second launch");
+        kg_raise(p->module->arena, KG_UNSUPPORTED, wait->position,
+                 "this loop waits for another thread, which on %s may not run until it ends; use a "
+                 "barrier or a second launch",
+                 p->program->device->backend->name);
 }
 
 /* What all three modes do to the user's code, so that they compute the same bits. */
@@ -253,15 +269,25 @@ static bool runs_alone(const pipeline *p, const kg_step *step)
                              kg_number(q, p->target->processors * blocks));
 }
 
+/* Metal's own arithmetic flushes. */
+static void flush_subnormals(const pipeline *p, kg_function *function)
+{
+    if (p->target->flushes_subnormals && p->target->dialect != KG_DIALECT_METAL)
+        after(p, "subnormals", function, kg_flush_subnormals(function));
+}
+
 static void lower_for_gpu(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
     if (runs_alone(p, step))
         function->least_blocks = 1;
+    after(p, "collectives", function, kg_lower_collectives(function, p->target));
+    after(p, "wide-atomics", function, kg_lower_wide_atomics(step, p->target));
     after(p, "lower-reductions", function, kg_lower_reductions(function));
     after(p, "spills", function, kg_lower_spills(step, p->target));
     after(p, "block-loop", function, kg_lower_block_loop(p->plan, step));
     clean_up(p, function);
+    flush_subnormals(p, function);
     if (kg_is_on(p->options->switches, KG_SWITCH_WIDE_ADDS) && p->target->architecture >= 90)
         after(p, "wide-adds", function, kg_lower_wide_adds(function, p->plan));
     if (kg_is_on(p->options->switches, KG_SWITCH_WIDE_ACCESSES))
@@ -270,12 +296,16 @@ static void lower_for_gpu(const pipeline *p, kg_step *step)
     after(p, "shared-layout", function, kg_lower_shared_layout(function, p->target));
 }
 
-static void lower_for_cpu(const pipeline *p, kg_function *function)
+static void lower_for_cpu(const pipeline *p, kg_step *step)
 {
+    kg_function *function = step->function;
     after(p, "converge-block", function, kg_converge(function, KG_BLOCK));
     if (!p->options->trusts_indices)
         after(p, "bounds", function, kg_lower_bounds(function));
+    if (p->options->settings.is_apple)
+        after(p, "spills", function, kg_lower_spills(step, p->target));
     clean_up(p, function);
+    flush_subnormals(p, function);
     after(p, "faults", function, kg_lower_faults(p->plan, function, p->kernel, &p->program->sites));
     if (kg_is_on(p->options->switches, KG_SWITCH_VECTOR_MATHS))
         after(p, "vector-maths", function, kg_lower_maths(function));
@@ -393,7 +423,7 @@ static void lower(const pipeline *p, kg_step *step)
     if (!kg_serves_any_launch(p->module)) /* whose loops are printed with their counters */
         after(p, "expand-trips", function, kg_expand_trips(function));
     if (p->target->dialect == KG_DIALECT_C)
-        lower_for_cpu(p, function);
+        lower_for_cpu(p, step);
     else
         lower_for_gpu(p, step);
     step->inputs = kg_function_inputs(function);
@@ -464,6 +494,15 @@ static void lower_and_print(const pipeline *p, kg_text *source)
         print(p, with_checkpoints, &p->program->checkpoint_source);
 }
 
+static void fit_doubles(const pipeline *p, kg_function *function)
+{
+    if (!p->options->settings.narrows_doubles && p->target->lacks_doubles)
+        kg_refuse_doubles(function);
+    if (p->options->settings.narrows_doubles &&
+        after(p, "doubles", function, kg_narrow_doubles(function)))
+        clean_up(p, function);
+}
+
 static void tidy(const pipeline *p, kg_function *function)
 {
     kg_forget_alignments(function);
@@ -471,11 +510,14 @@ static void tidy(const pipeline *p, kg_function *function)
         kg_choose_rules(function, p->program->variant->mode == KG_MODE_JVP);
     else
         kg_remove_rule_marks(function);
+    if (p->program->variant->is_second_order)
+        kg_mark_rule_results(function);
     after(p, "specialise", function, true);
     clean_up(p, function);
     if (after(p, "swap-loops", function, kg_recognise_swap_loops(function)))
         clean_up(p, function);
     shape_loops(p, function);
+    fit_doubles(p, function);
     if (p->options->settings.is_checked && is_gpu(p) &&
         after(p, "guards", function, kg_guard_accesses(function)))
         clean_up(p, function);
@@ -484,24 +526,55 @@ static void tidy(const pipeline *p, kg_function *function)
 static void prepare_to_run(const pipeline *p, kg_function *function)
 {
     tidy(p, function);
-    refuse_waiting_on_cpu(p, function);
+    refuse_waiting(p, function);
     normalise(p, function);
 }
 
-static void differentiate(const pipeline *p, kg_function *kernel, const kg_request *request)
+static void prepare_to_differentiate(const pipeline *p, kg_function *kernel,
+                                     const kg_request *request)
 {
     tidy(p, kernel);
     prepare_for_derivatives(p, kernel, request);
     for (size_t i = 0; i < p->module->functions.count; i++)
         normalise(p, p->module->functions.items[i]);
     recognise_reductions(p, kernel);
-    bool is_forward = p->program->variant->mode == KG_MODE_JVP;
-    if (!is_forward)
+    if (p->program->variant->mode != KG_MODE_JVP)
         optimise(p, KG_SWITCH_ROTATE_LOOPS, "rotate-loops", kg_rotate_loops, kernel);
     if (kg_is_on(p->options->switches, KG_SWITCH_STABILISERS))
         after(p, "stabilisers", kernel, kg_detach_stabilisers(kernel, request));
-    if (is_forward)
-        kg_forward_mode(p->plan, request);
+}
+
+static void differentiate_twice(const pipeline *p, kg_function *kernel, const kg_request *pull)
+{
+    kg_request push = make_request(p, true);
+    kg_second_order order = kg_start_second_order(p->plan, pull, &push);
+    prepare_to_differentiate(p, kernel, &order.both);
+    kg_pair_with_tangents(p->plan, &order);
+    size_t own_buffers = p->module->buffers.count;
+    if (p->module->rules.count) /* whose code has not been seen yet */
+        after(p, "float-bits", kernel, follow_float_bits(kernel, &order.pull_pairs));
+    provide_side_buffers(p->plan, own_buffers);
+    for (size_t i = 0; i < p->module->functions.count; i++) {
+        kg_function *function = p->module->functions.items[i];
+        after(p, "tangents", function, true);
+        clean_up(p, function);
+        optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
+        optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
+    }
+    kg_reverse_mode(p->plan, &order.pull_pairs);
+    kg_finish_second_order(p->plan, &order);
+}
+
+static void differentiate(const pipeline *p, kg_function *kernel, const kg_request *request)
+{
+    const kg_variant *variant = p->program->variant;
+    if (variant->is_second_order) {
+        differentiate_twice(p, kernel, request);
+        return;
+    }
+    prepare_to_differentiate(p, kernel, request);
+    if (variant->mode == KG_MODE_JVP)
+        kg_forward_mode(p->plan, request, variant->directions);
     else
         kg_reverse_mode(p->plan, request);
 }
@@ -510,6 +583,8 @@ void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source
 {
     kg_module *module = program->plan->module;
     kg_function *kernel = module->functions.items[0];
+    kg_arena_limit(module->arena, kg_time_limit(KG_MOST_PASS_SECONDS), KG_MOST_PASS_MEGABYTES,
+                   kernel->position);
     kg_options options = launch->options;
     options.switches = program->variant->switches;
     program->target = kg_launch_target(launch);
@@ -521,7 +596,7 @@ void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source
                   kernel->name,
                   kg_environment("KERNGRAD_VALIDATE") != NULL};
     kg_mode mode = program->variant->mode;
-    kg_request request = make_request(&p, launch->kernel->parameter_count);
+    kg_request request = make_request(&p, false);
 
     if (differentiates(&p)) {
         differentiate(&p, kernel, &request);

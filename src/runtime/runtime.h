@@ -60,6 +60,7 @@ typedef struct kg_settings {
     bool is_checked;      /* a GPU tests each access */
     bool is_apple;        /* the device is held to an Apple GPU's rules */
     bool narrows_doubles; /* they are computed as floats */
+    bool ignores_rules;   /* the user's own derivatives are left out */
 } kg_settings;
 
 typedef struct kg_options {
@@ -108,14 +109,16 @@ typedef struct kg_usage {
     uint32_t bytes;   /* behind a `__local` or `threadgroup` pointer */
     uint8_t dtype;
     bool is_null, is_unset, is_aligned;
-    bool is_source, is_sink; /* the derivative is by it; is of it */
-    uint8_t padding[2];
+    bool is_source, is_sink;             /* the derivative is by it; is of it */
+    bool is_inner_source, is_inner_sink; /* the same for the tangents in a second derivative */
 } kg_usage;
 
 /* All that code is specialised on, apart from guards. It is compared as bytes. */
 typedef struct kg_variant {
     kg_switches switches;
     uint32_t mode, block[3], shared_bytes; /* the block is zeros for code that serves any */
+    uint32_t directions;                   /* that forward mode is offered */
+    bool is_second_order;                  /* reverse mode over forward mode */
     kg_settings settings;
     kg_usage usages[];
 } kg_variant;
@@ -182,14 +185,27 @@ typedef struct kg_frame {
     void *forward_end; /* a mark behind a forward launch that keeps its tape, or NULL */
 } kg_frame;
 
-/* Takes over the reference to `program`, also on failure. */
-kg_status kg_frame_create(kg_program *program, const kg_launch *launch, kg_frame **out,
-                          kg_error **error);
+/* Makes a frame for the launch's variant, once its sources and sinks are marked. */
+kg_status kg_start_call(kg_launch *launch, kg_frame **out, kg_error **error);
 void kg_frame_destroy(kg_frame *frame);
 /* Gives `buffer` workspace until it is released or the frame goes. */
 kg_status kg_frame_acquire(kg_frame *frame, const kg_buffer *buffer, uint64_t bytes,
                            kg_error **error);
 void kg_frame_release(kg_frame *frame, const kg_buffer *buffer);
+/* Acquires and fills the copies, or with `restore` puts their contents back. */
+kg_status kg_frame_move_copies(kg_frame *frame, const kg_copies *copies, bool restore,
+                               kg_error **error);
+
+/* ---- record.c ---- */
+
+/* Tells the record where the contents of a buffer now lie, aligned as before; NULL for one that it
+ * does not read. */
+void kg_record_move_buffer(kg_record *record, size_t parameter, void *data);
+
+/* ---- tangents.c ---- */
+
+/* The most tangents that any one kernel carries there. */
+size_t kg_most_directions(const kg_device *device);
 
 /* ---- checkpoints.c ---- */
 

@@ -1,4 +1,5 @@
 /* Fits a kernel's IR to a variant: its block shape, and how each buffer is bound. */
+#include "ad/ignore_rules.h"
 #include "analysis/effects.h"
 #include "ir/builder.h"
 #include "ir/text.h"
@@ -151,6 +152,10 @@ kg_plan *kg_specialise(kg_arena *arena, const kg_launch *launch, const kg_varian
 {
     const kg_kernel *kernel = launch->kernel;
     kg_module *module = kg_parse_module(arena, kernel->text, kernel->text_length);
+    if (variant->settings.ignores_rules) {
+        kg_ignore_rules(module->functions.items[0]);
+        module->backward = NULL;
+    }
     kg_plan *plan = kg_plan_create(module, kernel->parameter_count);
     start_quantities(module, launch);
     fix_block(module, variant);
