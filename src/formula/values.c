@@ -1,0 +1,449 @@
+/* Expressions as straight IR. Both arms of a condition are computed, and one is selected. */
+#include "formula/writer.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { LARGEST_MULTIPLIED_POWER = 16 };
+
+/* ---- Kinds ---- */
+
+kg_type kg_kind_type(const kg_problem *p, kg_kind kind)
+{
+    return kind == KG_REAL ? p->real : KG_I64;
+}
+
+kg_dtype kg_kind_dtype(const kg_problem *p, kg_kind kind)
+{
+    return kg_type_dtype(kg_kind_type(p, kind));
+}
+
+kg_datum kg_datum_of(kg_kind kind, kg_value *value)
+{
+    return kind == KG_REAL ? (kg_datum){kind, .real = value} : (kg_datum){kind, .whole = value};
+}
+
+kg_value *kg_build_as(kg_writer *w, kg_datum datum, kg_kind kind)
+{
+    kg_builder *b = &w->b;
+    if (kind != KG_REAL)
+        return datum.whole ? kg_build_resize(b, KG_I64, datum.whole, false)
+                           : kg_build_convert(b, KG_OP_FLOAT_TO_SINT, KG_I64, datum.real);
+    if (datum.real)
+        return datum.real;
+    if (kg_is_const(datum.whole) && datum.whole->type == KG_I64 && datum.kind != KG_UNSIGNED)
+        return kg_float(w->module, w->p->real, (double)kg_const_signed(datum.whole));
+    if (datum.whole->type == KG_BOOL)
+        return kg_build_select(b, datum.whole, kg_float(w->module, w->p->real, 1),
+                               kg_zero(w->module, w->p->real));
+    return kg_build_convert(b,
+                            datum.kind == KG_UNSIGNED ? KG_OP_UINT_TO_FLOAT : KG_OP_SINT_TO_FLOAT,
+                            w->p->real, datum.whole);
+}
+
+static kg_kind mix(kg_datum x, kg_datum y)
+{
+    return x.kind > y.kind ? x.kind : y.kind;
+}
+
+kg_value *kg_build_less(kg_writer *w, kg_kind kind, kg_value *x, kg_value *y)
+{
+    return kg_build2(&w->b,
+                     kind == KG_REAL       ? KG_OP_FLT
+                     : kind == KG_UNSIGNED ? KG_OP_ULT
+                                           : KG_OP_SLT,
+                     x, y);
+}
+
+kg_value *kg_build_condition(kg_instance *at, const kg_node *node)
+{
+    kg_datum datum = kg_build_node(at, node);
+    if (datum.whole && datum.whole->type == KG_BOOL)
+        return datum.whole;
+    return datum.whole ? kg_build2_int(&at->w->b, KG_OP_NE, datum.whole, 0)
+                       : kg_build2_float(&at->w->b, KG_OP_FNE, datum.real, 0);
+}
+
+/* ---- Arithmetic ---- */
+
+typedef struct arithmetic {
+    const char *name;
+    kg_op real, whole, unsigned_whole;
+} arithmetic;
+
+static const arithmetic arithmetics[] = {
+    {"+", KG_OP_FADD, KG_OP_ADD, KG_OP_ADD},      {"-", KG_OP_FSUB, KG_OP_SUB, KG_OP_SUB},
+    {"*", KG_OP_FMUL, KG_OP_MUL, KG_OP_MUL},      {"//", KG_OP_FDIV, KG_OP_SDIV, KG_OP_UDIV},
+    {"%", KG_OP_FMOD, KG_OP_SREM, KG_OP_UREM},    {"mod", KG_OP_FMOD, KG_OP_SREM, KG_OP_UREM},
+    {"min", KG_OP_FMIN, KG_OP_SMIN, KG_OP_UMIN},  {"max", KG_OP_FMAX, KG_OP_SMAX, KG_OP_UMAX},
+    {"fmin", KG_OP_FMIN, KG_OP_SMIN, KG_OP_UMIN}, {"fmax", KG_OP_FMAX, KG_OP_SMAX, KG_OP_UMAX}};
+
+static const arithmetic *find_arithmetic(const char *name)
+{
+    for (size_t i = 0; i < KG_LENGTH(arithmetics); i++)
+        if (strcmp(arithmetics[i].name, name) == 0)
+            return &arithmetics[i];
+    return NULL;
+}
+
+/* A quotient is rounded down, and a remainder has the divisor's sign, as in NumPy. */
+static kg_value *build_operation(kg_writer *w, kg_op op, kg_value *x, kg_value *y)
+{
+    kg_builder *b = &w->b;
+    kg_value *result = kg_build2(b, op, x, y), *zero = kg_zero(w->module, x->type);
+    if (op == KG_OP_FDIV)
+        return kg_build1(b, KG_OP_FLOOR, result);
+    if (op != KG_OP_SDIV && op != KG_OP_SREM && op != KG_OP_FMOD)
+        return result;
+    kg_kind kind = op == KG_OP_FMOD ? KG_REAL : KG_SIGNED;
+    kg_value *rest = op == KG_OP_SDIV ? kg_build2(b, KG_OP_SREM, x, y) : result;
+    kg_value *is_opposed =
+        kg_build_select(b, kg_build_less(w, kind, y, zero), kg_build_less(w, kind, zero, rest),
+                        kg_build_less(w, kind, rest, zero));
+    kg_value *change = op == KG_OP_SDIV ? kg_int(w->module, x->type, -1) : y;
+    return kg_build_select(b, is_opposed, kg_build_combine(b, KG_COMBINE_ADD, result, change),
+                           result);
+}
+
+static kg_datum calculate(kg_writer *w, const char *name, kg_datum x, kg_datum y)
+{
+    const arithmetic *how = find_arithmetic(name);
+    kg_datum result = {.kind = mix(x, y) > KG_TALLY ? mix(x, y) : KG_TALLY};
+    if (x.whole && y.whole)
+        result.whole =
+            build_operation(w, result.kind == KG_UNSIGNED ? how->unsigned_whole : how->whole,
+                            kg_build_as(w, x, KG_SIGNED), kg_build_as(w, y, KG_SIGNED));
+    if (result.kind == KG_REAL)
+        result.real =
+            build_operation(w, how->real, kg_build_as(w, x, KG_REAL), kg_build_as(w, y, KG_REAL));
+    return result;
+}
+
+static kg_datum tally(const kg_writer *w, int64_t number)
+{
+    return kg_datum_of(KG_TALLY, kg_int(w->module, KG_I64, number));
+}
+
+static kg_datum negate(kg_writer *w, kg_datum x)
+{
+    kg_datum result = calculate(w, "-", tally(w, 0), x);
+    if (x.real)
+        result.real = kg_build1(&w->b, KG_OP_FNEG, x.real);
+    return result;
+}
+
+static kg_datum apply_to_reals(kg_writer *w, kg_op op, const kg_datum *args)
+{
+    kg_value *reals[3];
+    for (int i = 0; i < kg_ops[op].operands; i++)
+        reals[i] = kg_build_as(w, args[i], KG_REAL);
+    return kg_datum_of(KG_REAL,
+                       kg_build(&w->b, op, w->p->real, (size_t)kg_ops[op].operands, reals));
+}
+
+static kg_datum multiply_out(kg_writer *w, kg_datum base, int exponent)
+{
+    if (exponent <= 1)
+        return exponent ? base : tally(w, 1);
+    kg_datum half = multiply_out(w, base, exponent / 2), square = calculate(w, "*", half, half);
+    return exponent % 2 ? calculate(w, "*", square, base) : square;
+}
+
+static kg_datum raise_to(kg_writer *w, const kg_node *exponent, kg_datum *args)
+{
+    if (!exponent->is_integer || exponent->number > LARGEST_MULTIPLIED_POWER)
+        return apply_to_reals(w, KG_OP_POW, args);
+    if (args[0].kind <= KG_TALLY) /* 1000^7 is meant as a float */
+        args[0] = (kg_datum){KG_REAL, kg_build_as(w, args[0], KG_REAL), args[0].whole};
+    return multiply_out(w, args[0], (int)exponent->number);
+}
+
+static kg_datum compare(kg_writer *w, const char *sign, kg_datum x, kg_datum y)
+{
+    static const kg_op ops[][4] = {{KG_OP_EQ, KG_OP_NE, KG_OP_SLT, KG_OP_SLE},
+                                   {KG_OP_EQ, KG_OP_NE, KG_OP_ULT, KG_OP_ULE},
+                                   {KG_OP_FEQ, KG_OP_FNE, KG_OP_FLT, KG_OP_FLE}};
+    /* Two reals may be whole, and yet too large for that form. */
+    bool are_whole = x.whole && y.whole && (!x.real || !y.real);
+    kg_kind kind = !are_whole ? KG_REAL : mix(x, y) == KG_UNSIGNED ? KG_UNSIGNED : KG_SIGNED;
+    int column = sign[0] == '=' ? 0 : sign[0] == '!' ? 1 : sign[1] ? 3 : 2;
+    kg_value *left = kg_build_as(w, x, kind), *right = kg_build_as(w, y, kind);
+    bool is_mirrored = sign[0] == '>';
+    return kg_datum_of(KG_BOOLEAN,
+                       kg_build2(&w->b, ops[kind - KG_SIGNED][column], is_mirrored ? right : left,
+                                 is_mirrored ? left : right));
+}
+
+static kg_datum choose(kg_writer *w, kg_value *condition, kg_datum x, kg_datum y)
+{
+    kg_datum result = {.kind = mix(x, y)};
+    if (x.whole && y.whole)
+        result.whole = kg_build_select(&w->b, condition, kg_build_as(w, x, KG_SIGNED),
+                                       kg_build_as(w, y, KG_SIGNED));
+    if (result.kind == KG_REAL)
+        result.real = kg_build_select(&w->b, condition, kg_build_as(w, x, KG_REAL),
+                                      kg_build_as(w, y, KG_REAL));
+    return result;
+}
+
+/* ---- Calls ---- */
+
+static double reciprocal_root(double x)
+{
+    return 1 / sqrt(x);
+}
+
+typedef struct maths {
+    const char *name;
+    kg_op op;
+    double (*of_one)(double), (*of_two)(double, double);
+} maths;
+
+/* Those that have no name serve the test of an operator alone. */
+static const maths functions[] = {
+#define ONE(op, name) {#name, KG_OP_##op, name, NULL}
+#define TWO(op, name) {#name, KG_OP_##op, NULL, name}
+    ONE(FABS, fabs),
+    ONE(FLOOR, floor),
+    ONE(CEIL, ceil),
+    ONE(FTRUNC, trunc),
+    ONE(ROUND, round),
+    ONE(RINT, rint),
+    ONE(SQRT, sqrt),
+    ONE(CBRT, cbrt),
+    ONE(EXP, exp),
+    ONE(EXP2, exp2),
+    ONE(EXPM1, expm1),
+    ONE(LOG, log),
+    ONE(LOG2, log2),
+    ONE(LOG10, log10),
+    ONE(LOG1P, log1p),
+    ONE(SIN, sin),
+    ONE(COS, cos),
+    ONE(TAN, tan),
+    ONE(ASIN, asin),
+    ONE(ACOS, acos),
+    ONE(ATAN, atan),
+    ONE(SINH, sinh),
+    ONE(COSH, cosh),
+    ONE(TANH, tanh),
+    ONE(ASINH, asinh),
+    ONE(ACOSH, acosh),
+    ONE(ATANH, atanh),
+    ONE(ERF, erf),
+    ONE(ERFC, erfc),
+    ONE(TGAMMA, tgamma),
+    TWO(POW, pow),
+    TWO(ATAN2, atan2),
+    TWO(HYPOT, hypot),
+    TWO(COPYSIGN, copysign),
+    TWO(FMOD, fmod),
+    {"rsqrt", KG_OP_RSQRT, reciprocal_root, NULL},
+    {"lgamma", KG_OP_LGAMMA, NULL, NULL},
+    {"erfinv", KG_OP_ERFINV, NULL, NULL},
+    {"normcdf", KG_OP_NORMCDF, NULL, NULL},
+    {"", KG_OP_FMIN, NULL, fmin},
+    {"", KG_OP_FMAX, NULL, fmax},
+    {"", KG_OP_FAST_EXP, exp, NULL},
+    {"", KG_OP_FAST_LOG, log, NULL}
+#undef ONE
+#undef TWO
+};
+
+bool kg_evaluate_maths(kg_op op, double x, double y, double *result)
+{
+    for (const maths *f = functions; f < functions + KG_LENGTH(functions); f++) {
+        if (f->op == op && (f->of_one || f->of_two)) {
+            *result = f->of_one ? f->of_one(x) : f->of_two(x, y);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void check_count(const kg_problem *p, const kg_node *call, size_t count)
+{
+    if (call->args.count != count)
+        kg_raise_at(p->work, KG_BAD_SOURCE, call->spot, "`%s` takes %zu arguments, not %zu%s",
+                    call->name, count, call->args.count,
+                    kg_subscript_edge(call) ? "; with one, it must be a whole subscript" : "");
+}
+
+static bool takes(const kg_writer *w, const kg_node *call, const char *name, size_t count)
+{
+    if (kg_node_calls(call, name))
+        check_count(w->p, call, count);
+    return kg_node_calls(call, name);
+}
+
+static kg_datum call_device_function(kg_writer *w, const kg_node *call, const kg_datum *args)
+{
+    kg_values values = {0};
+    for (size_t i = 0; i < call->args.count; i++)
+        KG_PUSH(w->p->work, values,
+                kg_build_as(w, args[i], args[i].kind <= KG_TALLY ? KG_REAL : args[i].kind));
+    return kg_datum_of(KG_REAL,
+                       kg_build_device_call(w, call, &values, 1, &(kg_kind){KG_REAL}).items[0]);
+}
+
+static kg_datum call_function(kg_writer *w, const kg_node *call, const kg_datum *args)
+{
+    for (const maths *f = functions; f < functions + KG_LENGTH(functions); f++)
+        if (takes(w, call, f->name, (size_t)kg_ops[f->op].operands))
+            return apply_to_reals(w, f->op, args);
+    if (takes(w, call, "abs", 1))
+        return args[0].real                  ? apply_to_reals(w, KG_OP_FABS, args)
+               : args[0].kind == KG_UNSIGNED ? args[0]
+                                             : calculate(w, "max", args[0], negate(w, args[0]));
+    if (takes(w, call, "clamp", 3))
+        return calculate(w, "min", calculate(w, "max", args[0], args[1]), args[2]);
+    if (takes(w, call, "int", 1))
+        return kg_datum_of(KG_SIGNED, kg_build_as(w, args[0], KG_SIGNED));
+    if (takes(w, call, "float", 1))
+        return kg_datum_of(KG_REAL, kg_build_as(w, args[0], KG_REAL));
+    if (takes(w, call, "isnan", 1))
+        return compare(w, "!=", args[0], args[0]);
+    if (kg_node_calls(call, "pad"))
+        kg_raise_at(w->p->work, KG_BAD_SOURCE, call->spot,
+                    "`pad` must be a whole subscript; write it as `x[pad(i+k, 1)]`");
+    return call_device_function(w, call, args);
+}
+
+static kg_datum build_logic(kg_instance *at, const kg_node *call)
+{
+    kg_builder *b = &at->w->b;
+    kg_value *first = kg_build_condition(at, call->args.items[0]);
+    if (call->args.count == 1)
+        return kg_datum_of(KG_BOOLEAN, kg_build_not(b, first));
+    kg_value *second = kg_build_condition(at, call->args.items[1]);
+    return kg_datum_of(KG_BOOLEAN,
+                       kg_build2(b, call->name[0] == '&' ? KG_OP_AND : KG_OP_OR, first, second));
+}
+
+static kg_datum build_call(kg_instance *at, const kg_node *call)
+{
+    kg_writer *w = at->w;
+    const char *name = call->name;
+    size_t count = call->args.count;
+    kg_datum *args = KG_NEW_ARRAY(w->p->work, kg_datum, count);
+    for (size_t i = 0; i < count; i++)
+        args[i] = kg_build_node(at, call->args.items[i]);
+    if (kg_node_calls(call, "!") || name[0] == '&' || name[0] == '|')
+        return build_logic(at, call);
+    if (name[0] == '?')
+        return choose(w, kg_build_condition(at, call->args.items[0]), args[1], args[2]);
+    if (strchr("<>=!", name[0]))
+        return compare(w, name, args[0], args[1]);
+    if (name[0] == '^')
+        return raise_to(w, call->args.items[1], args);
+    if (kg_node_calls(call, "/"))
+        return apply_to_reals(w, KG_OP_FDIV, args);
+    if (name[0] == '-' && count == 1)
+        return negate(w, args[0]);
+    const arithmetic *how = find_arithmetic(name);
+    if (!how)
+        return call_function(w, call, args);
+    if (count < 2 || how->real == KG_OP_FMOD)
+        check_count(w->p, call, 2);
+    for (size_t i = 1; i < count; i++)
+        args[0] = calculate(w, name, args[0], args[i]);
+    return args[0];
+}
+
+/* ---- Leaves ---- */
+
+static kg_value *build_whole(kg_writer *w, const char *name, int64_t number)
+{
+    return kg_build_argument(w, KG_I64, (kg_scalar_source){name, KG_FIXED, .value = number});
+}
+
+static kg_datum build_index(kg_instance *at, int index)
+{
+    kg_writer *w = at->w;
+    kg_value *value = at->point->counters[index];
+    value = value ? kg_build_resize(&w->b, KG_I64, value, true) : kg_zero(w->module, KG_I64);
+    const char *name = kg_format(w->p->work, "%s_start", kg_index_name(w->p, index));
+    if (w->p->starts[index])
+        value = kg_build_plus(w, value, build_whole(w, name, w->p->starts[index]));
+    return kg_datum_of(KG_SIGNED, value);
+}
+
+static kg_datum build_number_operand(kg_writer *w, const kg_node *access)
+{
+    kg_scalar_source source = {access->name, KG_REAL_NUMBER, .which = (int)access->which};
+    kg_datum datum = kg_datum_of(KG_REAL, kg_build_argument(w, w->p->real, source));
+    source.kind = KG_WHOLE_NUMBER;
+    if (kg_is_whole_number(w->p->numbers[access->which]))
+        datum.whole = kg_build_argument(w, KG_I64, source);
+    return datum;
+}
+
+static kg_datum build_literal(const kg_writer *w, const kg_node *number)
+{
+    if (number->is_integer)
+        return tally(w, (int64_t)number->number);
+    return kg_datum_of(KG_REAL, kg_float(w->module, w->p->real, number->number));
+}
+
+static kg_datum build_fresh(kg_instance *at, const kg_node *node)
+{
+    kg_writer *w = at->w;
+    const kg_problem *p = w->p;
+    switch (node->kind) {
+    case KG_NODE_NUMBER: return build_literal(w, node);
+    case KG_NODE_INDEX: return build_index(at, (int)node->which);
+    case KG_NODE_SIZE: return kg_datum_of(KG_TALLY, build_whole(w, "size", kg_size_of(p, node)));
+    case KG_NODE_ACCESS:
+        return p->views[node->which] ? kg_build_read(at, p->places[node->id])
+                                     : build_number_operand(w, node);
+    case KG_NODE_ARGUMENT:
+    case KG_NODE_REDUCED:
+        return kg_datum_of(p->kinds[node->which % p->s->values.count], at->inputs[node->which]);
+    default: return build_call(at, node);
+    }
+}
+
+kg_instance kg_instance_at(kg_writer *w, const kg_point *point)
+{
+    return (kg_instance){w, point, .memo = KG_NEW_ARRAY(w->p->work, kg_datum, w->p->s->node_count)};
+}
+
+kg_datum kg_build_node(kg_instance *at, const kg_node *node)
+{
+    kg_datum *known = &at->memo[node->id];
+    if (!known->real && !known->whole)
+        *known = build_fresh(at, node);
+    return *known;
+}
+
+kg_values kg_build_values(kg_instance *at)
+{
+    const kg_problem *p = at->w->p;
+    kg_values values = {0};
+    for (size_t i = 0; i < p->s->values.count; i++)
+        KG_PUSH(p->work, values,
+                kg_build_as(at->w, kg_build_node(at, p->s->values.items[i]), p->kinds[i]));
+    return values;
+}
+
+kg_values kg_build_operator(const kg_instance *at, const kg_values *left, const kg_values *right,
+                            kg_kind *kinds)
+{
+    kg_writer *w = at->w;
+    const kg_problem *p = w->p;
+    kg_values arguments = {0}, results = {0};
+    for (size_t i = 0; i < 2 * left->count; i++)
+        KG_PUSH(p->work, arguments, (i < left->count ? left : right)->items[i % left->count]);
+    if (p->s->own.function)
+        return kg_build_device_call(w, p->s->own.function, &arguments, left->count, p->kinds);
+    kg_instance inside = kg_instance_at(w, at->point);
+    memcpy(inside.memo, at->memo, p->s->node_count * sizeof *at->memo);
+    inside.inputs = arguments.items;
+    for (size_t i = 0; i < left->count; i++) {
+        kg_datum datum = kg_build_node(&inside, p->s->own.body.items[i]);
+        if (kinds)
+            kinds[i] = datum.kind;
+        KG_PUSH(p->work, results, kg_build_as(w, datum, p->kinds[i]));
+    }
+    return results;
+}
