@@ -87,6 +87,7 @@ class CParameter(ctypes.Structure):
         ("is_written", c_bool),
         ("is_optional", c_bool),
         ("takes_any_type", c_bool),
+        ("is_shared", c_bool),
         ("element_bytes", c_size_t),
         ("members", POINTER(CMember)),
         ("member_count", c_size_t),

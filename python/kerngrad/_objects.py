@@ -64,6 +64,7 @@ class Parameter:
     is_written: bool
     is_optional: bool
     takes_any_type: bool
+    is_shared: bool
     element_bytes: int
     members: tuple[Member, ...]
 
@@ -342,7 +343,7 @@ def c_shape(shape: Shape) -> ctypes.Array[c_uint32]:
 
 
 def _parameter(raw: CParameter) -> Parameter:
-    flags = (raw.is_buffer, raw.is_written, raw.is_optional, raw.takes_any_type)
+    flags = (raw.is_buffer, raw.is_written, raw.is_optional, raw.takes_any_type, raw.is_shared)
     members = tuple(
         Member(text(member.name), DTYPES[member.dtype], member.offset, member.count)
         for member in raw.members[: raw.member_count]
