@@ -2,6 +2,7 @@
  * derivatives in separate calls need that: with slots handed out by an atomic, the second run would
  * give the derivative of another arrangement. In a kernel without races, only what an atomic
  * returns or exchanges depends on the order of the threads. */
+#include "ad/forward.h"
 #include "ad/rules.h"
 #include "ir/text.h"
 #include "opt/opt.h"
@@ -12,14 +13,6 @@ typedef struct inspection {
     kg_arena *arena;
 } inspection;
 
-static bool depends_on_order(const kg_value *inst, const uint32_t *uses)
-{
-    if (inst->op != KG_OP_ATOMIC && inst->op != KG_OP_COMPARE_SWAP)
-        return false;
-    bool picks_a_winner = inst->op == KG_OP_COMPARE_SWAP || inst->imm == KG_COMBINE_EXCHANGE;
-    return inst->buffer->space != KG_PRIVATE && (picks_a_winner || uses[inst->id] > 0);
-}
-
 static void inspect(void *data)
 {
     const inspection *job = data;
@@ -29,14 +22,13 @@ static void inspect(void *data)
     kg_clean_up(function);
     if (kg_recognise_swap_loops(function))
         kg_clean_up(function);
-    const uint32_t *uses = kg_count_uses(function);
-    KG_WALK (inst, function->body)
-        if (depends_on_order(inst, uses))
-            kg_raise(job->arena, KG_UNSUPPORTED, inst->position,
-                     "this atomic makes the results of `%s` depend on the order of its threads, so "
-                     "a second run may differ from the first; take results and derivatives from "
-                     "one run",
-                     function->name);
+    const kg_value *atomic = kg_find_disorder(function);
+    if (atomic)
+        kg_raise(job->arena, KG_UNSUPPORTED, atomic->position,
+                 "this atomic makes the results of `%s` depend on the order of its threads, so "
+                 "a second run may differ from the first; take results and derivatives from "
+                 "one run",
+                 function->name);
 }
 
 kg_status kg_kernel_check_repeatable(const kg_kernel *kernel, kg_error **error)
