@@ -10,6 +10,11 @@
 
 typedef struct kg_storage kg_storage;
 
+/* Elements from `first` up to, but without, `end`. */
+typedef struct kg_extent {
+    int64_t first, end;
+} kg_extent;
+
 /* ---- context.c ---- */
 
 struct kg_context {
@@ -23,6 +28,8 @@ struct kg_context {
     void *ones;          /* on the device, for seeds; see kg_context_one */
     kg_tape *tape;       /* the one that is recording, or NULL */
     uint64_t tapes_made;
+    struct kg_jacobian *jacobian; /* the one whose function is running, or NULL */
+    kg_formula *assign, *add;     /* for strided copies and sums; made when first needed */
 };
 
 kg_context *kg_context_retain(kg_context *context);
@@ -50,12 +57,14 @@ struct kg_storage {
     /* What a tape knows of it; see tape/tape.h. */
     uint64_t tape_serial;
     size_t node;
-    struct kg_version *version;
+    struct kg_held *version;
 };
 
 /* Uninitialised, with no tangents. */
 kg_status kg_storage_create(kg_context *context, kg_dtype dtype, size_t count, kg_storage **out,
                             kg_error **error);
+kg_status kg_storage_create_zeros(kg_context *context, kg_dtype dtype, size_t count,
+                                  kg_storage **out, kg_error **error);
 kg_status kg_storage_wrap(kg_context *context, kg_dtype dtype, size_t count, void *data,
                           kg_storage **out, kg_error **error);
 kg_storage *kg_storage_retain(kg_storage *storage);
@@ -64,14 +73,19 @@ size_t kg_storage_bytes(const kg_storage *storage);
 void *kg_storage_at(const kg_storage *storage, int64_t element);
 /* Refuses one that wraps a null pointer. */
 kg_status kg_storage_check_memory(const kg_storage *storage, kg_error **error);
-/* Copies `count` elements, and not their tangents. */
-kg_status kg_storage_copy_run(kg_storage *to, int64_t to_first, const kg_storage *from,
-                              int64_t from_first, size_t count, kg_error **error);
 
-/* These two take in the tangents. A copy is aligned as the storage is. */
+/* These take in the tangents. A copy is aligned as its original is. */
 kg_status kg_storage_clear(kg_storage *storage, kg_error **error);
+kg_status kg_storage_clear_run(kg_storage *storage, kg_extent run, kg_error **error);
 kg_status kg_storage_copy(const kg_storage *storage, kg_storage **out, kg_error **error);
+kg_status kg_storage_extract(const kg_storage *storage, kg_extent run, kg_storage **out,
+                             kg_error **error);
+/* Copies a run to another storage of its type, from element `first` on. */
+kg_status kg_storage_move(kg_storage *to, int64_t first, const kg_storage *from, kg_extent run,
+                          kg_error **error);
 
+/* Gives one that has no tangents uninitialised ones. */
+kg_status kg_storage_allocate_tangents(kg_storage *storage, size_t directions, kg_error **error);
 /* Gives it `directions` tangents, all zero, unless it has them. Any other number is an error. */
 kg_status kg_storage_need_tangents(kg_storage *storage, size_t directions, kg_error **error);
 void kg_storage_drop_tangents(kg_storage *storage);
@@ -82,11 +96,6 @@ kg_status kg_count_directions(const kg_storage *storage, size_t *directions, kg_
 void kg_storage_expose(kg_storage *storage);
 
 /* ---- layout.c, views.c ---- */
-
-/* Elements from `first` up to, but without, `end`. */
-typedef struct kg_extent {
-    int64_t first, end;
-} kg_extent;
 
 typedef struct kg_layout_text {
     char text[KG_MAX_RANK * 22 + 16];
@@ -99,6 +108,8 @@ int64_t kg_layout_count(const kg_layout *layout);
 bool kg_layout_is_row_major(const kg_layout *layout);
 /* Whether the strides show that no two elements lie in one place. */
 bool kg_layout_is_injective(const kg_layout *layout);
+/* False only where two views of one storage are shown to have no element in common. */
+bool kg_views_may_meet(const kg_layout *x, int64_t x_offset, const kg_layout *y, int64_t y_offset);
 bool kg_same_shape(const kg_layout *x, const kg_layout *y);
 /* Gives `view`, which has its shape, the strides that broadcast `layout` to it, if any do. */
 bool kg_layout_stretch(const kg_layout *layout, kg_layout *view);
@@ -146,7 +157,8 @@ kg_status kg_need(const void *argument, const char *what, kg_error **error);
 
 /* ---- transfer.c ---- */
 
-/* kg_array_write, unknown to the tape and leaving the tangents. */
+/* kg_array_read and kg_array_write, unknown to the tape and leaving the tangents. */
+kg_status kg_array_download(const kg_array *array, void *host, kg_error **error);
 kg_status kg_array_upload(const kg_array *array, const void *host, kg_error **error);
 
 /* ---- run.c ---- */

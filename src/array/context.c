@@ -33,6 +33,8 @@ void kg_context_destroy(kg_context *context)
 {
     if (!context || atomic_fetch_sub(&context->references, 1) > 1)
         return;
+    kg_formula_destroy(context->assign);
+    kg_formula_destroy(context->add);
     kg_pool_close(&context->pool);
     kg_device_free(context->device, context->ones, context->stream);
     kg_device_destroy(context->device);

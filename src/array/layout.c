@@ -97,6 +97,32 @@ bool kg_extents_meet(kg_extent x, kg_extent y)
     return x.first < x.end && y.first < y.end && x.first < y.end && y.first < x.end;
 }
 
+/* The extent of a view without the axes whose strides are multiples of `period`. */
+static kg_extent extent_within(kg_layout layout, int64_t offset, int64_t period)
+{
+    for (size_t axis = 0; axis < layout.rank; axis++)
+        if (layout.strides[axis] % period == 0)
+            layout.shape[axis] = 1;
+    return kg_layout_extent(&layout, offset);
+}
+
+/* Columns of one matrix interleave, but keep to their own places within a row. */
+bool kg_views_may_meet(const kg_layout *x, int64_t x_offset, const kg_layout *y, int64_t y_offset)
+{
+    if (!kg_extents_meet(kg_layout_extent(x, x_offset), kg_layout_extent(y, y_offset)))
+        return false;
+    for (size_t axis = 0; axis < x->rank + y->rank; axis++) {
+        int64_t period = llabs(axis < x->rank ? x->strides[axis] : y->strides[axis - x->rank]);
+        if (period == 0)
+            continue;
+        kg_extent a = extent_within(*x, x_offset, period), b = extent_within(*y, y_offset, period);
+        int64_t gap = ((b.first - a.first) % period + period) % period;
+        if (gap >= a.end - a.first && gap + b.end - b.first <= period)
+            return false;
+    }
+    return true;
+}
+
 kg_layout_text kg_shape_text(const kg_layout *layout)
 {
     kg_layout_text out = {"("};

@@ -59,7 +59,7 @@ static kg_status run_with_tangents(const binding *b, kg_tangent *tangents, kg_er
                                              .initial = planes->data,
                                              .final = is_written(b, i) ? planes->data : NULL};
     }
-    return kg_launch_jvp(b->launch, tangents, count, error);
+    return kg_launch_jvp_many(b->launch, tangents, count, b->directions, error);
 }
 
 static kg_status run(const binding *b, kg_error **error)

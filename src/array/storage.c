@@ -100,43 +100,103 @@ void *kg_storage_at(const kg_storage *storage, int64_t element)
     return (char *)storage->data + element * (int64_t)kg_dtype_size(storage->dtype);
 }
 
-kg_status kg_storage_clear(kg_storage *storage, kg_error **error)
+static kg_extent whole(const kg_storage *storage)
 {
-    const kg_context *context = storage->context;
-    kg_backend *backend = context->device->backend;
-    if (storage->count)
-        KG_TRY(backend->functions->zero(backend, storage->data, kg_storage_bytes(storage),
-                                        context->stream, error));
-    return storage->tangents ? kg_storage_clear(storage->tangents, error) : KG_OK;
+    return (kg_extent){0, (int64_t)storage->count};
 }
 
-kg_status kg_storage_copy_run(kg_storage *to, int64_t to_first, const kg_storage *from,
-                              int64_t from_first, size_t count, kg_error **error)
+static kg_extent in_plane(const kg_storage *storage, kg_extent run, size_t plane)
 {
+    int64_t start = (int64_t)(plane * storage->count);
+    return (kg_extent){start + run.first, start + run.end};
+}
+
+static bool is_whole(const kg_storage *storage, kg_extent run)
+{
+    return (size_t)(run.end - run.first) == storage->count;
+}
+
+static kg_status clear_tangents(kg_storage *storage, kg_extent run, kg_error **error)
+{
+    if (storage->tangents && is_whole(storage, run))
+        return kg_storage_clear(storage->tangents, error);
+    for (size_t k = 0; k < storage->tangent_count; k++)
+        KG_TRY(kg_storage_clear_run(storage->tangents, in_plane(storage, run, k), error));
+    return KG_OK;
+}
+
+kg_status kg_storage_clear_run(kg_storage *storage, kg_extent run, kg_error **error)
+{
+    size_t bytes = (size_t)(run.end - run.first) * kg_dtype_size(storage->dtype);
+    if (bytes == 0)
+        return KG_OK;
+    KG_TRY(kg_storage_check_memory(storage, error));
+    KG_TRY(kg_device_zero(storage->context->device, kg_storage_at(storage, run.first), bytes,
+                          storage->context->stream, error));
+    return clear_tangents(storage, run, error);
+}
+
+kg_status kg_storage_clear(kg_storage *storage, kg_error **error)
+{
+    return kg_storage_clear_run(storage, whole(storage), error);
+}
+
+static kg_status keep_if(kg_status status, kg_storage **storage)
+{
+    if (status != KG_OK) {
+        kg_storage_release(*storage);
+        *storage = NULL;
+    }
+    return status;
+}
+
+kg_status kg_storage_create_zeros(kg_context *context, kg_dtype dtype, size_t count,
+                                  kg_storage **out, kg_error **error)
+{
+    KG_TRY(kg_storage_create(context, dtype, count, out, error));
+    return keep_if(kg_storage_clear(*out, error), out);
+}
+
+static kg_status move_tangents(kg_storage *to, kg_extent there, const kg_storage *from,
+                               kg_extent run, kg_error **error)
+{
+    if (!from->tangents)
+        return clear_tangents(to, there, error);
+    if (is_whole(to, there) && !to->tangents)
+        KG_TRY(kg_storage_allocate_tangents(to, from->tangent_count, error));
+    KG_TRY(kg_storage_need_tangents(to, from->tangent_count, error));
+    if (is_whole(to, there) && is_whole(from, run))
+        return kg_storage_move(to->tangents, 0, from->tangents, whole(from->tangents), error);
+    for (size_t k = 0; k < from->tangent_count; k++)
+        KG_TRY(kg_storage_move(to->tangents, in_plane(to, there, k).first, from->tangents,
+                               in_plane(from, run, k), error));
+    return KG_OK;
+}
+
+kg_status kg_storage_move(kg_storage *to, int64_t first, const kg_storage *from, kg_extent run,
+                          kg_error **error)
+{
+    int64_t count = run.end - run.first;
+    KG_TRY(kg_storage_check_memory(from, error));
+    KG_TRY(move_tangents(to, (kg_extent){first, first + count}, from, run, error));
     if (count == 0)
         return KG_OK;
-    KG_TRY(kg_storage_check_memory(from, error));
-    kg_backend *backend = to->context->device->backend;
-    return backend->functions->copy(backend, kg_storage_at(to, to_first),
-                                    kg_storage_at(from, from_first),
-                                    count * kg_dtype_size(to->dtype), to->context->stream, error);
+    return kg_device_copy(to->context->device, kg_storage_at(to, first),
+                          kg_storage_at(from, run.first), (size_t)count * kg_dtype_size(to->dtype),
+                          to->context->stream, error);
+}
+
+kg_status kg_storage_extract(const kg_storage *storage, kg_extent run, kg_storage **out,
+                             kg_error **error)
+{
+    KG_TRY(create_skewed(storage->context, storage->dtype, (size_t)(run.end - run.first),
+                         (uintptr_t)kg_storage_at(storage, run.first) % VECTOR_BYTES, out, error));
+    return keep_if(kg_storage_move(*out, 0, storage, run, error), out);
 }
 
 kg_status kg_storage_copy(const kg_storage *storage, kg_storage **out, kg_error **error)
 {
-    kg_storage *copy;
-    *out = NULL;
-    KG_TRY(create_skewed(storage->context, storage->dtype, storage->count,
-                         (uintptr_t)storage->data % VECTOR_BYTES, &copy, error));
-    copy->tangent_count = storage->tangent_count;
-    kg_status status = kg_storage_copy_run(copy, 0, storage, 0, storage->count, error);
-    if (status == KG_OK && storage->tangents)
-        status = kg_storage_copy(storage->tangents, &copy->tangents, error);
-    if (status == KG_OK)
-        *out = copy;
-    else
-        kg_storage_release(copy);
-    return status;
+    return kg_storage_extract(storage, whole(storage), out, error);
 }
 
 kg_status kg_storage_check_memory(const kg_storage *storage, kg_error **error)
@@ -159,10 +219,8 @@ kg_status kg_count_directions(const kg_storage *storage, size_t *directions, kg_
                    *directions, storage->tangent_count);
 }
 
-kg_status kg_storage_need_tangents(kg_storage *storage, size_t directions, kg_error **error)
+kg_status kg_storage_allocate_tangents(kg_storage *storage, size_t directions, kg_error **error)
 {
-    if (storage->tangents || directions == 0)
-        return kg_count_directions(storage, &directions, error);
     if (storage->count > KG_MOST_ELEMENTS / directions)
         return kg_fail(error, KG_OUT_OF_MEMORY,
                        "%zu tangents of %zu elements are more than any device holds; use fewer",
@@ -170,6 +228,14 @@ kg_status kg_storage_need_tangents(kg_storage *storage, size_t directions, kg_er
     KG_TRY(kg_storage_create(storage->context, storage->dtype, directions * storage->count,
                              &storage->tangents, error));
     storage->tangent_count = directions;
+    return KG_OK;
+}
+
+kg_status kg_storage_need_tangents(kg_storage *storage, size_t directions, kg_error **error)
+{
+    if (storage->tangents || directions == 0)
+        return kg_count_directions(storage, &directions, error);
+    KG_TRY(kg_storage_allocate_tangents(storage, directions, error));
     return kg_storage_clear(storage->tangents, error);
 }
 

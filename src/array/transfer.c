@@ -103,9 +103,8 @@ static kg_status move(const kg_array *array, void *host, bool is_write, kg_error
     return KG_OK;
 }
 
-kg_status kg_array_read(const kg_array *array, void *host, kg_error **error)
+kg_status kg_array_download(const kg_array *array, void *host, kg_error **error)
 {
-    KG_TRY(kg_need(array, "array", error));
     KG_TRY(kg_device_wait(array->context->device, array->context->stream, error));
     return move(array, host, false, error);
 }

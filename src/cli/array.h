@@ -6,14 +6,7 @@
 
 enum { CLI_MOST_AXES = 64 };
 
-/* An element of a file's array, or a field of one. */
-typedef struct cli_item {
-    const char *name; /* of a field; padding has "" */
-    kg_dtype dtype;
-    size_t bytes, repeats; /* of one, and how many lie side by side */
-    bool is_big_endian;    /* itself, or a field of it */
-    struct cli_item *fields, *next;
-} cli_item;
+typedef kg_npy_item cli_item;
 
 /* All that describes an array but its contents. */
 typedef struct cli_layout {

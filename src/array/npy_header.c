@@ -5,13 +5,13 @@
  *
  * The keys come in any order, and a list may end with a comma or not.
  */
-#include "npy_header.h"
+#include "array/npy_header.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEEPEST_STRUCT = 32 };
+enum { DEEPEST_STRUCT = 32, MOST_AXES = 64 };
 
 static const char *const type_codes[] = {
     [KG_DTYPE_BOOL] = "|b1",    [KG_DTYPE_INT8] = "|i1",     [KG_DTYPE_UINT8] = "|u1",
@@ -23,13 +23,15 @@ static const char *const type_codes[] = {
 
 /* The text is a copy, in which each big-endian type is rewritten as its data will be. */
 typedef struct parser {
+    kg_arena *arena;
     char *at;
     const char *label;
 } parser;
 
 static _Noreturn void refuse(const parser *p, const char *fault)
 {
-    cli_fail("%s has a damaged header: %s; save it again with numpy.save", p->label, fault);
+    kg_raise(p->arena, KG_BAD_ARGUMENT, KG_NOWHERE,
+             "%s has a damaged header: %s; save it again with numpy.save", p->label, fault);
 }
 
 static char peek(parser *p)
@@ -49,7 +51,7 @@ static bool accept(parser *p, const char *token)
 static void expect(parser *p, const char *token)
 {
     if (!accept(p, token))
-        refuse(p, cli_format("`%s` is missing", token));
+        refuse(p, kg_format(p->arena, "`%s` is missing", token));
 }
 
 /* Call this after each member of a list. */
@@ -70,7 +72,7 @@ static const char *parse_string(parser *p)
         if (!*p->at)
             refuse(p, "a string does not end");
     }
-    return cli_format("%.*s", (int)(p->at++ - start), start);
+    return kg_format(p->arena, "%.*s", (int)(p->at++ - start), start);
 }
 
 static size_t multiply(const parser *p, size_t a, size_t b)
@@ -82,16 +84,16 @@ static size_t multiply(const parser *p, size_t a, size_t b)
 }
 
 /* Returns the number of elements. */
-static size_t parse_shape(parser *p, cli_layout *layout)
+static size_t parse_shape(parser *p, size_t shape[MOST_AXES], size_t *rank)
 {
     size_t count = 1;
     expect(p, "(");
-    for (layout->rank = 0; !accept(p, ")"); expect_separator(p, ')')) {
-        if (!isdigit((unsigned char)peek(p)) || layout->rank == CLI_MOST_AXES)
+    for (*rank = 0; !accept(p, ")"); expect_separator(p, ')')) {
+        if (!isdigit((unsigned char)peek(p)) || *rank == MOST_AXES)
             refuse(p, "the shape is not a short tuple of sizes");
         size_t size = multiply(p, strtoull(p->at, &p->at, 10), 1);
         accept(p, "L"); /* from Python 2 */
-        layout->shape[layout->rank++] = size;
+        shape[(*rank)++] = size;
         count = multiply(p, count, size);
     }
     return count;
@@ -99,13 +101,13 @@ static size_t parse_shape(parser *p, cli_layout *layout)
 
 static kg_dtype find_dtype(const char *kind_and_size)
 {
-    for (size_t i = KG_DTYPE_BOOL; i < CLI_LENGTH(type_codes); i++)
+    for (size_t i = KG_DTYPE_BOOL; i < KG_LENGTH(type_codes); i++)
         if (strcmp(kind_and_size, type_codes[i] + 1) == 0)
             return (kg_dtype)i;
     return KG_DTYPE_UNKNOWN;
 }
 
-static void parse_plain_type(parser *p, cli_item *item)
+static void parse_plain_type(parser *p, kg_npy_item *item)
 {
     peek(p);
     char *order = p->at + 1;
@@ -115,9 +117,11 @@ static void parse_plain_type(parser *p, cli_item *item)
     item->bytes = kg_dtype_size(item->dtype);
     if (item->dtype == KG_DTYPE_UNKNOWN) {
         if (*kind != 'V' || !kind[1] || kind[1 + strspn(kind + 1, "0123456789")])
-            cli_fail(
-                "%s holds %s; save it with a boolean, integer or floating-point type", p->label,
-                *kind == 'O' ? "Python objects" : cli_format("the unsupported type `%.20s`", code));
+            kg_raise(p->arena, KG_BAD_ARGUMENT, KG_NOWHERE,
+                     "%s holds %s; save it with a boolean, integer or floating-point type",
+                     p->label,
+                     *kind == 'O' ? "Python objects"
+                                  : kg_format(p->arena, "the unsupported type `%.20s`", code));
         item->bytes = multiply(p, strtoull(kind + 1, NULL, 10), 1);
     } else if (*code == '>') {
         item->is_big_endian = true;
@@ -125,7 +129,7 @@ static void parse_plain_type(parser *p, cli_item *item)
     }
 }
 
-static cli_item *parse_type(parser *p, int depth);
+static kg_npy_item *parse_type(parser *p, int depth);
 
 static const char *parse_field_name(parser *p)
 {
@@ -137,27 +141,27 @@ static const char *parse_field_name(parser *p)
     return name;
 }
 
-static cli_item *parse_field(parser *p, int depth)
+static kg_npy_item *parse_field(parser *p, int depth)
 {
     expect(p, "(");
     const char *name = parse_field_name(p);
     expect(p, ",");
-    cli_item *field = parse_type(p, depth);
+    kg_npy_item *field = parse_type(p, depth);
     field->name = name;
     if (!*name)
         field->dtype = KG_DTYPE_UNKNOWN;
     if (accept(p, ",") && peek(p) != ')')
-        field->repeats = parse_shape(p, &(cli_layout){0});
+        field->repeats = parse_shape(p, (size_t[MOST_AXES]){0}, &(size_t){0});
     expect(p, ")");
     return field;
 }
 
-static void parse_fields(parser *p, cli_item *item, int depth)
+static void parse_fields(parser *p, kg_npy_item *item, int depth)
 {
     if (depth > DEEPEST_STRUCT)
         refuse(p, "its structs nest too deeply");
-    for (cli_item **link = &item->fields; !accept(p, "]"); expect_separator(p, ']')) {
-        cli_item *field = parse_field(p, depth);
+    for (const kg_npy_item **link = &item->fields; !accept(p, "]"); expect_separator(p, ']')) {
+        kg_npy_item *field = parse_field(p, depth);
         item->dtype =
             !item->fields || field->dtype == item->dtype ? field->dtype : KG_DTYPE_UNKNOWN;
         item->bytes = multiply(p, item->bytes + multiply(p, field->bytes, field->repeats), 1);
@@ -167,9 +171,9 @@ static void parse_fields(parser *p, cli_item *item, int depth)
     }
 }
 
-static cli_item *parse_type(parser *p, int depth)
+static kg_npy_item *parse_type(parser *p, int depth)
 {
-    cli_item *item = cli_keep(1, sizeof *item);
+    kg_npy_item *item = KG_NEW(p->arena, kg_npy_item);
     item->repeats = 1;
     if (accept(p, "["))
         parse_fields(p, item, depth + 1);
@@ -178,14 +182,14 @@ static cli_item *parse_type(parser *p, int depth)
     return item;
 }
 
-static void parse_description(parser *p, cli_npy_header *header)
+static void parse_description(parser *p, kg_npy *npy)
 {
     peek(p);
     const char *start = p->at;
-    header->layout.item = parse_type(p, 0);
-    header->layout.dtype = header->layout.item->dtype;
-    if (header->layout.item->fields || header->layout.item->dtype == KG_DTYPE_UNKNOWN)
-        header->layout.fields = cli_format("%.*s", (int)(p->at - start), start);
+    npy->item = parse_type(p, 0);
+    npy->dtype = npy->item->dtype;
+    if (npy->item->fields || npy->item->dtype == KG_DTYPE_UNKNOWN)
+        npy->fields = kg_format(p->arena, "%.*s", (int)(p->at - start), start);
 }
 
 static bool parse_bool(parser *p)
@@ -196,37 +200,42 @@ static bool parse_bool(parser *p)
     return false;
 }
 
-cli_npy_header cli_npy_header_parse(const char *text, const char *label)
+bool kg_npy_parse_header(kg_arena *arena, const char *text, const char *label, kg_npy *npy)
 {
-    parser p = {cli_format("%s", text), label};
-    cli_npy_header header = {0};
-    bool has_order = false, has_shape = false;
-    size_t count = 0;
+    parser p = {arena, kg_format(arena, "%s", text), label};
+    bool has_order = false, is_column_major = false;
+    size_t count = 0, *shape = NULL;
     for (expect(&p, "{"); !accept(&p, "}"); expect_separator(&p, '}')) {
         const char *key = parse_string(&p);
         expect(&p, ":");
-        if (strcmp(key, "descr") == 0 && !header.layout.item) {
-            parse_description(&p, &header);
+        if (strcmp(key, "descr") == 0 && !npy->item) {
+            parse_description(&p, npy);
         } else if (strcmp(key, "fortran_order") == 0 && !has_order) {
-            header.is_column_major = parse_bool(&p);
+            is_column_major = parse_bool(&p);
             has_order = true;
-        } else if (strcmp(key, "shape") == 0 && !has_shape) {
-            count = parse_shape(&p, &header.layout);
-            has_shape = true;
+        } else if (strcmp(key, "shape") == 0 && !shape) {
+            npy->shape = shape = KG_NEW_ARRAY(arena, size_t, MOST_AXES);
+            count = parse_shape(&p, shape, &npy->rank);
         } else {
             refuse(&p, "a key is unknown or repeated");
         }
     }
-    if (!header.layout.item || !has_order || !has_shape || peek(&p))
+    if (!npy->item || !has_order || !shape || peek(&p))
         refuse(&p, "it is not just descr, fortran_order and shape");
-    header.layout.bytes = multiply(&p, count, header.layout.item->bytes);
-    return header;
+    npy->bytes = multiply(&p, count, npy->item->bytes);
+    return is_column_major;
 }
 
-const char *cli_npy_header_print(const cli_layout *layout)
+const char *kg_npy_print_header(kg_arena *arena, const kg_npy *npy)
 {
-    return cli_format("{'descr': %s, 'fortran_order': False, 'shape': %s, }",
-                      layout->fields ? layout->fields
-                                     : cli_format("'%s'", type_codes[layout->dtype]),
-                      cli_layout_shape(layout));
+    kg_text text = {.arena = arena};
+    if (npy->fields)
+        kg_text_print(&text, "{'descr': %s", npy->fields);
+    else
+        kg_text_print(&text, "{'descr': '%s'", npy->dtype ? type_codes[npy->dtype] : "|V1");
+    kg_text_print(&text, ", 'fortran_order': False, 'shape': (");
+    for (size_t axis = 0; axis < npy->rank; axis++)
+        kg_text_print(&text, "%s%zu", axis ? ", " : "", npy->shape[axis]);
+    kg_text_print(&text, "%s), }", npy->rank == 1 ? "," : "");
+    return text.data;
 }
