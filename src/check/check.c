@@ -4,6 +4,7 @@
 #include "ad/prepare.h"
 #include "ad/rules.h"
 #include "check/prepare.h"
+#include "lower/apple.h"
 #include "opt/opt.h"
 
 #include <inttypes.h>
@@ -145,6 +146,14 @@ static bool can_follow_floats(kg_examination *e, kg_function *function)
     return true;
 }
 
+static void fit_doubles(const kg_examination *e, kg_function *function)
+{
+    if (e->launch->options.settings.narrows_doubles)
+        kg_narrow_doubles(function);
+    else if (kg_launch_target(e->launch).lacks_doubles)
+        kg_refuse_doubles(function);
+}
+
 static void examine(void *data)
 {
     kg_examination *e = data;
@@ -162,6 +171,8 @@ static void examine(void *data)
     kg_prepare_to_differ(plain);
     refuse_waiting(e, plain);
     kg_prepare_to_watch(watched);
+    fit_doubles(e, plain);
+    fit_doubles(e, watched);
 
     bool runs_once = compares && !kg_moves_float_bits(watched);
     kg_arena *room = kg_arena_scratch(e->module->scratch);

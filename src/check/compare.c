@@ -13,14 +13,15 @@
 
 enum { DEVIATIONS = 8, SEED_STREAM = 1 << 16 };
 
-/* By the narrowest float in the kernel: the relative error allowed, and its least normal number. */
+/* By the narrowest float in the kernel: the relative error allowed, and the size below which that
+ * is absolute, since subnormals are coarse or flushed. */
 static const struct precision {
     double tolerance, least;
 } precisions[KG_TYPE_COUNT] = {
     [KG_F16] = {4e-3, 0x1p-14},
-    [KG_BF16] = {3e-2, 0x1p-126},
-    [KG_F32] = {1e-4, 0x1p-126},
-    [KG_F64] = {1e-8, 0x1p-1022},
+    [KG_BF16] = {3e-2, 0x1p-110},
+    [KG_F32] = {1e-4, 0x1p-110},
+    [KG_F64] = {1e-8, 0x1p-1000},
 };
 
 typedef struct comparison {

@@ -153,6 +153,7 @@ typedef struct kg_machine {
     uint64_t met[KG_MOST_THREADS];    /* at a shuffle, a vote or a warp barrier */
     uint64_t synced[KG_MOST_THREADS]; /* at a warp barrier */
     KG_VECTOR(kg_block_start) block_starts;
+    bool has_masks;       /* its language gives them to shuffles and votes */
     bool blocks_may_meet; /* the kernel has a device-wide fence */
 
     KG_VECTOR(kg_cause) causes;

@@ -29,6 +29,7 @@ static kg_options choose_options(const kg_examination *e, kg_trial kind)
     kg_options options = e->launch->options;
     options.dump = options.dump_file = NULL;
     options.switches &= kind == KG_BIT_FOR_BIT ? ~rounding : KG_ALL_SWITCHES;
+    options.settings.ignores_rules |= kind == KG_WITHOUT_RULES;
     /* The machine has not seen the accesses of the other blocks. */
     options.settings.is_checked |= e->examined_blocks < e->block_count;
     return options;

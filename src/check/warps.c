@@ -18,8 +18,10 @@ static size_t lowest_lane(size_t thread, uint32_t lanes)
 }
 
 /* __activemask(), and what stands for a warp running in step, take the lanes that are here. */
-static bool waits_for_none(const kg_value *inst)
+static bool waits_for_none(const kg_machine *machine, const kg_value *inst)
 {
+    if (!machine->has_masks)
+        return true;
     if (inst->op == KG_OP_BALLOT)
         return kg_is_int(kg_arg(inst, 0), 1) && kg_is_int(kg_arg(inst, 1), -1);
     return inst->op == KG_OP_WARP_BARRIER && inst->imm != 0;
@@ -38,7 +40,7 @@ static _Noreturn void refuse_mask(const kg_machine *machine, const kg_order *ord
 kg_threads kg_find_ready(const kg_machine *machine, const kg_order *order, const kg_threads *here)
 {
     kg_threads ready = *here;
-    if (waits_for_none(order->inst))
+    if (waits_for_none(machine, order->inst))
         return ready;
     kg_require_defined(machine, order->operands[order->operand_count - 1], order->inst,
                        "is this mask");
@@ -137,7 +139,7 @@ static void meet(kg_machine *machine, const kg_order *order, size_t leader, uint
     if (order->inst->op == KG_OP_BALLOT)
         vote(machine, order, warp, party);
     note_meeting(machine, order->inst, warp,
-                 waits_for_none(order->inst) ? party : mask_of(order, leader));
+                 waits_for_none(machine, order->inst) ? party : mask_of(order, leader));
 }
 
 void kg_meet_in_warps(kg_machine *machine, const kg_order *order, const kg_threads *here)

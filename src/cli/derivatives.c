@@ -140,7 +140,8 @@ static named_list plan_gradients(cli_session *session, cli_result **results)
         cli_value *value = argument->value;
         if (!value->gradient)
             value->gradient = cli_session_allocate(session, value->layout.bytes);
-        cli_results_add(results, session, argument, ".grad", value->gradient);
+        cli_results_add(results, session, argument->parameter->name, ".grad",
+                        &argument->value->layout, value->gradient);
     }
     named_list gradients = make_list(session);
     for (size_t i = 0; i < session->argument_count; i++)
@@ -200,7 +201,8 @@ static bool plan_tangent(cli_session *session, const cli_argument *argument, cli
             value->final_tangent = value->tangent
                                        ? value->tangent
                                        : cli_session_allocate(session, value->layout.bytes);
-        cli_results_add(results, session, argument, ".tangent", value->final_tangent);
+        cli_results_add(results, session, argument->parameter->name, ".tangent",
+                        &argument->value->layout, value->final_tangent);
     }
     *out = (kg_tangent){.name = name, .initial = value->tangent, .final = value->final_tangent};
     const cli_pair *given = cli_pairs_find(&session->options->tangents, name);

@@ -39,7 +39,8 @@ static void run_and_write(cli_session *session)
     for (size_t i = 0; i < session->argument_count; i++) {
         const cli_argument *argument = &session->arguments[i];
         if (argument->value->is_written)
-            cli_results_add(&results, session, argument, "", argument->value->memory);
+            cli_results_add(&results, session, argument->parameter->name, "",
+                            &argument->value->layout, argument->value->memory);
     }
     switch (session->options->command) {
     case CLI_GRAD: cli_run_grad(session, &results); break;

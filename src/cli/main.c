@@ -13,6 +13,7 @@ static const char help[] =
     "       kerngrad jvp  FILE LAUNCH ARG... --tangent x=dx.npy... --out DIR\n"
     "       kerngrad check FILE LAUNCH ARG... [CHECK]...\n"
     "       kerngrad diff FILE [DIFF]... [ARG]... -o OUT\n"
+    "       kerngrad eval 'FORMULA' ARG... [--seed out=d.npy --wrt a,b] --out DIR\n"
     "       kerngrad info [--json]\n"
     "       kerngrad --help | --version\n"
     "\n"
@@ -50,6 +51,9 @@ static const char help[] =
     "  --block, --shared     add kernels that are tuned for this block\n"
     "  --grid, ARG...        and for launches like this one; a buffer may be just its length\n"
     "\n"
+    "FORMULA is such as out[i,j] := a[i,k] * b[k,j]. eval takes --device and --tangent too, and:\n"
+    "  --functions FILE      the device functions that the formula calls\n"
+    "\n"
     "ARG, by the parameter's name in the source\n"
     "  n=1024  p.dt=0.01     a scalar, a field of a struct\n"
     "  x=x.npy               a buffer, or a __constant__ or __device__ variable\n"
@@ -71,6 +75,7 @@ int main(int count, char **words)
     case CLI_CHECK:
     case CLI_JVP: cli_launch(&options); break;
     case CLI_DIFF: cli_diff(&options); break;
+    case CLI_EVAL: cli_fail("this build has no formulas; use a kernel");
     case CLI_INFO: cli_info(&options); break;
     case CLI_HELP: fputs(help, stdout); break;
     case CLI_VERSION: printf("kerngrad %s\n", kg_version()); break;

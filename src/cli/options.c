@@ -9,8 +9,9 @@
 #define SEE_HELP "see kerngrad --help"
 
 static const char *const command_names[] = {
-    [CLI_RUN] = "run",     [CLI_GRAD] = "grad", [CLI_JVP] = "jvp",   [CLI_DIFF] = "diff",
-    [CLI_CHECK] = "check", [CLI_INFO] = "info", [CLI_HELP] = "help", [CLI_VERSION] = "--version",
+    [CLI_RUN] = "run",   [CLI_GRAD] = "grad",   [CLI_JVP] = "jvp",
+    [CLI_DIFF] = "diff", [CLI_CHECK] = "check", [CLI_EVAL] = "eval",
+    [CLI_INFO] = "info", [CLI_HELP] = "help",   [CLI_VERSION] = "--version",
 };
 
 enum {
@@ -18,10 +19,12 @@ enum {
     JVP = 1 << CLI_JVP,
     CHECK = 1 << CLI_CHECK,
     DIFF = 1 << CLI_DIFF,
+    EVAL = 1 << CLI_EVAL,
     INFO = 1 << CLI_INFO,
     RESULTS = 1 << CLI_RUN | GRAD | JVP,
     LAUNCH = RESULTS | CHECK,
-    COMPILE = LAUNCH | DIFF
+    KERNELS = LAUNCH | DIFF,
+    COMPILE = KERNELS | EVAL
 };
 
 typedef enum flag_id {
@@ -33,6 +36,7 @@ typedef enum flag_id {
     OUT,
     DEFINE,
     INCLUDE,
+    FUNCTIONS,
     SEED,
     WRT,
     TANGENT,
@@ -63,24 +67,25 @@ static const struct flag {
     unsigned taken_by, needed_by;
     bool repeats;
 } flags[FLAG_COUNT] = {
-    [KERNEL] = {"--kernel", "NAME", COMPILE, 0, false},
-    [GRID] = {"--grid", "X[,Y[,Z]]", COMPILE, LAUNCH, false},
-    [BLOCK] = {"--block", "X[,Y[,Z]]", COMPILE, LAUNCH, false},
-    [SHARED] = {"--shared", "BYTES", COMPILE, 0, false},
-    [DEVICE] = {"--device", "NAME", LAUNCH, 0, false},
-    [OUT] = {"--out", "DIR", RESULTS, RESULTS, false},
+    [KERNEL] = {"--kernel", "NAME", KERNELS, 0, false},
+    [GRID] = {"--grid", "X[,Y[,Z]]", KERNELS, LAUNCH, false},
+    [BLOCK] = {"--block", "X[,Y[,Z]]", KERNELS, LAUNCH, false},
+    [SHARED] = {"--shared", "BYTES", KERNELS, 0, false},
+    [DEVICE] = {"--device", "NAME", LAUNCH | EVAL, 0, false},
+    [OUT] = {"--out", "DIR", RESULTS | EVAL, RESULTS | EVAL, false},
     [DEFINE] = {"-D", "NAME[=VALUE]", COMPILE, 0, true},
     [INCLUDE] = {"-I", "DIR", COMPILE, 0, true},
-    [SEED] = {"--seed", "NAME=FILE.npy", GRAD, 0, true},
-    [WRT] = {"--wrt", "NAME[,NAME]...", GRAD | CHECK | DIFF, GRAD, true},
-    [TANGENT] = {"--tangent", "NAME=VALUE", JVP, JVP, true},
+    [FUNCTIONS] = {"--functions", "FILE", DIFF | EVAL, 0, false},
+    [SEED] = {"--seed", "NAME=FILE.npy", GRAD | EVAL, 0, true},
+    [WRT] = {"--wrt", "NAME[,NAME]...", GRAD | CHECK | DIFF | EVAL, GRAD, true},
+    [TANGENT] = {"--tangent", "NAME=VALUE", JVP | EVAL, JVP, true},
     [OFFSET] = {"--offset", "NAME=ELEMENTS", LAUNCH, 0, true},
     [OPTION] = {"--option", "NAME=VALUE", COMPILE, 0, true},
     [DISABLE] = {"--disable", "PASS[,PASS]...", COMPILE, 0, false},
     [WORKSPACE] = {"--workspace", "BYTES", COMPILE, 0, false},
     [PROFILE] = {"--profile", "apple", COMPILE, 0, false},
     [DOUBLE_AS_FLOAT] = {"--double-as-float", NULL, COMPILE, 0, false},
-    [CHECKED] = {"--checked", NULL, LAUNCH, 0, false},
+    [CHECKED] = {"--checked", NULL, LAUNCH | EVAL, 0, false},
     [ALL_BLOCKS] = {"--all-blocks", NULL, CHECK, 0, true},
     [NO_DERIVATIVES] = {"--no-derivatives", NULL, CHECK, 0, true},
     [CAST] = {"--cast", NULL, LAUNCH, 0, true},
@@ -198,6 +203,7 @@ static void apply_flag(cli_options *options, flag_id id, const char *value)
         options->source_options[options->source_option_count++] =
             cli_format("%s%s", flag->name, value);
         break;
+    case FUNCTIONS: options->functions = value; break;
     case SEED: add_assignment(&options->seeds, "the seed", value); break;
     case WRT: add_names(&options->wrt, flag, value); break;
     case TANGENT: add_assignment(&options->tangents, "the tangent", value); break;
@@ -283,7 +289,8 @@ static void check_complete(const cli_options *options, const bool *given)
 {
     const char *command = command_names[options->command];
     if (takes_source(options->command) && !options->file)
-        cli_fail_usage("%s needs the kernel's source file; " SEE_HELP, command);
+        cli_fail_usage("%s needs %s; " SEE_HELP, command,
+                       options->command == CLI_EVAL ? "a formula" : "the kernel's source file");
     if (options->command == CLI_DIFF && given[BLOCK] && !options->block[0])
         cli_fail_usage("--block has no threads; give some, or leave it out to serve any launch");
     for (flag_id id = 0; id < FLAG_COUNT; id++)
@@ -295,12 +302,12 @@ static cli_command find_command(const char *word)
 {
     if (!word)
         cli_fail_usage(
-            "no command is given; use run, grad, jvp, check, diff or info, or " SEE_HELP);
+            "no command is given; use run, grad, jvp, check, diff, eval or info, or " SEE_HELP);
     for (size_t i = 0; i < CLI_LENGTH(command_names); i++)
         if (strcmp(word, command_names[i]) == 0)
             return (cli_command)i;
-    cli_fail_usage("unknown command `%s`; use run, grad, jvp, check, diff or info, or " SEE_HELP,
-                   word);
+    cli_fail_usage(
+        "unknown command `%s`; use run, grad, jvp, check, diff, eval or info, or " SEE_HELP, word);
 }
 
 static bool asks_for_help(char **words)

@@ -10,6 +10,7 @@ typedef enum cli_command {
     CLI_JVP,
     CLI_CHECK,
     CLI_DIFF,
+    CLI_EVAL,
     CLI_INFO,
     CLI_HELP,
     CLI_VERSION
@@ -27,7 +28,8 @@ typedef struct cli_pairs {
 
 typedef struct cli_options {
     cli_command command;
-    const char *file, *kernel, *device, *target, *out;
+    const char *file; /* or a formula */
+    const char *functions, *kernel, *device, *target, *out;
     uint32_t grid[3], block[3];
     size_t shared_bytes;
     const char **source_options; /* as kg_kernel_load takes them */

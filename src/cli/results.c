@@ -42,15 +42,15 @@ static void check_replaceable(const cli_options *options, const char *path)
         cli_fail("the result %s would replace a folder; choose another folder for --out", path);
 }
 
-void cli_results_add(cli_result **results, const cli_session *session, const cli_argument *argument,
-                     const char *suffix, const void *memory)
+void cli_results_add(cli_result **results, const cli_session *session, const char *name,
+                     const char *suffix, const cli_layout *layout, const void *memory)
 {
-    const char *folder = session->options->out, *name = argument->parameter->name;
+    const char *folder = session->options->out;
     cli_result *result = cli_keep(1, sizeof *result);
     *result = (cli_result){
         .path = cli_format("%s/%s%s.npy", folder, name, suffix),
         .temporary = cli_format("%s/.%s%s.%ld.partial", folder, name, suffix, (long)getpid()),
-        .layout = &argument->value->layout,
+        .layout = layout,
         .memory = memory,
         .next = *results,
     };

@@ -11,10 +11,10 @@ typedef struct cli_result {
     struct cli_result *next;
 } cli_result;
 
-/* Plans the file NAME`suffix`.npy, with the argument's layout. Call this before the launch: it
+/* Plans the file NAME`suffix`.npy, with that layout. Call this before the launch: it
  * exits if the file would replace an input. */
-void cli_results_add(cli_result **results, const cli_session *session, const cli_argument *argument,
-                     const char *suffix, const void *memory);
+void cli_results_add(cli_result **results, const cli_session *session, const char *name,
+                     const char *suffix, const cli_layout *layout, const void *memory);
 
 /* Makes the folder and writes the files, or exits and leaves none of them. */
 void cli_results_write(cli_result *results, cli_session *session);

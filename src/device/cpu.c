@@ -8,11 +8,14 @@
 #include "device/workers.h"
 
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { MOST_WORKERS = 1024, COMPILE_SECONDS = 600 };
 enum { LONG_SOURCE_BYTES = 128 << 10, HUGE_SOURCE_BYTES = 256 << 10 };
@@ -121,6 +124,20 @@ static void cpu_close(kg_backend *backend)
     free(cpu);
 }
 
+/* The system gives up its caches on demand, so its own count of free pages would be too low. */
+static uint64_t most_free_bytes(void)
+{
+    uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    FILE *facts = fopen("/proc/meminfo", "re");
+    for (char line[128]; facts && fgets(line, sizeof line, facts);)
+        if (strncmp(line, "MemAvailable:", strlen("MemAvailable:")) == 0)
+            bytes = 1024 * strtoull(line + strlen("MemAvailable:"), NULL, 10);
+    if (facts)
+        fclose(facts);
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur < bytes ? limit.rlim_cur : bytes;
+}
+
 static kg_status cpu_allocate(kg_backend *backend, size_t bytes, void *stream, void **out,
                               kg_error **error)
 {
@@ -129,8 +146,9 @@ static kg_status cpu_allocate(kg_backend *backend, size_t bytes, void *stream, v
         return KG_OK;
     *out = NULL;
     return kg_fail(error, KG_OUT_OF_MEMORY,
-                   "cpu is out of memory: %zu bytes are needed; free some, or use smaller arrays",
-                   bytes);
+                   "cpu is out of memory: %zu bytes are needed, and at most %" PRIu64
+                   " are free; free some, or use smaller arrays",
+                   bytes, most_free_bytes());
 }
 
 static void cpu_release(kg_backend *backend, void *memory, void *stream)
