@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 
 from kerngrad._spaces import open_device
@@ -31,3 +32,10 @@ def place(device):
 @pytest.fixture(params=SAMPLES)
 def sample(request):
     return SAMPLES[request.param]
+
+
+@pytest.fixture
+def array(place):
+    """Puts a NumPy array on the device, and leaves anything else."""
+    module = np if place == "cpu" else pytest.importorskip("cupy")
+    return lambda value: module.asarray(value) if isinstance(value, np.ndarray) else value

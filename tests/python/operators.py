@@ -107,6 +107,11 @@ def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
+def close(found, expected, tolerance=1e-12):
+    for a, b in zip(as_tuple(found), as_tuple(expected), strict=True):
+        np.testing.assert_allclose(a.get() if hasattr(a, "get") else a, b, tolerance, 1e-14)
+
+
 def kernel_sample(reference, *arguments):
     return Sample(lambda: load(reference.__name__), arguments, reference)
 
@@ -116,4 +121,26 @@ SAMPLES = {
     "shuffles": kernel_sample(normalise, uniform(2, 5)),
     "atomics": kernel_sample(scatter, uniform(7), np.int32([0, 2, 2, 1, 0, 2, 4]), 5),
     "in place": kernel_sample(evolve, uniform(5), uniform(5, seed=1) / 2, 3),
+}
+
+
+def recurrence(gate, x):
+    h = [x[:, 0]]
+    for t in range(1, x.shape[1]):
+        h.append(gate[:, t] * h[-1] + x[:, t])
+    return np.cumprod(gate, 1), np.stack(h, 1)
+
+
+LINEAR = "(a, b), (c, d) -> (a*c, c*b + d); (1, 0)"
+SAMPLES |= {
+    "formula": Sample(
+        functools.cache(lambda: kerngrad.formula("out[i] := exp(a[i,k] * b[k] * s)")),
+        (uniform(2, 3), uniform(3, seed=1), uniform(seed=2)),
+        lambda a, b, s: np.exp(a * b * s).sum(1),
+    ),
+    "scan": Sample(
+        functools.cache(lambda: kerngrad.scan(LINEAR, "gate, x", axis=1)),
+        (uniform(2, 4), uniform(2, 4, seed=1)),
+        recurrence,
+    ),
 }

@@ -10,23 +10,11 @@ import pytest
 import kerngrad
 from kerngrad import Source
 
-from .operators import KERNELS, as_tuple, is_float, load, uniform
+from .operators import KERNELS, close, is_float, load, uniform
 
 SCALE = Source("""__global__ void scale(const double *x, const double *bias, double a, double *y) {
     y[threadIdx.x] = a * x[threadIdx.x] + (bias ? bias[threadIdx.x] : 0);
 }""")
-
-
-@pytest.fixture
-def array(place):
-    """Puts a NumPy array on the device, and leaves anything else."""
-    module = np if place == "cpu" else pytest.importorskip("cupy")
-    return lambda value: module.asarray(value) if isinstance(value, np.ndarray) else value
-
-
-def close(found, expected, tolerance=1e-12):
-    for a, b in zip(as_tuple(found), as_tuple(expected), strict=True):
-        np.testing.assert_allclose(a.get() if hasattr(a, "get") else a, b, tolerance, 1e-14)
 
 
 def scale(signature="x[n], bias[n], a -> y[n]", **settings):

@@ -293,7 +293,7 @@ def test_the_callers_stream(gpu, tensor):
     close(found, expected)
 
 
-@pytest.mark.parametrize("name", ["shuffles", "atomics", "in place"])
+@pytest.mark.parametrize("name", ["shuffles", "atomics", "in place", "scan"])
 def test_cuda_graphs(gpu, tensor, name):
     function, floats = SAMPLES[name].function(tensor), SAMPLES[name].floats
     graphed = torch.cuda.make_graphed_callables(function, tuple(map(tensor, floats)))

@@ -1,0 +1,67 @@
+"""Formulas on NumPy and CuPy arrays. The frameworks meet them among the samples."""
+
+import numpy as np
+import pytest
+
+import kerngrad
+
+from .operators import close, uniform
+
+
+def test_a_map_broadcasts_views_and_numbers(array):
+    x, y = uniform(4, 3).T[::-1], np.broadcast_to(uniform(1, seed=1), (4,))
+    operator = kerngrad.map("x * y + s, y")
+    assert operator.arguments == ("x", "y", "s")
+    views = array(x[::-1].T.copy()).T[::-1], array(y)
+    close(operator(*views, 2), (x * y + 2, y + 0 * x))
+
+    _, pull = operator.vjp(*views, s=2)
+    gradients = pull(views[0], array(np.ones((3, 4))))
+    close((gradients["x"], gradients["y"]), (x * y, (x * x + 1).sum(0)))
+
+
+@pytest.mark.parametrize(
+    ("axis", "op", "reference"), [(None, "*", np.prod), ((0, -1), "max", np.max)]
+)
+def test_reductions(array, axis, op, reference):
+    x = uniform(2, 3, 4)
+    close(kerngrad.reduce(op, axis=axis)(array(x)), reference(x, axis))
+
+
+def test_a_reversed_exclusive_scan(array):
+    operator = kerngrad.scan("+", "x * x", 0, exclusive=True, reverse=True)
+    close(operator(array(np.arange(4.0))), np.array([14, 13, 9, 0]))
+
+
+def test_a_target_is_copied_and_has_a_gradient(array):
+    out, x = uniform(3), uniform(3, 2, seed=1)
+    operator = kerngrad.formula("out[i] += x[i,j]^2")
+    result, pull = operator.vjp(out=(given := array(out.copy())), x=array(x))
+    close((result, given), (out + (x * x).sum(1), out))
+    gradients = pull(given)
+    close((gradients["out"], gradients["x"], given), (out, 2 * x * out[:, None], out))
+    close(operator.jvp(out=given, x=array(x), tangents={"out": given})[1], out)
+
+
+def test_derivatives_that_are_zero_or_empty(array):
+    x, operator = array(uniform(3)), kerngrad.map("x * x, y * y")
+    close(operator.jvp(x, x, tangents={"x": x})[1], (2 * uniform(3) ** 2, np.zeros(3)))
+    total, pull = kerngrad.reduce("+").vjp(x[:0])
+    assert total == 0 and pull(total)["x"].shape == (0,)
+
+
+def test_functions_of_a_file(array, tmp_path):
+    (file := tmp_path / "join.cu").write_text(
+        "__device__ double join(double a, double b) { return a + b + a * b; }"
+    )
+    operator, x = kerngrad.reduce("join; 0", file=file), uniform(5)
+    close(operator(array(x)), np.prod(1 + x) - 1)
+
+
+def test_errors():
+    with pytest.raises(kerngrad.Error, match=r"\^"):
+        kerngrad.formula("out[i] := a[i] +")
+    with pytest.raises(kerngrad.Error, match=r"(?s)3.*4"):
+        kerngrad.formula("s := a[i] * b[i]")(uniform(3), uniform(4))
+    with pytest.raises(kerngrad.Error, match="more than 8 axes"):
+        kerngrad.map("x")(np.ones([1] * 9))
