@@ -71,6 +71,12 @@ __KG_SIMD(shuffle_xor) __KG_SIMD(shuffle_rotate_up) __KG_SIMD(shuffle_rotate_dow
 __KG_SIMD(shuffle_and_fill_up) __KG_SIMD(shuffle_and_fill_down) __KG_SIMD(sum) __KG_SIMD(product)
 __KG_SIMD(min) __KG_SIMD(max) __KG_SIMD(prefix_inclusive_sum) __KG_SIMD(prefix_exclusive_sum)
 __KG_SIMD(prefix_inclusive_product) __KG_SIMD(prefix_exclusive_product)
+namespace metal {
+template <class T> struct __is_valid_simdgroup_type {
+    static constexpr bool value = __kg::is_operand<T> && sizeof(__kg::element<T>) <= 4 &&
+                                  !__is_same(__kg::element<T>, bfloat) && !__is_same(T, bool);
+};
+}
 inline ushort __metal_get_simdgroup_size(ushort) { return 32; }
 inline ushort __metal_get_thread_index_in_simdgroup(ushort) { return __kg::own_lane(); }
 // clang-format on

@@ -79,11 +79,12 @@ static bool is_naming(const reader *r)
     return !r->found.is_function && !r->in_initialiser && !r->in_bases;
 }
 
-/* In `float (*name)(int)` and `float (*name)[4]` the name is inside the parentheses. */
+/* In `float (*name)[4]` and `typedef float (name)(int)` the name is inside the parentheses. */
 static bool read_nested_name(reader *r, const kg_token *open)
 {
     const kg_token *end = kg_skip_brackets(open);
-    if (!kg_token_is(open + 1, "* &") || !kg_token_is(end, "( ["))
+    bool is_function_type = r->is_typedef && end == open + 3;
+    if ((!kg_token_is(open + 1, "* &") && !is_function_type) || !kg_token_is(end, "( ["))
         return false;
     for (const kg_token *at = open; at < end; at++)
         if (at->is_word && kg_token_is(at + 1, ") ["))
