@@ -35,6 +35,13 @@ typedef struct kg_target {
     bool lacks_wide_atomics; /* on 64 bits */
 } kg_target;
 
+/* The fields of an Apple GPU under Metal. It does not tell its cores, so they are a guess. */
+#define KG_APPLE_TARGET                                                                            \
+    .dialect = KG_DIALECT_METAL, .max_block_threads = 1024, .max_block = {1024, 1024, 1024},       \
+    .max_grid = {INT32_MAX, 65535, 65535}, .max_shared_bytes = 32768,                              \
+    .max_static_shared_bytes = 32768, .processors = 32, .processor_threads = 2048,                 \
+    .max_arguments = KG_METAL_BUFFERS, .lacks_doubles = true, .lacks_wide_atomics = true
+
 /* OpenCL C and Metal: pointers name their address space, and shared memory is all static. */
 static inline bool kg_is_portable(kg_dialect dialect)
 {

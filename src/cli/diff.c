@@ -10,16 +10,6 @@
 #include <sys/stat.h>
 
 /* NULL if there are none. */
-static const char *const *list_words(const cli_pairs *pairs)
-{
-    const char **words = (const char **)cli_keep(pairs->count + 1, sizeof *words);
-    for (size_t i = 0; i < pairs->count; i++) {
-        const cli_pair *pair = &pairs->items[i];
-        words[i] = pair->value ? cli_format("%s=%s", pair->name, pair->value) : pair->name;
-    }
-    return pairs->count ? words : NULL;
-}
-
 static bool read_integer(const char *text, int64_t *value)
 {
     char *end;
@@ -48,7 +38,9 @@ static kg_example read_example(cli_session *session, const cli_pair *word, cli_l
 {
     const kg_parameter *parameter = cli_session_parameter(session, word->name);
     kg_example example = {.name = word->name};
-    if (!parameter->is_buffer && kg_dtype_is_float(parameter->dtype))
+    if (parameter->is_shared)
+        example.value = cli_parse_shared(parameter, word->value);
+    else if (!parameter->is_buffer && kg_dtype_is_float(parameter->dtype))
         cli_parse_float(word->value, cli_format("the example `%s`", word->name));
     else if (read_integer(word->value, &example.value))
         return example;
@@ -117,12 +109,12 @@ void cli_diff(const cli_options *options)
     const kg_example *examples = read_examples(&session, &example_count);
     kg_diff diff = {.target = options->target,
                     .is_forward = options->is_forward,
-                    .of = list_words(&options->of),
-                    .wrt = list_words(&options->wrt),
+                    .of = cli_pairs_words(&options->of),
+                    .wrt = cli_pairs_words(&options->wrt),
                     .shared_bytes = options->shared_bytes,
                     .examples = examples,
                     .example_count = example_count,
-                    .options = list_words(&options->launch_options)};
+                    .options = cli_pairs_words(&options->launch_options)};
     memcpy(diff.block, options->block, sizeof diff.block);
     memcpy(diff.grid, options->grid, sizeof diff.grid);
 

@@ -100,6 +100,24 @@ struct kg_backend {
     void *fault_on_device;
 };
 
+/* For devices that cannot ask: the blocks that a processor holds at once. No result depends on it.
+ */
+static inline uint32_t kg_estimate_resident(const kg_target *target, uint32_t threads,
+                                            uint64_t shared_bytes)
+{
+    const uint64_t most_blocks = 32, shared_room = 4 * (uint64_t)target->max_shared_bytes;
+    uint64_t blocks = target->processor_threads / threads;
+    if (shared_bytes * blocks > shared_room)
+        blocks = shared_room / shared_bytes;
+    return (uint32_t)(blocks < 1 ? 1 : blocks < most_blocks ? blocks : most_blocks);
+}
+
+static inline bool kg_never_captures(kg_backend *backend, void *stream)
+{
+    (void)backend, (void)stream;
+    return false;
+}
+
 extern const kg_backend_functions kg_cuda_functions, kg_opencl_functions, kg_metal_functions,
     kg_cpu_functions;
 

@@ -292,12 +292,6 @@ static kg_status opencl_wait(kg_backend *backend, void *stream, kg_error **error
     return kg_collect_fault(&cl->handles, error);
 }
 
-static bool opencl_is_capturing(kg_backend *backend, void *stream)
-{
-    (void)backend, (void)stream;
-    return false;
-}
-
 /* ---- Code ---- */
 
 static kg_status build(const opencl_backend *cl, void *program, const char *path, kg_error **error)
@@ -391,17 +385,12 @@ static uint64_t kernel_number(const opencl_backend *cl, void *kernel, uint32_t p
     return number;
 }
 
-/* An estimate, since OpenCL says nothing of registers. No result depends on it. */
 static kg_status opencl_count_resident(kg_backend *backend, void *kernel, uint32_t threads,
                                        uint64_t dynamic_bytes, uint32_t *out, kg_error **error)
 {
     (void)dynamic_bytes, (void)error;
-    const uint64_t most_blocks = 32, shared_room = 4 * (uint64_t)backend->target.max_shared_bytes;
     uint64_t shared = kernel_number(as_opencl(backend), kernel, KG_CL_KERNEL_LOCAL_MEM_SIZE);
-    uint64_t blocks = backend->target.processor_threads / threads;
-    if (shared * blocks > shared_room)
-        blocks = shared_room / shared;
-    *out = (uint32_t)(blocks < 1 ? 1 : blocks < most_blocks ? blocks : most_blocks);
+    *out = kg_estimate_resident(&backend->target, threads, shared);
     return KG_OK;
 }
 
@@ -471,7 +460,7 @@ const kg_backend_functions kg_opencl_functions = {
     .write = opencl_write,
     .read = opencl_read,
     .wait = opencl_wait,
-    .is_capturing = opencl_is_capturing,
+    .is_capturing = kg_never_captures,
     .compile = kg_save_source,
     .load = opencl_load,
     .unload = opencl_unload,

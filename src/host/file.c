@@ -162,7 +162,9 @@ static bool has_buffer_of(const kg_writer *w, kg_dtype dtype)
 
 static void write_includes(kg_writer *w, const char *support)
 {
-    if (!w->is_cuda) {
+    if (w->is_portable) {
+        kg_write_line(w, "#include <stdbool.h>");
+    } else if (!w->is_cuda) {
         kg_write_line(w, "\n/* A replay must round as the kernel did. */\n#ifdef __clang__\n"
                          "#pragma STDC FP_CONTRACT OFF\n#else\n"
                          "#pragma GCC optimize(\"fp-contract=off\", \"no-math-errno\", "
@@ -224,7 +226,11 @@ void kg_print_host_file(kg_text *out, kg_host_request *request)
 {
     kg_arena *arena = out->arena;
     kg_dialect dialect = request->target->dialect;
-    kg_writer w = {request, arena, dialect == KG_DIALECT_CUDA, .names = {.arena = arena},
+    kg_writer w = {request,
+                   arena,
+                   dialect == KG_DIALECT_CUDA,
+                   kg_is_portable(dialect),
+                   .names = {.arena = arena},
                    .out = out};
     assembly a = {&w, kg_printer_create(arena, request->target), .kernels = {.arena = arena}};
     w.name = kg_name_stem(arena, request->name);
@@ -241,9 +247,14 @@ void kg_print_host_file(kg_text *out, kg_host_request *request)
         kg_format(arena, "%s%s%s", write_apart(&w, kg_write_launch_type), versions, entries);
     const char *support = kg_gather_support(&w, host);
     kg_write_manual(&w);
+    const char *kernels =
+        kg_format(arena, "%s%s", kg_printed_definitions(a.printer), a.kernels.data);
+    if (w.is_portable)
+        kg_text_print(out, "#ifndef KG_HOST\n%s\n#else /* KG_HOST */\n\n", kernels);
     write_includes(&w, support);
     kg_write_declarations(&w);
-    kg_text_print(out, "%s%s", kg_printed_definitions(a.printer), a.kernels.data);
+    kg_text_print(out, "%s", w.is_portable ? "" : kernels);
     write_basics(&a);
-    kg_text_print(out, "%s\n/* ---- The host functions ---- */\n%s", support, host);
+    kg_text_print(out, "%s\n/* ---- The host functions ---- */\n%s%s", support, host,
+                  w.is_portable ? "#endif\n" : "");
 }

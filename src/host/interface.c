@@ -48,7 +48,7 @@ void kg_name_arguments(kg_writer *w)
 {
     static const char *const own[] = {"grid_dim", "block_dim", "shared_bytes", "stream",
                                       "launch",   "call",      "arrays",       "kept",
-                                      "given",    "version",   "fault"};
+                                      "given",    "version",   "fault",        "queue"};
     for (size_t i = 0; i < KG_LENGTH(own); i++)
         kg_names_add(&w->names, own[i]);
     for (size_t i = 0; i < w->request->parameters.count; i++) {
@@ -85,6 +85,8 @@ static const char *declare(const kg_writer *w, const kg_host_argument *argument,
     bool is_wide_tangent = name == argument->given && kg_dtype_size(parameter->dtype) == 2;
     if (!parameter->is_buffer && !is_written)
         return kg_format(w->arena, "%s %s", is_wide_tangent ? "float" : argument->type, name);
+    if (w->is_portable)
+        return kg_format(w->arena, "kg_buffer %s", name);
     return kg_format(w->arena, "%s%s *%s", is_written ? "" : "const ", argument->type, name);
 }
 
@@ -135,6 +137,8 @@ static kg_strings list_parameters(const kg_writer *w, kg_entry entry)
         kg_add_string(w, &list, "size_t shared_bytes");
     if (w->is_cuda)
         kg_add_string(w, &list, "cudaStream_t stream");
+    if (w->is_portable)
+        kg_add_string(w, &list, "const kg_queue *queue");
     if (entry == KG_ENTRY_FORWARD)
         list_arguments(w, &list, true);
     if (entry <= KG_ENTRY_BACKWARD && kg_takes_derivatives(w, (kg_phase)entry))
@@ -158,6 +162,8 @@ void kg_write_declarations(kg_writer *w)
         kg_write_line(w, "extern \"C\" {");
     else
         kg_write_line(w, "typedef struct dim3 {\n    unsigned x, y, z;\n} dim3;\n");
+    if (w->is_portable)
+        kg_write_queue_type(w);
     if (w->request->is_reverse)
         kg_write_line(w, "typedef struct %s_launch %s_launch;\n", w->name, w->name);
     for (kg_entry entry = KG_ENTRY_FORWARD; entry <= KG_ENTRY_WAIT; entry++)
@@ -230,7 +236,8 @@ static void write_array_checks(kg_writer *w, kg_phase phase)
     for (size_t i = 0; i < rows.count; i++)
         kg_write_line(w, "    %s,", rows.items[i]);
     kg_write_line(w, "};");
-    kg_write_line(w, "kg_check_arrays(&call, arrays, %zu);", rows.count);
+    kg_write_line(w, "kg_check_%s(&call, arrays, %zu);", w->is_portable ? "buffers" : "arrays",
+                  rows.count);
 }
 
 static void write_shape_checks(kg_writer *w)
@@ -249,12 +256,18 @@ static void write_shape_checks(kg_writer *w)
 
 /* ---- Definitions ---- */
 
+/* The last argument of a call that passes on where the work goes. */
+static const char *spell_queue(const kg_writer *w)
+{
+    return w->is_cuda ? ", stream" : w->is_portable ? ", queue" : "";
+}
+
 static void open_entry(kg_writer *w, kg_entry entry)
 {
     kg_write_line(w, "%s", "");
     write_signature(w, entry, ")\n{");
     w->depth++;
-    kg_write_line(w, "kg_call call = {NULL, false, 0%s};", w->is_cuda ? ", stream" : "");
+    kg_write_line(w, "kg_call call = {NULL, false, 0%s};", spell_queue(w));
 }
 
 static void close_entry(kg_writer *w, kg_entry entry)
@@ -323,7 +336,7 @@ static void write_forward(kg_writer *w)
         kg_write_line(w,
                       "if (call.error) {\n        %s_release(*launch%s);\n"
                       "        *launch = NULL;\n    }",
-                      w->name, w->is_cuda ? ", stream" : "");
+                      w->name, spell_queue(w));
     close_entry(w, KG_ENTRY_FORWARD);
 }
 
@@ -342,7 +355,10 @@ static void write_release(kg_writer *w)
     if (w->kept_memory.count == 0) {
         kg_write_line(w, "%s", "");
         write_signature(w, KG_ENTRY_RELEASE, ")\n{");
-        kg_write_line(w, "%s    free(launch);\n}", w->is_cuda ? "    (void)stream;\n" : "");
+        kg_write_line(w, "%s    free(launch);\n}",
+                      w->is_cuda       ? "    (void)stream;\n"
+                      : w->is_portable ? "    (void)queue;\n"
+                                       : "");
         return;
     }
     open_entry(w, KG_ENTRY_RELEASE);

@@ -38,7 +38,8 @@ static void write_summary(kg_writer *w)
     write_text(w, summary);
     w->out->data[start] = '/';
     write_break(w);
-    write_text(w, w->is_cuda
+    write_text(w, w->is_portable ? kg_describe_portable_build(w)
+                  : w->is_cuda
                       ? "Build it with nvcc; -arch=native is fastest, and --use_fast_math "
                         "is not safe."
                       : "It is C11 for GCC or clang, and links with -lm; -O2 -march=native is "
@@ -129,7 +130,9 @@ static void describe_omissions(kg_writer *w)
                       kg_format(w->arena, "is not passed: it is the same array as %s",
                                 parameters[parameters[i].same_as].name));
         else if (parameters[i].is_built_in)
-            write_row(w, parameters[i].name, "is not passed: it keeps its initialiser");
+            write_row(w, parameters[i].name,
+                      parameters[i].is_buffer ? "is not passed: it keeps its initialiser"
+                                              : "is not passed: its size is compiled in");
     }
 }
 
@@ -140,7 +143,7 @@ static void describe_assumptions(kg_writer *w)
                             "A derivative has its array's length%s%s. An array that is written may "
                             "overlap no other. Indices are not checked.",
                             kg_derivative_alignment(w) ? ", is aligned to 16 bytes" : "",
-                            w->is_cuda ? " and lies on the device" : ""));
+                            w->is_cuda || w->is_portable ? " and lies on the device" : ""));
     write_break(w);
     if (request->versions.count == 1) {
         write_text(w, "These kernels serve any launch. `kerngrad diff --block` adds faster ones.");

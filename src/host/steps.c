@@ -144,7 +144,7 @@ static const char *spell_input(const phase_writer *p, const kg_value *input)
     if (input->op == KG_OP_BUFFER_SIZE)
         return kg_spell_bytes(v, input->buffer);
     if (input->op == KG_OP_ADDRESS && input->buffer == v->plan->faults)
-        return p->w->is_cuda ? "kg_find_fault(call)" : "&fault";
+        return p->w->is_cuda ? "kg_find_fault(call)" : p->w->is_portable ? "fault" : "&fault";
     const char *text =
         input->op == KG_OP_ADDRESS ? v->buffers[input->buffer->id] : v->scalars[input->imm];
     for (size_t i = 0; !text && input->op == KG_OP_SCALAR && i < v->plan->scalars.count; i++)
@@ -154,18 +154,20 @@ static const char *spell_input(const phase_writer *p, const kg_value *input)
     return text;
 }
 
-/* On cpu each argument is the low bytes of a word. */
+/* Unless in CUDA, each number is the low bytes of a word. */
 static const char *spell_argument(const phase_writer *p, const kg_value *input)
 {
     const char *text = spell_input(p, input);
     if (p->w->is_cuda)
         return text;
     if (input->op == KG_OP_ADDRESS)
-        return kg_format(p->w->arena, "(uintptr_t)%s", text);
+        return kg_format(p->w->arena, p->w->is_portable ? "{%s, 0, 0}" : "(uintptr_t)%s", text);
     if (input->type == KG_F32 || input->type == KG_F64)
-        return kg_format(p->w->arena, "kg_%s_bits(%s)", input->type == KG_F32 ? "float" : "double",
+        text = kg_format(p->w->arena, "kg_%s_bits(%s)", input->type == KG_F32 ? "float" : "double",
                          text);
-    return text;
+    return p->w->is_portable
+               ? kg_format(p->w->arena, "{NULL, %u, %s}", kg_type_size(input->type), text)
+               : text;
 }
 
 static const char *spell_grid(const phase_writer *p, const kg_step *step)
@@ -185,6 +187,8 @@ static const char *spell_grid(const phase_writer *p, const kg_step *step)
 static const char *spell_resident(const phase_writer *p, const kg_step *step)
 {
     const kg_function *function = step->function;
+    if (p->w->is_portable)
+        return kg_format(p->w->arena, "kg_count_resident(%s)", spell_block(p, function));
     if (!p->w->is_cuda)
         return "kg_count_workers()";
     return kg_format(p->w->arena, "kg_count_resident(call, %s, %s, %" PRIu64 ")", function->name,
@@ -221,6 +225,25 @@ static const char *open_slots(const phase_writer *p, const kg_step *step, const 
     return slots;
 }
 
+static void write_portable_dispatch(const phase_writer *p, const kg_step *step, const char *grid,
+                                    const char *slots)
+{
+    kg_writer *w = p->w;
+    kg_strings list = {0};
+    size_t count = step->inputs.count;
+    kg_add_string(w, &list, "call, \"%s\"", step->function->name);
+    if (step->loops_over_blocks)
+        grid = kg_format(w->arena, "(dim3){%s, 1, 1}", slots);
+    kg_add_string(w, &list, "%s, %s, %zu%s", grid, spell_block(p, step->function), count,
+                  count ? "" : ", NULL");
+    for (size_t i = 0; i < count; i++)
+        kg_add_string(w, &list, "%s%s%s", i > 0 ? "" : "(kg_argument[]){",
+                      spell_argument(p, step->inputs.items[i]), i + 1 < count ? "" : "}");
+    kg_write_list(w, "kg_launch(", list, ",", ");");
+    if (takes_faults(p->v->plan, step))
+        kg_write_line(w, "kg_collect_fault(call, fault);");
+}
+
 static void write_dispatch(const phase_writer *p, const kg_step *step, const char *grid,
                            const char *slots)
 {
@@ -251,7 +274,8 @@ static void write_launch_on(const phase_writer *p, const kg_step *step, const ch
         kg_write_line(p->w, "kg_open_stack(call, &%s, kg_volume(%s));", stack_name(p, step->log),
                       grid);
     bool has_slots = step->tape || step->loops_over_blocks;
-    write_dispatch(p, step, grid, has_slots ? open_slots(p, step, grid) : NULL);
+    const char *slots = has_slots ? open_slots(p, step, grid) : NULL;
+    (p->w->is_portable ? write_portable_dispatch : write_dispatch)(p, step, grid, slots);
     for (size_t i = 0; i < step->slot_buffers.count; i++)
         kg_write_line(p->w, "kg_free(call, %s);", p->v->buffers[step->slot_buffers.items[i]->id]);
     const kg_stack *stack = step->tape ? step->tape : step->log;
@@ -318,7 +342,8 @@ static void write_upload(const phase_writer *p, const kg_buffer *buffer)
         kg_add_string(w, &bytes, "%u", buffer->initial[i]);
     kg_write_list(w, kg_format(w->arena, "static const unsigned char %s[] = {", name), bytes, ",",
                   "};");
-    kg_write_line(w, "kg_copy(call, %s, %s, sizeof %s);", p->v->buffers[buffer->id], name, name);
+    kg_write_line(w, "kg_%s(call, %s, %s, sizeof %s);", w->is_portable ? "write" : "copy",
+                  p->v->buffers[buffer->id], name, name);
 }
 
 static void write_step(const phase_writer *p, const kg_step *step)
@@ -381,8 +406,12 @@ void kg_write_steps(kg_version_writer *v, kg_phase phase)
     phase_writer p = {v, v->w, .phase = phase};
     kg_step *const *steps = v->plan->steps[phase].items;
     size_t count = v->plan->steps[phase].count;
-    if (!v->w->is_cuda && can_fault(v, phase))
+    if (v->w->is_portable && can_fault(v, phase)) {
+        kg_write_line(v->w, "void *fault = kg_new_fault_record(call);");
+        KG_PUSH(v->w->arena, p.borrowed, "fault");
+    } else if (!v->w->is_cuda && can_fault(v, phase)) {
         kg_write_line(v->w, "kg_fault_record fault = {0};");
+    }
     allocate_all(&p);
     for (size_t i = 0; i < count; i++)
         declare_stacks(&p, steps[i]);

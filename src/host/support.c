@@ -1,14 +1,16 @@
 /* Picks the helpers that a file's host code calls, so that a compiler finds none unused.
  *
  * The build embeds the files of support/. There a line "//== NAME" starts a piece, which is printed
- * if later text mentions NAME. The target's pieces stand at the line "//== target" of common.h.
+ * if later text mentions NAME. The target's pieces stand at the line "//== target" of common.h,
+ * and those of OpenCL or Metal at the line "//== driver" of portable.h.
  */
 #include "host/writer.h"
 
 #include <ctype.h>
 #include <string.h>
 
-extern const char kg_support_common[], kg_support_cuda[], kg_support_c[];
+extern const char kg_support_common[], kg_support_cuda[], kg_support_c[], kg_support_portable[],
+    kg_support_opencl[], kg_support_metal[];
 
 static const char marker[] = "\n//== ";
 
@@ -26,7 +28,16 @@ static void cut_up(const kg_writer *w, const char *file, pieces *out)
         piece found = {kg_copy_string(w->arena, name, (size_t)(text - name)),
                        kg_copy_string(w->arena, text, end ? (size_t)(end - text) : strlen(text))};
         if (strcmp(found.name, "target") == 0)
-            cut_up(w, w->is_cuda ? kg_support_cuda : kg_support_c, out);
+            cut_up(w,
+                   w->is_portable ? kg_support_portable
+                   : w->is_cuda   ? kg_support_cuda
+                                  : kg_support_c,
+                   out);
+        else if (strcmp(found.name, "driver") == 0)
+            cut_up(w,
+                   w->request->target->dialect == KG_DIALECT_METAL ? kg_support_metal
+                                                                   : kg_support_opencl,
+                   out);
         else
             KG_PUSH(w->arena, *out, found);
     }

@@ -19,8 +19,8 @@ typedef struct kg_host_argument {
 typedef struct kg_writer {
     const kg_host_request *request;
     kg_arena *arena;
-    bool is_cuda;
-    const char *name; /* that the public functions start with */
+    bool is_cuda, is_portable; /* the second for OpenCL and Metal, whose buffers are handles */
+    const char *name;          /* that the public functions start with */
     KG_VECTOR(kg_host_argument) arguments;
     kg_names names;
     kg_text *out;
@@ -72,6 +72,14 @@ bool kg_version_is_needless(kg_writer *w, const kg_host_version *version,
                             const kg_host_version *first);
 /* NAME_fits_LABEL unless it is the last version, and NAME_PHASE_LABEL for each phase. */
 void kg_write_version(kg_writer *w, const kg_host_version *version);
+
+/* ---- portable.c ---- */
+
+/* What the functions take where CUDA's take a stream: its type's definition, with what that needs.
+ */
+void kg_write_queue_type(kg_writer *w);
+/* The paragraph of the manual on building and running the file. */
+const char *kg_describe_portable_build(const kg_writer *w);
 
 /* ---- support.c ---- */
 

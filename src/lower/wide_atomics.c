@@ -44,7 +44,7 @@ static bool has_halves(uint64_t combiner)
 bool kg_lower_wide_atomics(const kg_step *step, const kg_target *target)
 {
     kg_function *function = step->function;
-    if (!target->lacks_wide_atomics)
+    if (!kg_is_portable(target->dialect))
         return false;
     const uint32_t *uses = kg_count_uses(function);
     bool changed = false;
@@ -54,10 +54,12 @@ bool kg_lower_wide_atomics(const kg_step *step, const kg_target *target)
             continue;
         kg_builder b = kg_builder_before(function->module, inst);
         bool is_update = inst->op == KG_OP_ATOMIC && inst->type == KG_I64 && uses[inst->id] == 0;
-        if (is_update && has_halves(inst->imm))
-            build_by_halves(&b, inst);
-        else if (is_need(step->tape, inst->buffer) || is_need(step->log, inst->buffer))
+        if (is_need(step->tape, inst->buffer) || is_need(step->log, inst->buffer))
             build_saturated(&b, inst);
+        else if (!target->lacks_wide_atomics)
+            continue;
+        else if (is_update && has_halves(inst->imm))
+            build_by_halves(&b, inst);
         else
             kg_raise(function->module->arena, KG_UNSUPPORTED, inst->position,
                      "this needs a 64-bit atomic on `%s`, which the device lacks; use a 32-bit "

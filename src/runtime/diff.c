@@ -10,13 +10,15 @@
 #include "analysis/effects.h"
 #include "host/host.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    COMMON_SHARED_BYTES = 48 * 1024, /* what a block has without asking */
-    LEAST_SHARED_LIMIT = 64 * 1024,  /* what it may ask for on any GPU since sm_70 */
-    ROUTINES_SHARED_BYTES = 2 * 1024 /* for the printer's reductions */
+    COMMON_SHARED_BYTES = 48 * 1024,   /* what a block has without asking */
+    LEAST_SHARED_LIMIT = 64 * 1024,    /* what it may ask for on any GPU since sm_70 */
+    PORTABLE_SHARED_BYTES = 32 * 1024, /* what OpenCL promises */
+    ROUTINES_SHARED_BYTES = 2 * 1024   /* for the printer's reductions */
 };
 
 #define SWITCH(id) ((kg_switches)1 << KG_SWITCH_##id)
@@ -30,19 +32,30 @@ static const kg_switches general_switches =
 #define ANY_SHAPE                                                                                  \
     .max_block_threads = 1024, .max_block = {1024, 1024, 64}, .max_grid = {INT32_MAX, 65535, 65535}
 
-/* An H100, and a cpu with AVX2. What is tuned for them is right on any other. */
+/* An H100, a cpu with AVX2, the least that OpenCL promises, and an Apple GPU. What is tuned for
+ * them is right on any other. */
 static const kg_target targets[] = {
     [KG_DIALECT_CUDA] = {KG_DIALECT_CUDA, 90, ANY_SHAPE, .max_shared_bytes = 227 * 1024,
                          .max_static_shared_bytes = COMMON_SHARED_BYTES, .processors = 132,
                          .processor_threads = 2048},
     [KG_DIALECT_C] = {KG_DIALECT_C, ANY_SHAPE, .max_shared_bytes = 227 * 1024,
                       .max_static_shared_bytes = 227 * 1024, .processors = 8, .vector_bytes = 32},
+    [KG_DIALECT_OPENCL] = {KG_DIALECT_OPENCL, ANY_SHAPE, .max_shared_bytes = PORTABLE_SHARED_BYTES,
+                           .max_static_shared_bytes = PORTABLE_SHARED_BYTES, .processors = 32,
+                           .processor_threads = 2048, .lacks_warps = true},
+    [KG_DIALECT_METAL] = {KG_APPLE_TARGET},
 };
+
+static const char *const target_names[] = {[KG_DIALECT_C] = "c",
+                                           [KG_DIALECT_CUDA] = "cuda",
+                                           [KG_DIALECT_OPENCL] = "opencl",
+                                           [KG_DIALECT_METAL] = "metal"};
 
 typedef struct printing {
     kg_kernel *kernel;
     const kg_diff *diff;
     kg_arena *arena;
+    kg_target target; /* within the profile */
     kg_backend backend;
     kg_device device;
     kg_launch *launch;
@@ -53,18 +66,15 @@ typedef struct printing {
 
 /* ---- The request ---- */
 
-static kg_status choose_target(printing *p, const char *name, kg_error **error)
+kg_status kg_find_printed_target(const char *name, kg_target *out, kg_error **error)
 {
-    name = name ? name : "cuda";
-    if (strcmp(name, "metal") == 0 || strcmp(name, "opencl") == 0)
-        return kg_fail(error, KG_UNSUPPORTED,
-                       "this version of kerngrad cannot print %s; choose the target cuda or c",
-                       name);
-    if (strcmp(name, "cuda") != 0 && strcmp(name, "c") != 0)
-        return kg_fail(error, KG_BAD_ARGUMENT, "no target is called `%s`; choose cuda or c", name);
-    p->backend.target = targets[strcmp(name, "c") == 0 ? KG_DIALECT_C : KG_DIALECT_CUDA];
-    memcpy(p->backend.name, name, strlen(name) + 1);
-    return KG_OK;
+    for (size_t i = 0; i < KG_LENGTH(targets); i++) {
+        *out = targets[i];
+        if (strcmp(name ? name : "cuda", target_names[i]) == 0)
+            return KG_OK;
+    }
+    return kg_fail(error, KG_BAD_ARGUMENT,
+                   "no target is called `%s`; choose cuda, metal, opencl or c", name);
 }
 
 static kg_status set_option(printing *p, const char *option, kg_error **error)
@@ -190,6 +200,14 @@ static void take_examples(const printing *p)
     for (size_t i = 0; i < p->diff->example_count; i++)
         if (examples[i].same_as)
             join_buffers(p, index_of(p, examples[i].name), index_of(p, examples[i].same_as));
+    for (size_t i = 0; i < p->kernel->parameter_count; i++) {
+        if (!p->kernel->parameters[i].is_shared)
+            continue;
+        if (!p->is_given[i])
+            refuse(p, i, "points to shared memory, whose size a printed file fixes",
+                   kg_format(p->arena, "add %s=shared:BYTES", p->kernel->parameters[i].name));
+        p->request.parameters.items[i].is_built_in = true;
+    }
 }
 
 static bool holds_floats(const printing *p, size_t index)
@@ -258,8 +276,10 @@ static void describe_variant(const printing *p, bool is_tuned, kg_switches switc
 {
     kg_variant *variant = memset(p->launch->variant, 0, kg_variant_size(p->kernel));
     size_t shared = p->diff->shared_bytes;
-    if (shared < COMMON_SHARED_BYTES && (!is_tuned || shared == 0))
-        shared = COMMON_SHARED_BYTES;
+    size_t usual =
+        kg_is_portable(p->target.dialect) ? PORTABLE_SHARED_BYTES / 4 : COMMON_SHARED_BYTES;
+    if (shared < usual && (!is_tuned || shared == 0))
+        shared = usual;
     variant->mode = p->request.is_reverse ? KG_MODE_GRAD : KG_MODE_JVP;
     variant->switches = p->launch->options.switches = switches;
     variant->shared_bytes = p->request.has_dynamic_shared ? (uint32_t)shared : 0;
@@ -328,8 +348,10 @@ static void print(void *data)
     mark_all(p, p->diff->wrt, true);
     if (p->launch->has_shape)
         add_tuned_versions(p, switches);
-    p->backend.target.max_shared_bytes = LEAST_SHARED_LIMIT - ROUTINES_SHARED_BYTES;
-    p->backend.target.max_static_shared_bytes = COMMON_SHARED_BYTES - ROUTINES_SHARED_BYTES;
+    if (!kg_is_portable(p->target.dialect)) {
+        p->backend.target.max_shared_bytes = LEAST_SHARED_LIMIT - ROUTINES_SHARED_BYTES;
+        p->backend.target.max_static_shared_bytes = COMMON_SHARED_BYTES - ROUTINES_SHARED_BYTES;
+    }
     kg_host_version general = compile_version(p, "general", false, switches & general_switches);
     KG_PUSH(p->arena, p->request.versions, general);
     p->request.workspace = p->launch->options.workspace;
@@ -339,15 +361,17 @@ static void print(void *data)
 static kg_status set_up_and_print(printing *p, kg_error **error)
 {
     const kg_diff *diff = p->diff;
-    KG_TRY(choose_target(p, diff->target, error));
+    KG_TRY(kg_find_printed_target(diff->target, &p->backend.target, error));
+    snprintf(p->backend.name, sizeof p->backend.name, "%s",
+             target_names[p->backend.target.dialect]);
     KG_TRY(kg_launch_create(p->kernel, &p->device, &p->launch, error));
     p->launch->options.trusts_indices = true;
-    p->request =
-        (kg_host_request){kg_kernel_name(p->kernel), kg_kernel_name(p->kernel),
-                          p->kernel->module->functions.items[0]->position,
-                          &targets[p->backend.target.dialect], .is_reverse = !diff->is_forward};
+    p->request = (kg_host_request){kg_kernel_name(p->kernel), kg_kernel_name(p->kernel),
+                                   p->kernel->module->functions.items[0]->position, &p->target,
+                                   .is_reverse = !diff->is_forward};
     for (const char *const *option = diff->options; option && *option; option++)
         KG_TRY(set_option(p, *option, error));
+    p->target = kg_launch_target(p->launch);
     KG_TRY(set_shape(p, error));
     KG_TRY(check_names(p, error));
     return kg_arena_guard(p->arena, print, p, error);

@@ -4,6 +4,9 @@
 
 #include "runtime/runtime.h"
 
+/* The target that files are printed for; NULL is "cuda". */
+kg_status kg_find_printed_target(const char *name, kg_target *out, kg_error **error);
+
 /* Fills in a likely grid, unless the launch has one, and the integers and lengths for which
  * `is_given` (by parameter) is false. Under the arena's guard. No result depends on the guess:
  * it only decides which launches the tuned kernels serve. */

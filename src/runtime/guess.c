@@ -344,6 +344,8 @@ void kg_roughen_launch(kg_arena *arena, kg_launch *launch)
     const kg_module *module = g.function->module;
     for (size_t i = 0; i < module->scalars.count; i++) {
         kg_type type = kg_dtype_type(module->scalars.items[i].dtype);
+        if (launch->kernel->parameters[module->scalars.items[i].parameter].is_shared)
+            continue;
         int64_t size = kg_type_is_integer(type) ? kg_bits_to_signed(type, launch->scalars[i]) : 0;
         if (size >= SMALLEST_ROUGHENED) /* about 5/6 of it, in an odd number of vectors of 4 */
             launch->scalars[i] = (uint64_t)(size / 48 * 40 + 4);

@@ -45,22 +45,6 @@ static void kg_read(kg_call *call, void *host, const void *memory, long long byt
     kg_copy(call, host, memory, bytes);
 }
 
-//== kg_float_bits
-static uint64_t kg_float_bits(float x)
-{
-    uint32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
-
-//== kg_double_bits
-static uint64_t kg_double_bits(double x)
-{
-    uint64_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
-
 //== kg_count_workers
 #ifndef KG_THREADS
 #define KG_THREADS sysconf(_SC_NPROCESSORS_ONLN)

@@ -16,6 +16,8 @@ typedef struct kg_call {
     long long array_bytes;
 #ifdef __CUDACC__
     cudaStream_t stream;
+#elif defined KG_QUEUE
+    const kg_queue *queue;
 #endif
 } kg_call;
 
@@ -85,6 +87,22 @@ static bool kg_has_shape(dim3 shape, unsigned x, unsigned y, unsigned z)
 static bool kg_is_aligned(const void *memory)
 {
     return memory && (uintptr_t)memory % 16 == 0;
+}
+
+//== kg_float_bits
+static uint64_t kg_float_bits(float x)
+{
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+//== kg_double_bits
+static uint64_t kg_double_bits(double x)
+{
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
 }
 
 //== kg_duplicate
