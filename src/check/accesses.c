@@ -208,7 +208,8 @@ static void update(const access *a, size_t t)
     kg_taint old = read_taint(a, t);
     order->result->bits[t] = bits[0];
     kg_set_taint(a->machine, order->result, t, old);
-    write_cells(a, t, bits[2], slope, updated_taint(a, t, old, bits));
+    kg_taint taint = updated_taint(a, t, old, bits);
+    write_cells(a, t, bits[2], slope, kg_outlasts(a->machine, taint, a->type, bits[2]) ? taint : 0);
 }
 
 void kg_access_memory(kg_machine *machine, const kg_order *order)

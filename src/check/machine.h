@@ -223,6 +223,12 @@ void kg_meet_in_warps(kg_machine *machine, const kg_order *order, const kg_threa
  * other at different warp barriers, or faults. */
 void kg_settle_warps(kg_machine *machine, kg_threads *released);
 
+/* ---- reductions.c ---- */
+
+/* Over those of the threads `first` to `end` - 1 that are `here`. */
+void kg_reduce_threads(kg_machine *machine, const kg_order *order, const kg_threads *here,
+                       size_t first, size_t end);
+
 /* ---- taints.c ---- */
 
 static inline kg_taint kg_taint_of(const kg_register *value, size_t thread)
@@ -240,6 +246,8 @@ void kg_spread_taints(kg_machine *machine, const kg_order *order);
 void kg_require_defined(const kg_machine *machine, const kg_register *value, const kg_value *inst,
                         const char *use);
 bool kg_is_undefined(const kg_machine *machine, kg_taint taint);
+/* Whether an operand's taint passes to a result with these bits: a NaN's does not to a number. */
+bool kg_outlasts(const kg_machine *machine, kg_taint taint, kg_type type, uint64_t bits);
 _Noreturn void kg_blame(const kg_machine *machine, const kg_cause *cause, const char *consequence);
 void kg_clear_taints(kg_machine *machine); /* for a new block */
 /* Warns of the first subnormal among the floats that `inst` has read or made. */

@@ -149,6 +149,10 @@ static void next_trip(const kg_machine *machine, const kg_order *order, uint64_t
 
 static void open_barrier(kg_machine *machine, const kg_order *order)
 {
+    if (order->inst->op == KG_OP_BLOCK_REDUCE) {
+        kg_reduce_threads(machine, order, &machine->live, 0, machine->thread_count);
+        return;
+    }
     machine->barrier_time = ++machine->time;
     if (order->inst->op != KG_OP_BARRIER_COUNT)
         return;

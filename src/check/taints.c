@@ -62,6 +62,12 @@ bool kg_is_undefined(const kg_machine *machine, kg_taint taint)
     return taint && machine->causes.items[taint - 1].kind <= KG_ABSENT_LANE;
 }
 
+bool kg_outlasts(const kg_machine *machine, kg_taint taint, kg_type type, uint64_t bits)
+{
+    return taint && (machine->causes.items[taint - 1].kind != KG_NOT_FINITE ||
+                     (kg_type_is_float(type) && !isfinite(kg_number_of(type, bits))));
+}
+
 /* ---- Spreading ---- */
 
 static double largest_slope(kg_type type)
@@ -104,9 +110,10 @@ static kg_taint inherit(const kg_machine *machine, const kg_order *order, size_t
         kg_taint taint = kg_taint_of(order->operands[i], t);
         if (!taint || is_overruled(order, i, t))
             continue;
-        bool applies = causes[taint - 1].kind == KG_NOT_FINITE
-                           ? is_not_finite(order->result, t) || is_steep(order->result, t)
-                           : causes[taint - 1].kind != KG_STEEP || is_steep(order->result, t);
+        bool applies =
+            causes[taint - 1].kind == KG_STEEP
+                ? is_steep(order->result, t)
+                : kg_outlasts(machine, taint, order->result->type, order->result->bits[t]);
         if (applies && (!chosen || causes[taint - 1].kind < causes[chosen - 1].kind))
             chosen = taint;
     }

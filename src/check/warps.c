@@ -4,6 +4,8 @@
 
 static uint32_t mask_of(const kg_order *order, size_t thread)
 {
+    if (order->inst->op == KG_OP_WARP_REDUCE)
+        return UINT32_MAX;
     return (uint32_t)order->operands[order->operand_count - 1]->bits[thread];
 }
 
@@ -20,7 +22,7 @@ static size_t lowest_lane(size_t thread, uint32_t lanes)
 /* __activemask(), and what stands for a warp running in step, take the lanes that are here. */
 static bool waits_for_none(const kg_machine *machine, const kg_value *inst)
 {
-    if (!machine->has_masks)
+    if (!machine->has_masks || inst->op == KG_OP_WARP_REDUCE)
         return true;
     if (inst->op == KG_OP_BALLOT)
         return kg_is_int(kg_arg(inst, 0), 1) && kg_is_int(kg_arg(inst, 1), -1);
@@ -152,6 +154,9 @@ void kg_meet_in_warps(kg_machine *machine, const kg_order *order, const kg_threa
             meet(machine, order, leader, party);
             rest &= ~party;
         }
+        if (order->inst->op == KG_OP_WARP_REDUCE)
+            kg_reduce_threads(machine, order, here, warp * KG_WARP_THREADS,
+                              (warp + 1) * KG_WARP_THREADS);
     }
 }
 
