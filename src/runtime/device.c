@@ -8,7 +8,7 @@
 #include <string.h>
 
 static const kg_backend_functions *const backends[] = {&kg_cuda_functions, &kg_opencl_functions,
-                                                       &kg_cpu_functions};
+                                                       &kg_metal_functions, &kg_cpu_functions};
 
 const char *kg_version(void)
 {
