@@ -172,6 +172,22 @@ static kg_value *build_absolute(kg_builder *b, kg_value *x)
     return kg_build2(b, KG_OP_SMAX, x, kg_build2(b, KG_OP_SUB, kg_zero(b->module, x->type), x));
 }
 
+static kg_value *build_trailing_zeros(kg_builder *b, kg_value *x)
+{
+    kg_value *below = kg_build2(b, KG_OP_AND, kg_build2_int(b, KG_OP_XOR, x, -1),
+                                kg_build2_int(b, KG_OP_SUB, x, 1));
+    return kg_build_arithmetic(b, KG_OP_POPCOUNT, 1, &below, 0);
+}
+
+static kg_values map_lanes(kg_importer *importer, LLVMValueRef call,
+                           kg_value *(*build)(kg_builder *, kg_value *))
+{
+    kg_values lanes = kg_parts(importer, LLVMGetOperand(call, 0));
+    for (size_t i = 0; i < lanes.count; i++)
+        lanes.items[i] = build(&importer->b, lanes.items[i]);
+    return lanes;
+}
+
 static kg_values translate_intrinsic(kg_importer *importer, LLVMValueRef call, const char *name)
 {
     size_t length = strcspn(name, ".");
@@ -180,12 +196,10 @@ static kg_values translate_intrinsic(kg_importer *importer, LLVMValueRef call, c
         return translate_arithmetic(importer, call, op, 0);
     if (is_word(name, length, "expect"))
         return kg_parts(importer, LLVMGetOperand(call, 0));
-    if (is_word(name, length, "abs")) {
-        kg_values lanes = kg_parts(importer, LLVMGetOperand(call, 0));
-        for (size_t i = 0; i < lanes.count; i++)
-            lanes.items[i] = build_absolute(&importer->b, lanes.items[i]);
-        return lanes;
-    }
+    if (is_word(name, length, "abs"))
+        return map_lanes(importer, call, build_absolute);
+    if (is_word(name, length, "cttz"))
+        return map_lanes(importer, call, build_trailing_zeros);
     const char *own = name;
     if (take_prefix(&own, "nvvm.")) {
         take_prefix(&own, "read.ptx.sreg.");
@@ -198,9 +212,10 @@ static kg_values translate_intrinsic(kg_importer *importer, LLVMValueRef call, c
         kg_build_failure(&importer->b, "a thread reaches a trap; check the condition before it");
     else if (!is_word(name, length, "assume") && !is_word(name, length, "prefetch") &&
              !is_word(name, length, "dbg") && !is_word(name, length, "invariant"))
-        KG_REFUSE(importer,
-                  "the compiler builtin '%s' is not supported; use CUDA's own function for it",
-                  name);
+        KG_REFUSE(
+            importer,
+            "the compiler builtin '%s' is not supported; use the language's own function for it",
+            name);
     return (kg_values){0};
 }
 

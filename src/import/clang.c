@@ -8,9 +8,10 @@
 
 enum { CLANG_SECONDS = 60 };
 
+/* clang 22 allows 2,048 levels of brackets by default, but its stack does not hold them. */
 static const char common_flags[] =
     "--no-default-config -ffreestanding -O1 -Wno-everything -ferror-limit=1 -fno-caret-diagnostics "
-    "-fno-color-diagnostics -fno-crash-diagnostics -fno-spell-checking";
+    "-fno-color-diagnostics -fno-crash-diagnostics -fno-spell-checking -fbracket-depth=256";
 
 #define NVPTX "-target nvptx64-nvidia-cuda -march=sm_80 -nogpulib "
 #define PLAIN_CPP                                                                                  \

@@ -201,6 +201,13 @@ static LLVMValueRef read_piece(const splitter *s, const copy *whole, LLVMTypeRef
                           kg_llvm_build_offset(builder, whole->sides[1].pointer, distance), "");
 }
 
+/* The first piece bears the alignment of the whole, such as a float4's, for `check` to test. */
+static void pass_on_alignment(LLVMValueRef access, const side *end, uint64_t distance)
+{
+    if (distance == 0 && end->alignment > LLVMGetAlignment(access))
+        LLVMSetAlignment(access, end->alignment);
+}
+
 /* All loads come before all stores, which also serves memmove. */
 static void split(const splitter *s, const copy *whole)
 {
@@ -211,12 +218,16 @@ static void split(const splitter *s, const copy *whole)
     LLVMValueRef pieces[LARGEST_SPLIT_BYTES] = {0};
     for (uint64_t at = 0; at < bytes; at += size_of(s, LLVMTypeOf(pieces[at]))) {
         pieces[at] = read_piece(s, whole, choose_piece(s, whole, at, bytes - at), at);
-        if (LLVMIsALoadInst(pieces[at]))
-            LLVMSetVolatile(pieces[at], is_volatile);
+        if (!LLVMIsALoadInst(pieces[at]))
+            continue;
+        LLVMSetVolatile(pieces[at], is_volatile);
+        pass_on_alignment(pieces[at], &whole->sides[1], at);
     }
     for (uint64_t at = 0; at < bytes; at += size_of(s, LLVMTypeOf(pieces[at]))) {
         LLVMValueRef place = kg_llvm_build_offset(builder, whole->sides[0].pointer, at);
-        LLVMSetVolatile(LLVMBuildStore(builder, pieces[at], place), is_volatile);
+        LLVMValueRef store = LLVMBuildStore(builder, pieces[at], place);
+        LLVMSetVolatile(store, is_volatile);
+        pass_on_alignment(store, &whole->sides[0], at);
     }
     LLVMInstructionEraseFromParent(whole->call);
 }

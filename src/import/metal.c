@@ -117,6 +117,9 @@ static void rewrite_word(rewriter *r, const kg_token *word)
         kg_draft_spell(draft, word, "const");
     else if (kg_token_is(word, "constant device thread kernel vertex fragment"))
         kg_draft_erase(draft, word, word + 1);
+    else if (kg_token_is(word, "coherent") && kg_token_is(word + 1, "( device"))
+        kg_draft_erase(draft, word,
+                       kg_token_is(word + 1, "(") ? kg_skip_brackets(word + 1) : word + 1);
     else if (kg_token_is(word, "double"))
         kg_draft_spell(draft, word, "__kg_double");
     else if (kg_token_is(word, "struct class union"))

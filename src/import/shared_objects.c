@@ -23,8 +23,11 @@ bool kg_is_about_shared_object(const char *message)
     return strstr(message, "initialization is not supported for __shared__") != NULL;
 }
 
+/* In a malformed declaration, what one replacement took may reach into the next. */
 static void copy_up_to(rewriter *r, const char *end)
 {
+    if (end < r->copied)
+        return;
     kg_text_append(&r->out, r->copied, end - r->copied);
     r->copied = end;
 }
@@ -33,7 +36,7 @@ static void replace(rewriter *r, const kg_token *first, const kg_token *end, con
 {
     for (const kg_token *at = first; at < end; at++) {
         copy_up_to(r, at->text);
-        r->copied += at->length;
+        r->copied += r->copied == at->text ? at->length : 0;
     }
     kg_text_print(&r->out, "%s", with);
 }
