@@ -144,7 +144,7 @@ def _lower(context: Any, *operands: Any, task: _Task) -> Any:
 
 def _jvp(operands: Arrays, tangents: Arrays, *, task: _Task) -> tuple[Arrays, Arrays]:
     job = task.job
-    given = [None if isinstance(tangent, ad.Zero) else tangent for tangent in tangents]
+    given = [None if isinstance(t, ad.Zero) or t.dtype == jax.float0 else t for t in tangents]
     if not job.directions and not job.recorded and any(job.result_is_float):
         job = replace(job, recorded=tuple(i for i, t in enumerate(given) if t is not None))
     results = task.evaluate(job, operands)

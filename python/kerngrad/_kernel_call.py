@@ -33,6 +33,14 @@ class Buffer:
     source: int | None  # its position among the arrays; None for one that the call makes
     is_new: bool  # it is written or returned
     is_zeroed: bool
+    is_bytes: bool  # structs with fields of several types, whatever the array's type
+
+    @property
+    def binding(self) -> tuple[bytes, int, int]:
+        """The name, type and count that the library takes."""
+        spec = self.spec
+        dtype, count = ("unknown", spec.nbytes) if self.is_bytes else (spec.dtype, spec.size)
+        return self.name.encode(), DTYPES.index(dtype), count
 
 
 @dataclass(frozen=True)
@@ -103,9 +111,7 @@ class KernelCall(Call):
         self.outputs = tuple(setup.buffers[i].spec for i in setup.results)
         self.names = tuple(setup.arrays)
         self._seeded = [b.name for i in setup.results if (b := setup.buffers[i]).spec.is_float]
-        self._bindings = [
-            (b.name.encode(), DTYPES.index(b.spec.dtype), b.spec.size) for b in setup.buffers
-        ]
+        self._bindings = [buffer.binding for buffer in setup.buffers]
         sources = {buffer.source for buffer in setup.buffers}
         self.scalars = [i for i in range(len(self.inputs)) if i not in sources]
         self._idle: dict[Device, list[_Launcher]] = {}
@@ -342,5 +348,5 @@ def _examples(setup: Setup, scalars: Mapping[Any, float | None]) -> list[Example
         for buffer in setup.buffers:
             if buffer.name == parameter.name:
                 dtype = buffer.spec.dtype if parameter.takes_any_type else "unknown"
-                examples.append(Example(buffer.name, buffer.spec.size, dtype))
+                examples.append(Example(buffer.name, buffer.binding[2], dtype))
     return examples

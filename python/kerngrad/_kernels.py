@@ -261,7 +261,8 @@ class KernelOperator(Operator[KernelCall]):
                 source = list(arrays).index(name) if name in arrays else None
                 is_new = parameter.is_written or name in self.results or source is None
                 is_zeroed = zeroed if isinstance(zeroed, bool) else name in zeroed
-                buffers.append(Buffer(name, spec, source, is_new, is_zeroed))
+                is_bytes = parameter.dtype == "unknown" and not parameter.takes_any_type
+                buffers.append(Buffer(name, spec, source, is_new, is_zeroed, is_bytes))
                 constants = _accessor_fields(parameter, spec, parameters) | constants
             else:
                 constants[name] = None
@@ -313,7 +314,13 @@ def _accessor_fields(
 
 
 def _check_dtype(parameter: Parameter, spec: Spec) -> None:
-    """The library checks this too, but a compiled graph would report it only when it runs."""
+    """A compiled graph would report the library's own check only when it runs."""
+    for member in parameter.members:
+        if spec.is_float and member.dtype in FLOATS and member.dtype != spec.dtype:
+            raise bad_argument(
+                f"`{parameter.name}` has the {member.dtype} field `{member.name}`, but is given "
+                f"{spec}; view it as the type of its floats, or as integers for no derivative"
+            )
     if parameter.takes_any_type or parameter.dtype in ("unknown", spec.dtype):
         return
     wanted = Spec((), parameter.dtype)

@@ -94,6 +94,29 @@ def test_templates_accessors_and_scratch_buffers():
         close(pull(np.ones_like(y))["x"], 2 * x.sum(1, keepdims=True) + 0 * x, 1e-6)
 
 
+def test_structs_with_mixed_fields_are_viewed_as_their_floats():
+    source = Source("""struct Body { double mass; int count; };
+        __global__ void k(const Body *b, double *y) { *y = b->mass * b->count; }""")
+    operator = kerngrad.load(source, "b -> y[]", grid=1, block=1)
+    body = np.array([(1.5, 4)], np.dtype([("mass", "f8"), ("count", "i4")], align=True))
+    y, pull = operator.vjp(body.view("float64"))
+    close((y, pull(np.array(1.0))["b"]), (6, np.array([4, 0])))
+    with pytest.raises(kerngrad.Error, match="the float64 field `mass`"):
+        operator(body.view("float32"))
+
+
+def test_opencl_with_local_memory():
+    text = """kernel void flip(global const float *x, global float *y, local float *tile) {
+        int t = get_local_id(0);
+        tile[t] = x[t];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        y[t] = tile[get_local_size(0) - 1 - t];
+    }"""
+    settings = {"grid": 1, "block": lambda n: n, "values": {"tile": lambda x: x.nbytes}}
+    x = np.float32([1, 2, 3])
+    close(kerngrad.load(Source(text, "cl"), "x[n] -> y[n]", **settings)(x), x[::-1])
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
