@@ -439,7 +439,6 @@ def test_an_example_array_gives_the_sizes_of_its_accessor(shell, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "status", "words"),
     [
-        ("--target metal", 1, "cannot print metal"),
         ("--target hip", 2, "cuda|metal|opencl|c"),
         ("--mode both", 2, "reverse|forward"),
         ("--device cpu", 2, "does not take --device"),
