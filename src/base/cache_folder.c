@@ -14,10 +14,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
 enum { STALE_SECONDS = 3600 }; /* longer than any child is allowed to run by default */
+
+enum { WORKING_BYTES = 2 << 20 }; /* the prelude, precompiled too, and a small kernel */
 
 static bool usual_folder(kg_path *folder)
 {
@@ -141,6 +144,21 @@ kg_status kg_workshop_open(kg_workshop *workshop, kg_error **error)
 void kg_workshop_close(const kg_workshop *workshop)
 {
     kg_folder_remove(workshop->folder.text);
+}
+
+kg_status kg_workshop_explain(const kg_workshop *workshop, kg_status status, kg_error **error)
+{
+    struct statvfs disk;
+    if (status == KG_OK || statvfs(workshop->folder.text, &disk) != 0 || disk.f_blocks == 0 ||
+        (uint64_t)disk.f_bavail * disk.f_frsize >= WORKING_BYTES)
+        return status;
+    kg_error *symptom = error ? *error : NULL;
+    status = kg_fail(error, KG_SYSTEM_ERROR,
+                     "the disk of the cache at %s is full; make room there, or set "
+                     "KERNGRAD_CACHE_DIR to a folder on another\nnote: it showed as: %s",
+                     workshop->cache.text, kg_error_message(symptom));
+    kg_error_destroy(symptom);
+    return status;
 }
 
 static int publish(const kg_workshop *workshop, const kg_path *path, const void *data,

@@ -24,6 +24,10 @@ typedef struct kg_workshop {
 kg_status kg_workshop_open(kg_workshop *workshop, kg_error **error);
 void kg_workshop_close(const kg_workshop *workshop);
 
+/* Returns `status`, the outcome of work in the workshop. Tools report a full disk in many ways, or
+ * not at all, so after a failure on a disk that is all but full this says so first. */
+kg_status kg_workshop_explain(const kg_workshop *workshop, kg_status status, kg_error **error);
+
 /* Adds an entry or replaces it. A failure only means that the work is done again next time. */
 void kg_workshop_store(const kg_workshop *workshop, kg_hash key, const char *extension,
                        const void *data, size_t length);

@@ -73,7 +73,14 @@ static char *read_source_line(kg_position position)
 
 static void quote_source(FILE *out, kg_position position)
 {
-    char *line = read_source_line(position);
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    const unsigned mark_length = sizeof byte_order_mark - 1;
+    char *whole = read_source_line(position);
+    const char *line = whole;
+    if (line && strncmp(line, byte_order_mark, mark_length) == 0) {
+        line += mark_length;
+        position.column -= position.column > mark_length ? mark_length : 0;
+    }
     size_t length = line ? strlen(line) : 0;
     if (length > 0 && length <= LONGEST_QUOTED_LINE) {
         fprintf(out, "\n%5u | %s", position.line, line);
@@ -87,7 +94,7 @@ static void quote_source(FILE *out, kg_position position)
             fputc('^', out);
         }
     }
-    free(line);
+    free(whole);
 }
 
 kg_status kg_fail_with(kg_error **error, kg_status status, kg_position position, const char *format,

@@ -66,7 +66,7 @@ kg_status kg_compile(kg_backend *backend, const char *source, size_t length, kg_
         return KG_OK;
     kg_workshop workshop;
     KG_TRY(kg_workshop_open(&workshop, error));
-    kg_status status = build(&wanted, &workshop, error);
+    kg_status status = kg_workshop_explain(&workshop, build(&wanted, &workshop, error), error);
     kg_workshop_close(&workshop);
     return status;
 }

@@ -249,7 +249,8 @@ static kg_status import(request *wanted, kg_error **error)
         return KG_OK;
     kg_workshop workshop;
     KG_TRY(kg_workshop_open(&workshop, error));
-    kg_status status = import_afresh(wanted, &workshop, error);
+    kg_status status =
+        kg_workshop_explain(&workshop, import_afresh(wanted, &workshop, error), error);
     kg_workshop_close(&workshop);
     return status;
 }

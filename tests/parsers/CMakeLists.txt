@@ -3,7 +3,8 @@
 option(KERNGRAD_LIBFUZZER "Link the fuzz targets with libFuzzer" OFF)
 
 # The parts of the importer that work on text alone, and so need no LLVM.
-set(parts declarations diagnostics ptx ptx_forms request shared_objects slice table tokens)
+set(parts declarations diagnostics draft metal metal_kernels metal_overloads metal_threadgroup
+          ptx ptx_forms request shared_objects slice table tokens)
 list(TRANSFORM parts REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/import/\\0.c")
 add_library(import_text STATIC EXCLUDE_FROM_ALL ${parts})
 target_include_directories(import_text PUBLIC ${PROJECT_SOURCE_DIR}/src)

@@ -10,6 +10,7 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -141,11 +142,15 @@ static inline int free_arrays(void **state)
 #define TEST(name) static void name(void **state __attribute__((unused)))
 #define ON_DEVICE(test) cmocka_unit_test_teardown(test, free_arrays)
 
-/* Returns the number of failures. Only `cpu` must be present. */
+/* Returns the number of failures. Only `cpu` must be present. KERNGRAD_TEST_DEVICES chooses the
+ * devices, as it does for pytest. */
 static inline int run_on_each_device(int (*run_group)(void))
 {
+    const char *named = getenv("KERNGRAD_TEST_DEVICES");
     int failures = 0;
     for (size_t i = 0; (device_kind = kg_device_kind(i)); i++) {
+        if (!strstr(named && *named ? named : "cpu cuda", device_kind))
+            continue;
         kg_status status = kg_device_open(device_kind, &device, &error);
         if (status == KG_OK) {
             print_message("[  DEVICE  ] %s\n", device_kind);

@@ -332,7 +332,7 @@ TEST(a_gradient_needs_memory_of_its_own)
     assert_ok(kg_launch_record(launch, &seeded, 1, wrt, 2, &record, &error));
 
     const void *seeds[] = {seed}, *no_seeds[] = {NULL};
-    void *taken[] = {NULL, left, product, seed, seed + 1, spare, spare + COUNT - 1};
+    void *taken[] = {NULL, left, seed, seed + 1, spare, spare + COUNT - 1};
     for (size_t i = 0; i < sizeof taken / sizeof *taken; i++) {
         void *gradients[] = {spare, taken[i]};
         assert_bad_argument("`right`", kg_record_backward(record, seeds, gradients, NULL, &error));
@@ -343,6 +343,9 @@ TEST(a_gradient_needs_memory_of_its_own)
     assert_bad_argument("`product`", kg_record_backward(record, no_seeds, gradients, NULL, &error));
     assert_ok(kg_record_backward(record, seeds, gradients, NULL, &error));
     assert_array(spare, element(W, i) * element(SEED, i));
+    gradients[1] = product; /* which the backward pass does not read */
+    assert_ok(kg_record_backward(record, seeds, gradients, NULL, &error));
+    assert_array(product, element(X, i) * element(SEED, i));
     kg_record_destroy(record);
     kg_launch_destroy(launch);
 }

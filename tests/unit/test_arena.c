@@ -1,0 +1,67 @@
+/* The budget that stops the passes. */
+#include "base/arena.h"
+
+#include <setjmp.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+enum { PIECE_BYTES = 1000, SECONDS = 1, MEGABYTES = 8 };
+
+static void allocate_for_ever(void *arena)
+{
+    for (;;)
+        kg_allocate(kg_arena_scratch(arena), 1, PIECE_BYTES);
+}
+
+static void exceed_memory(void *arena)
+{
+    kg_arena_limit(arena, 1000 * SECONDS, MEGABYTES, (kg_position){"large.cu", 3, 1});
+    assert_int_equal(kg_arena_guard(arena, allocate_for_ever, arena, NULL), KG_UNSUPPORTED);
+    allocate_for_ever(arena);
+}
+
+static void exceed_time(void *arena)
+{
+    kg_arena_limit(arena, SECONDS, MEGABYTES, (kg_position){"large.cu", 3, 1});
+    for (;; kg_arena_clear(kg_arena_scratch(arena)))
+        kg_allocate(kg_arena_scratch(arena), 1, PIECE_BYTES);
+}
+
+static void allocate_plenty(void *arena)
+{
+    kg_allocate(arena, (size_t)2 * MEGABYTES, 1 << 20);
+}
+
+static void assert_stopped(void (*work)(void *), const char *words)
+{
+    kg_arena *arena = kg_arena_create();
+    kg_error *error = NULL;
+    assert_int_equal(kg_arena_guard(arena, work, arena, &error), KG_UNSUPPORTED);
+    assert_non_null(strstr(kg_error_message(error), words));
+    assert_int_equal(kg_error_line(error), 3);
+    assert_int_equal(kg_arena_guard(arena, allocate_plenty, arena, NULL), KG_OK);
+    kg_error_destroy(error);
+    kg_arena_destroy(arena);
+}
+
+static void a_budget_of_memory_ends_with_its_guard(void **state)
+{
+    (void)state;
+    assert_stopped(exceed_memory, "more than 8 MB");
+}
+
+static void a_budget_of_time_ends_with_its_guard(void **state)
+{
+    (void)state;
+    assert_stopped(exceed_time, "more than 1 seconds");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_budget_of_memory_ends_with_its_guard),
+        cmocka_unit_test(a_budget_of_time_ends_with_its_guard),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
