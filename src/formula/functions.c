@@ -70,6 +70,7 @@ static kg_function *import_caller(const kg_problem *p, const kg_node *name, cons
         changed |= kg_unroll(function);
     }
     kg_clean_up(function);
+    kg_fuse_multiply_adds(function); /* once, so that every kernel rounds alike */
     return function;
 }
 

@@ -35,6 +35,7 @@ static kg_value *beats(kg_writer *w, kg_reduction reduction, kg_kind kind, kg_va
 kg_value *kg_build_gap(kg_builder *b, kg_value *x, kg_value *y)
 {
     kg_value *gap = kg_build2(b, KG_OP_FSUB, x, y);
+    gap->flags |= KG_EXACT; /* the maximum is one of the rounded values */
     kg_value *is_void =
         kg_build2(b, KG_OP_AND, kg_build2(b, KG_OP_FEQ, x, y), kg_build2(b, KG_OP_FNE, gap, gap));
     return kg_build_select(b, is_void, kg_zero(b->module, x->type), gap);

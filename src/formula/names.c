@@ -211,8 +211,11 @@ static kg_node *resolve(scope within, kg_node *node)
         return node;
     check_depth(&within, node, (size_t)within.depth++);
     kg_definition *local = node->kind == KG_NODE_NAME ? find_local(&within, node->name) : NULL;
-    if (local)
-        return local->value = resolve(within, local->value);
+    if (local) {
+        local->value = resolve(within, local->value);
+        local->value->is_local = true;
+        return local->value;
+    }
     if (node->kind == KG_NODE_TUPLE)
         REFUSE(within.s, node->spot, "a tuple cannot be part of an expression; drop the comma");
     if (node->kind == KG_NODE_NAME)

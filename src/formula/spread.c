@@ -18,19 +18,24 @@ bool kg_all_adjoin(const kg_writer *w, int outer, int inner)
     return true;
 }
 
-/* Takes the fastest digit, in base `count`, off `*flat`. */
-static kg_value *take_digit(kg_writer *w, kg_value **flat, const char *name, int64_t count)
+/* Takes the fastest digit, in that base, off `*flat`. */
+static kg_value *take_digit(kg_writer *w, kg_value **flat, kg_value *base)
 {
-    kg_value *base = count <= SMALL_DIVISOR
-                         ? kg_int(w->module, w->index, count)
-                         : kg_build_size(w, kg_format(w->p->work, "%s_count", name), count);
-    if (count == 1)
+    if (kg_is_int(base, 1))
         return kg_zero(w->module, w->index);
     kg_value *quotient = kg_build2(&w->b, KG_OP_UDIV, *flat, base);
     kg_value *digit =
         kg_build_unwrapped(&w->b, KG_OP_SUB, *flat, kg_build_times(w, quotient, base));
     *flat = quotient;
     return digit;
+}
+
+/* A short axis is seldom a batch, and a division by a constant is cheap. */
+static kg_value *build_count(kg_writer *w, int index, int64_t count)
+{
+    if (count <= SMALL_DIVISOR)
+        return kg_int(w->module, w->index, count);
+    return kg_build_size(w, kg_format(w->p->work, "%s_count", kg_index_name(w->p, index)), count);
 }
 
 static void set_run(kg_writer *w, kg_point *point, const kg_order *run, kg_value *flat)
@@ -40,8 +45,7 @@ static void set_run(kg_writer *w, kg_point *point, const kg_order *run, kg_value
     point->members[innermost] = *run;
     for (size_t i = run->count; i-- > 1;) {
         int index = run->items[i];
-        point->counters[index] =
-            take_digit(w, &flat, kg_index_name(w->p, index), w->extents.of[index]);
+        point->counters[index] = take_digit(w, &flat, build_count(w, index, w->extents.of[index]));
     }
     point->counters[run->items[0]] = flat;
 }
@@ -59,10 +63,9 @@ void kg_point_set(kg_writer *w, kg_point *point, const kg_order *order, kg_value
         kg_order run = {0};
         for (size_t i = first; i < end; i++)
             run.items[run.count++] = moving.items[i];
-        set_run(w, point, &run,
-                first == 0 ? flat
-                           : take_digit(w, &flat, kg_index_name(w->p, run.items[0]),
-                                        kg_count_points(&w->extents, kg_order_set(&run))));
+        kg_value *count =
+            build_count(w, run.items[0], kg_count_points(&w->extents, kg_order_set(&run)));
+        set_run(w, point, &run, first == 0 ? flat : take_digit(w, &flat, count));
     }
 }
 
@@ -113,8 +116,11 @@ kg_team *kg_spread_points(kg_writer *w, const kg_spread *spread)
 
     kg_team *team = KG_NEW(w->p->work, kg_team);
     kg_value *block = build_id(w, KG_OP_BLOCK_INDEX, 0), *zero = kg_zero(w->module, w->index);
-    kg_value *along = outer * slabs > 1 ? take_digit(w, &block, "row_block", row_blocks) : block;
-    kg_value *across = slabs > 1 ? take_digit(w, &block, "outer_block", outer_blocks) : block;
+    kg_value *along = outer * slabs > 1
+                          ? take_digit(w, &block, kg_build_size(w, "row_blocks", row_blocks))
+                          : block;
+    kg_value *across =
+        slabs > 1 ? take_digit(w, &block, kg_build_size(w, "outer_blocks", outer_blocks)) : block;
     kg_value *row_count = kg_build_size(w, "row_count", row);
     along = kg_build_step(w, along, teams * row_copies,
                           build_id(w, KG_OP_THREAD_INDEX, spread->lanes > 1));

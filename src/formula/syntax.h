@@ -48,6 +48,7 @@ struct kg_node {
     size_t which;
     kg_nodes args;
     bool is_whole;        /* an access by `...` */
+    bool is_local;        /* it has a name, and may be used twice */
     bool is_integer;      /* a number that is written as one */
     bool is_resolved;     /* and so has the next three */
     kg_index_set indices; /* that it uses */

@@ -320,6 +320,24 @@ static kg_datum build_logic(kg_instance *at, const kg_node *call)
                        kg_build2(b, call->name[0] == '&' ? KG_OP_AND : KG_OP_OR, first, second));
 }
 
+/* Every kernel of a formula must round alike, to take the same side of a condition or a tie. So a
+ * sum is fused with a product here or not at all. */
+static kg_value *fix_rounding(kg_writer *w, const kg_node *call, kg_value *sum)
+{
+    for (size_t side = 0; side < 2 && sum->op != KG_OP_FMA; side++) {
+        const kg_value *product = kg_arg(sum, side);
+        if (product->op != KG_OP_FMUL || call->args.items[side]->is_local)
+            continue;
+        kg_value *factor = kg_arg(product, 0), *addend = kg_arg(sum, !side);
+        kg_value **negative = side ? &factor : &addend;
+        if (sum->op == KG_OP_FSUB)
+            *negative = kg_build1(&w->b, KG_OP_FNEG, *negative);
+        sum = kg_build3(&w->b, KG_OP_FMA, factor, kg_arg(product, 1), addend);
+    }
+    sum->flags |= KG_EXACT;
+    return sum;
+}
+
 static kg_datum build_call(kg_instance *at, const kg_node *call)
 {
     kg_writer *w = at->w;
@@ -345,9 +363,12 @@ static kg_datum build_call(kg_instance *at, const kg_node *call)
         return call_function(w, call, args);
     if (count < 2 || how->real == KG_OP_FMOD)
         check_count(w->p, call, 2);
+    kg_datum result = args[0];
     for (size_t i = 1; i < count; i++)
-        args[0] = calculate(w, name, args[0], args[i]);
-    return args[0];
+        result = calculate(w, name, result, args[i]);
+    if (result.real && (how->real == KG_OP_FADD || how->real == KG_OP_FSUB))
+        result.real = fix_rounding(w, call, result.real);
+    return result;
 }
 
 /* ---- Leaves ---- */

@@ -1,6 +1,6 @@
 """Seeded random formulas, each with a plain NumPy evaluation over the whole grid of its indices.
 
-    python -m tests.fuzz.formulas --count 2000 --jobs 16 --device cuda
+python -m tests.fuzz.formulas --count 2000 --jobs 16 --device cuda
 """
 
 import argparse
@@ -105,7 +105,9 @@ class RandomFormula:
         reduced = [] if is_scan else list("mn"[: pick.choice([0, 1, 1, 1, 2])])
         self.extents = self._choose_extents(self.kept + reduced)
         self.starts = {name: pick.choice([0, 0, 0, 1, 3]) for name in self.extents}
-        self.scan = (pick.choice(self.kept), pick.random() < 0.4, pick.random() < 0.4) if is_scan else None
+        self.scan = (
+            (pick.choice(self.kept), pick.random() < 0.4, pick.random() < 0.4) if is_scan else None
+        )
         self.values = [self._component(*tame) for tame in self.monoid.tame]
         self.pipe = self._access(self.kept) if pick.random() < 0.2 and self._is_finite() else None
         if "theta" in self.monoid.text:
@@ -138,12 +140,17 @@ class RandomFormula:
         self.operands[name] = value
         return name
 
-    def _subscript(self, index: str, others: Sequence[str], length: int | None) -> tuple[Piece, int]:
+    def _subscript(
+        self, index: str, others: Sequence[str], length: int | None
+    ) -> tuple[Piece, int]:
         """With the least length of its axis. A value of -1 is a pad's zero."""
         pick, end = self.random, self.starts[index] + self.extents[index]
         shift, n = pick.randint(1, 3), length or max(1, end + pick.randint(-2, 2))
-        kind = pick.choice(["mod", "clamp", "pad"] if length and length < end else
-                           ["plain"] * 8 + ["shift", "sum", "flip", "mod", "clamp", "pad", "gather"])
+        kind = pick.choice(
+            ["mod", "clamp", "pad"]
+            if length and length < end
+            else ["plain"] * 8 + ["shift", "sum", "flip", "mod", "clamp", "pad", "gather"]
+        )
         if kind == "shift" and not length:
             return Piece(f"{index}+{shift}", lambda v: v[index] + shift), end + shift
         if kind == "flip":
@@ -156,32 +163,48 @@ class RandomFormula:
         if kind == "mod":
             return Piece(f"mod({index}+{shift})", lambda v: (v[index] + shift) % n), n
         if kind == "clamp":
-            return Piece(f"clamp({index}+{shift})", lambda v: np.clip(v[index] + shift, 0, n - 1)), n
+            return Piece(
+                f"clamp({index}+{shift})", lambda v: np.clip(v[index] + shift, 0, n - 1)
+            ), n
         if kind == "pad":
-            return Piece(f"pad({index}+{shift})", lambda v: np.where(
-                (v[index] + shift >= 0) & (v[index] + shift < n), v[index] + shift, -1)), n
+            return Piece(
+                f"pad({index}+{shift})",
+                lambda v: np.where(
+                    (v[index] + shift >= 0) & (v[index] + shift < n), v[index] + shift, -1
+                ),
+            ), n
         if kind == "gather":
             table = self._name(self.numbers.integers(0, n, end, pick.choice([np.int32, np.int64])))
             return Piece(f"{table}[{index}]", lambda v: v[table][v[index]]), n
         return Piece(index, lambda v: v[index]), end
 
-    def _subscripts(self, names: Sequence[str], shape: Sequence[int | None]) -> tuple[list[Piece], list[int]]:
-        pairs = [self._subscript(name, list(self.extents), n) for name, n in zip(names, shape, strict=True)]
+    def _subscripts(
+        self, names: Sequence[str], shape: Sequence[int | None]
+    ) -> tuple[list[Piece], list[int]]:
+        pairs = [
+            self._subscript(name, list(self.extents), n)
+            for name, n in zip(names, shape, strict=True)
+        ]
         return [piece for piece, _ in pairs], [length for _, length in pairs]
 
     def _access(self, among: Sequence[str]) -> Piece:
         pick = self.random
         names = pick.sample(among, min(len(among), pick.choice([0, 1, 2, 3, 5, 5])))
         names = sorted(names) if pick.random() < 0.6 else names
-        known = [n for n, a in self.operands.items()
-                 if isinstance(a, np.ndarray) and a.dtype == self.dtype and a.ndim == len(names)]
+        known = [
+            n
+            for n, a in self.operands.items()
+            if isinstance(a, np.ndarray) and a.dtype == self.dtype and a.ndim == len(names)
+        ]
         if known and pick.random() < 0.4:
             name = pick.choice(known)
             subscripts, _ = self._subscripts(names, self.operands[name].shape)
         else:
             subscripts, shape = self._subscripts(names, [None] * len(names))
-            if math.prod(shape) > 20 * MOST_POINTS or (among == self.kept and any(
-                    other in piece.text.split("+") for piece in subscripts for other in "mn")):
+            if math.prod(shape) > 20 * MOST_POINTS or (
+                among == self.kept
+                and any(other in piece.text.split("+") for piece in subscripts for other in "mn")
+            ):
                 return self._access(among)
             if pick.random() < 0.1:
                 subscripts, shape = [*subscripts, Piece("1", lambda _: 1)], [*shape, 3]
@@ -212,8 +235,10 @@ class RandomFormula:
         y = self._expression(depth - 1)
         if kind < 0.6 and self.extents:
             index = pick.choice(list(self.extents))
-            return Piece(f"({index} % 3 == 1 ? {x.text} : {y.text} + {index}/1000)",
-                         lambda v: np.where(v[index] % 3 == 1, x.value(v), y.value(v) + v[index] / 1000))
+            return Piece(
+                f"({index} % 3 == 1 ? {x.text} : {y.text} + {index}/1000)",
+                lambda v: np.where(v[index] % 3 == 1, x.value(v), y.value(v) + v[index] / 1000),
+            )
         form, operation = pick.choice(BINARY)
         return Piece(form.format(x.text, y.text), lambda v: operation(x.value(v), y.value(v)))
 
@@ -225,10 +250,21 @@ class RandomFormula:
         plain = [Piece(name, lambda v, name=name: v[name]) for name in self.kept]  # type: ignore[misc]
         if self.assignment == ":=":
             return plain
-        shape = [self.starts[name] + self.extents[name] + self.random.choice([0, 0, 2]) for name in self.kept]
-        if self.monoid.text == "+" and self.kept and not self.pipe and not self.scan and self.random.random() < 0.5:
+        shape = [
+            self.starts[name] + self.extents[name] + self.random.choice([0, 0, 2])
+            for name in self.kept
+        ]
+        if (
+            self.monoid.text == "+"
+            and self.kept
+            and not self.pipe
+            and not self.scan
+            and self.random.random() < 0.5
+        ):
             first, shape[0] = self.kept[0], self.random.randint(1, 40)
-            table = self._name(self.numbers.integers(0, shape[0], self.starts[first] + self.extents[first]))
+            table = self._name(
+                self.numbers.integers(0, shape[0], self.starts[first] + self.extents[first])
+            )
             plain[0] = Piece(f"{table}[{first}]", lambda v: v[table][v[first]])
         self.operands["out"] = self._array(shape)
         return plain
@@ -236,7 +272,9 @@ class RandomFormula:
     def _write(self) -> str:
         left = f"out[{','.join(piece.text for piece in self.left)}]"
         is_tuple = len(self.values) > 1
-        text = f"({self.monoid.text}) {'_, ' * (is_tuple and not self.pipe)}{left} {self.assignment} "
+        text = (
+            f"({self.monoid.text}) {'_, ' * (is_tuple and not self.pipe)}{left} {self.assignment} "
+        )
         text += ", ".join(piece.text for piece in self.values)
         if self.pipe:
             text += f" |> sin({'_0 + _1' if is_tuple else '_'}) * {self.pipe.text}"
@@ -263,9 +301,14 @@ class RandomFormula:
         return [np.moveaxis(part[..., way], -1, axis) for part in found]
 
     def reference(self, **operands: Any) -> Array:
-        everywhere, kept = operands | self._grid(list(self.extents)), operands | self._grid(self.kept)
+        everywhere, kept = (
+            operands | self._grid(list(self.extents)),
+            operands | self._grid(self.kept),
+        )
         shape = [self.extents[name] for name in self.kept]
-        parts = [np.broadcast_to(p.value(everywhere), tuple(self.extents.values())) for p in self.values]
+        parts = [
+            np.broadcast_to(p.value(everywhere), tuple(self.extents.values())) for p in self.values
+        ]
         if self.scan:
             parts = self._scanned(operands, parts)
         else:

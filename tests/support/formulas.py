@@ -34,6 +34,7 @@ class Session(ExitStack):
 
     def __init__(self, device: Device, options: Mapping[str, str]) -> None:
         super().__init__()
+        self.device = device.handle
         self.context = self.own("context", "kg_context_create", device.handle)
         for name, value in options.items():
             call("kg_context_set_option", self.context, name.encode(), value.encode())
@@ -51,12 +52,12 @@ class Session(ExitStack):
         count = sum(map(abs, reaches)) + 1 if array.size else 0
         lowest = array[(*(slice(None, None, -1 if s < 0 else 1) for s in strides), ...)]
         stretch = np.array(as_strided(lowest, (count,), (array.itemsize,)))
-        dtype = DTYPES.index(array.dtype.name)
-        shape = (ctypes.c_int64 * 1)(count)
-        base = self.own("array", "kg_array_create", self.context, dtype, 1, shape, stretch.ctypes.data)
-        layout = CLayout(dtype, array.ndim)
+        base = create("kg_device_allocate", self.device, stretch.nbytes, None)
+        self.callback(library().kg_device_free, self.device, base, None)
+        call("kg_device_write", self.device, base, stretch.ctypes.data, stretch.nbytes, None)
+        layout = CLayout(DTYPES.index(array.dtype.name), array.ndim)
         layout.shape[: array.ndim], layout.strides[: array.ndim] = array.shape, strides
-        address = library().kg_array_device_pointer(base) + below * array.itemsize
+        address = base + below * array.itemsize
         return self.own("array", "kg_array_wrap", self.context, address, layout)
 
     def download(self, handle: int) -> Array:
@@ -160,14 +161,17 @@ class Formula:
             h = 1e-7 if self.has_kinks else 1e-4
             far, near = (zip(moved(steps, s), moved(steps, -s), strict=True) for s in (2 * h, h))
             return [
-                (8.0 * (a - b) - (c - d)) / (12 * h) for (c, d), (a, b) in zip(far, near, strict=True)
+                (8.0 * (a - b) - (c - d)) / (12 * h)
+                for (c, d), (a, b) in zip(far, near, strict=True)
             ]
 
         outcome = self.run(operands)
         expected = dict(zip(outcome.results, moved({}, 0), strict=True))
         names = [name for name, result in outcome.results.items() if result.dtype.kind == "f"]
-        narrowest = min((a.dtype for a in (*floats.values(), *outcome.results.values())
-                         if a.dtype.kind == "f"), default=np.dtype(np.float64))
+        narrowest = min(
+            (a.dtype for a in (*floats.values(), *outcome.results.values()) if a.dtype.kind == "f"),
+            default=np.dtype(np.float64),
+        )
         tolerance = FLOAT_TOLERANCES[narrowest.name]
         for name, result in outcome.results.items():
             assert result.shape == expected[name].shape, f"the shape of {name}"
@@ -203,8 +207,14 @@ class Formula:
         """Against differences of the gradient, which needs float64."""
         h = 1e-6
         ahead, behind = (
-            self.run({**operands, **{n: np.asarray(operands[n] + s * step) for n, step in steps.items()}},
-                     seeds, list(steps)).gradients
+            self.run(
+                {
+                    **operands,
+                    **{n: np.asarray(operands[n] + s * step) for n, step in steps.items()},
+                },
+                seeds,
+                list(steps),
+            ).gradients
             for s in (h, -h)
         )
         curvatures = self.run(operands, seeds, list(steps), planes).curvatures
