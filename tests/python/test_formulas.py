@@ -58,6 +58,10 @@ def test_functions_of_a_file(array, tmp_path):
     close(operator(array(x)), np.prod(1 + x) - 1)
 
 
+def test_printed_source():
+    assert "__global__" in kerngrad.map("cos(x) * s").source(uniform(5), 2)
+
+
 def test_errors():
     with pytest.raises(kerngrad.Error, match=r"\^"):
         kerngrad.formula("out[i] := a[i] +")
