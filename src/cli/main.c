@@ -1,5 +1,6 @@
 /* The command `kerngrad`, a client of the public header alone. docs/command.md is its manual. */
 #include "commands.h"
+#include "eval.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -75,7 +76,7 @@ int main(int count, char **words)
     case CLI_CHECK:
     case CLI_JVP: cli_launch(&options); break;
     case CLI_DIFF: cli_diff(&options); break;
-    case CLI_EVAL: cli_fail("this build has no formulas; use a kernel");
+    case CLI_EVAL: cli_eval(&options); break;
     case CLI_INFO: cli_info(&options); break;
     case CLI_HELP: fputs(help, stdout); break;
     case CLI_VERSION: printf("kerngrad %s\n", kg_version()); break;

@@ -78,10 +78,11 @@ kg_status kg_cuda_check(const kg_cuda_driver *driver, int result, const char *ac
         return KG_OK;
     const char *cause = sticky_cause(result);
     if (cause)
-        return kg_fail(error, KG_KERNEL_FAULT,
-                       "a kernel on cuda %s (error %d), and this process can use the GPU no more; "
-                       "run the launch on the device cpu, which names the line of a bad access",
-                       cause, result);
+        return kg_fail(
+            error, KG_KERNEL_FAULT,
+            "a kernel on cuda %s (error %d), and this process can use the GPU no more; "
+            "run it with --checked or on the device cpu, which name the line of a bad access",
+            cause, result);
     if (result == KG_CUDA_ERROR_OUT_OF_MEMORY)
         return kg_fail(error, KG_OUT_OF_MEMORY, "cuda has too little memory to %s; free some",
                        action);
