@@ -94,6 +94,8 @@ static void describe(opencl_backend *cl, unsigned index)
     cl->driver.clGetPlatformInfo(cl->device.platform, KG_CL_PLATFORM_NAME, sizeof platform - 1,
                                  platform, NULL);
     kg_backend *base = &cl->base;
+    base->target.wants_one_barrier =
+        strstr(platform, "Portable Computing Language") && base->target.lacks_warps;
     snprintf(base->name, sizeof base->name, "opencl:%u", index);
     snprintf(base->description, sizeof base->description, "%s (%s), %s, driver %s, %s shuffles%s",
              model, cl->device.type, platform, version,
