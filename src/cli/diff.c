@@ -1,6 +1,7 @@
 /* `diff`: prints a derivative as a source file. Its arguments are examples, and may be left out. */
 #include "arguments.h"
 #include "commands.h"
+#include "eval.h"
 #include "npy.h"
 
 #include <errno.h>
@@ -97,6 +98,11 @@ static bool is_same_file(const char *x, const char *y)
 
 void cli_diff(const cli_options *options)
 {
+    struct stat facts;
+    if (strchr(options->file, '=') && stat(options->file, &facts) != 0) {
+        write_source(options->out, cli_print_formula(options));
+        return;
+    }
     if (is_same_file(options->file, options->out))
         cli_fail_usage("-o names the kernel's own source; name a new file");
     cli_session session;

@@ -9,9 +9,9 @@ static const char *const kg_role_words[] = {"user", "shadow", "internal"};
 static const char *const kg_scope_words[] = {"block", "device"};
 static const char *const kg_axis_words[] = {"x", "y", "z"};
 /* By the number of the flag's bit. */
-static const char *const kg_flag_words[] = {"no_wrap",      "exact",         "volatile",
-                                            "warp_uniform", "block_uniform", "any_order",
-                                            "consecutive",  "logged",        "rare"};
+static const char *const kg_flag_words[] = {
+    "no_wrap",   "exact",       "volatile", "warp_uniform", "block_uniform",
+    "any_order", "consecutive", "logged",   "rare",         "rides"};
 
 static inline bool kg_is_word_character(char c)
 {
