@@ -221,13 +221,14 @@ def test_simd_group_matrices(body):
 
 
 def test_atomics(metal):
-    source = f"""kernel void k(device const float *x, device const int *bin, device atomic_float *sums,
-                  device atomic<float> *total, device atomic_int &top, {INDEX}) {{
+    source = f"""kernel void k(device const float *x, device const int *bin,
+                  device atomic_float *sums, device atomic<float> *total, device atomic_int &top,
+                  {INDEX}) {{
         atomic_fetch_add_explicit(&sums[bin[i]], x[i] * x[i], memory_order_relaxed);
         atomic_fetch_max_explicit(&top, i, memory_order_relaxed);
         float old = atomic_load_explicit(total, memory_order_relaxed);
-        while (!atomic_compare_exchange_weak_explicit(total, &old, old + sin(x[i]),
-                                                      memory_order_relaxed, memory_order_relaxed)) {{}}
+        while (!atomic_compare_exchange_weak_explicit(
+            total, &old, old + sin(x[i]), memory_order_relaxed, memory_order_relaxed)) {{}}
     }}"""
     bins = integers(16, seed=1, below=3)
 

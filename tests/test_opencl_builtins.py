@@ -36,25 +36,26 @@ MATHS = """
     lgamma_r(a,&n)*FLOAT(n) log2(p) log10(p) log1p(p) logb(a) mad(a,b,p) maxmag(a,b) minmag(a,b)
     modf(a,&t)+8*t (nextafter(a,b)-a)*0x1p24f pow(p,a) pown(a,n) powr(p,a) remainder(a,p) rint(a)
     remquo(a,p,&n)+FLOAT(n%8) rootn(p,n|1) rootn(a,n|1) round(a) rsqrt(p) sin(a) sincos(a,&t)+8*t
-    sinh(a) sinpi(a) sqrt(p) tan(u) tanh(a) tanpi(u/4) tgamma(p) trunc(a) clamp(a,-p,p) clamp(a,-s,s)
-    degrees(a) max(a,s) min(a,b) mix(a,b,u) mix(a,b,s) radians(a) step(a,b) step(s,a) sign(a)
-    smoothstep(-p,p,a) smoothstep(-s,s,a) select(a,b,WIDE(n)) bitselect(a,b,(T)(-0.0f))
-    FLOAT(isequal(floor(a),floor(b))) FLOAT(isnotequal(a,b)) FLOAT(isgreater(a,b)) FLOAT(isless(a,b))
-    FLOAT(isgreaterequal(a,b)) FLOAT(islessequal(a,b)) FLOAT(islessgreater(a,b)) FLOAT(signbit(a))
-    FLOAT(isfinite(1/trunc(a))) FLOAT(isinf(1/trunc(a))) FLOAT(isnan(sqrt(a))) (T)any(n) (T)all(n)
-    FLOAT(isnormal(trunc(a))) FLOAT(isordered(sqrt(a),b)) FLOAT(isunordered(a,sqrt(b))) (a<b?a:p)
-""".split()
+    sinh(a) sinpi(a) sqrt(p) tan(u) tanh(a) tanpi(u/4) tgamma(p) trunc(a) clamp(a,-p,p)
+    clamp(a,-s,s) degrees(a) max(a,s) min(a,b) mix(a,b,u) mix(a,b,s) radians(a) step(a,b) step(s,a)
+    sign(a) smoothstep(-p,p,a) smoothstep(-s,s,a) select(a,b,WIDE(n)) bitselect(a,b,(T)(-0.0f))
+    FLOAT(isequal(floor(a),floor(b))) FLOAT(isnotequal(a,b)) FLOAT(isgreater(a,b))
+    FLOAT(isless(a,b)) FLOAT(isgreaterequal(a,b)) FLOAT(islessequal(a,b)) FLOAT(islessgreater(a,b))
+    FLOAT(signbit(a)) FLOAT(isfinite(1/trunc(a))) FLOAT(isinf(1/trunc(a))) FLOAT(isnan(sqrt(a)))
+    (T)any(n) (T)all(n) FLOAT(isnormal(trunc(a))) FLOAT(isordered(sqrt(a),b))
+    FLOAT(isunordered(a,sqrt(b))) (a<b?a:p)
+"""
 SINGLE = """
     native_cos(a) native_divide(a,p) native_exp(a) native_exp2(a) native_exp10(a) native_log(p)
     native_log2(p) native_log10(p) native_powr(p,a) native_recip(p) native_rsqrt(p) native_sin(a)
     native_sqrt(p) native_tan(u) half_exp(a) half_recip(p) half_sqrt(p) half_divide(a,p)
-""".split()
-GEOMETRY = "(T)dot(a,b) (T)length(a) (T)distance(a,b) normalize(a) normalize(a*0)".split()
+"""
+GEOMETRY = "(T)dot(a,b) (T)length(a) (T)distance(a,b) normalize(a) normalize(a*0)"
 WHOLE = """
     abs(a) abs_diff(a,b) add_sat(a,b) sub_sat(a,b) hadd(a,b) rhadd(a,b) clamp(a,min(b,c),max(b,c))
     clz(a) mad_hi(a,b,c) mad_sat(a,b,c) max(a,b) min(a,s) mul_hi(a,b) rotate(a,b) popcount(a)
     select(a,b,c) bitselect(a,b,c)
-""".split()
+"""
 
 
 def types(usual, scalars):
@@ -115,10 +116,10 @@ def both(launch, queue, tmp_path):
     return evaluate
 
 
-@types([("float", 1), ("double", 3)], FLOATS)
+@types([("float", 3)], FLOATS)
 def test_floating_point_functions(both, scalar, lanes):
     x = uneven((3, THREADS * lanes), low=-3, high=3, dtype=DTYPES[scalar])
-    expressions = MATHS + SINGLE * (scalar == "float") + GEOMETRY * (lanes <= 4)
+    expressions = (MATHS + SINGLE * (scalar == "float") + GEOMETRY * (lanes <= 4)).split()
     expressions += ["cross(a,b)"] * (lanes in (3, 4))
     more = "T p = fabs(c) + 0.25f, u = c / 3.25f, t; intN n = INT(2 * b);"
     for text, ours, theirs in both(scalar, lanes, x, scalar, expressions, more):
@@ -137,10 +138,10 @@ def extreme_integers(scalar, lanes):
     return np.where(random.random(shape) < 0.15, ends, x)
 
 
-@types([("char", 2), ("long", 1), ("uint", 1)], INTEGERS)
+@types([("uchar", 2), ("long", 1)], INTEGERS)
 def test_integer_functions_and_conversions(both, scalar, lanes):
     n = lanes if lanes > 1 else ""
-    expressions = WHOLE + [f"convert_{to}{n}_sat(a)" for to in INTEGERS]
+    expressions = WHOLE.split() + [f"convert_{to}{n}_sat(a)" for to in INTEGERS]
     expressions += [
         f"as_int{n}(convert_float{n}_{mode}(a))" for mode in ("rte", "rtz", "rtp", "rtn")
     ]

@@ -83,6 +83,15 @@ def test_work_items_store_to_components_of_one_vector(opencl):
     case.check(lambda x, y: {"y": np.stack([x, 3 * x, x * x, 2 * x], 1)})
 
 
+def test_a_loop_over_the_grid_needs_no_tape(opencl):
+    source = """kernel void k(global const float *x, global float *y, int n) {
+        for (int i = get_global_id(0); i < n; i += get_global_size(0))
+            y[i] = sin(x[i]);
+    }"""
+    case = opencl(source, 2, 8, x=uneven(50), y=zeros(50), n=50)
+    assert case.check(lambda x, y, n: {"y": np.sin(x)}, ["x"]).workspace_bytes == 0
+
+
 def test_places_in_the_launch(opencl):
     source = """kernel void k(global int8 *y) {
         y[get_global_linear_id()] = (int8)(

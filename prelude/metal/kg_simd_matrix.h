@@ -10,7 +10,7 @@ namespace __kg::tile {
 
 inline int row() { return (own_lane() >> 1 & 3) | (own_lane() >> 2 & 4); }
 inline int column() { return (own_lane() << 1 & 2) | (own_lane() >> 1 & 4); } /* of the first */
-inline int holder(int row, int column)
+constexpr int holder(int row, int column)
 { return (row & 3) << 1 | (row & 4) << 2 | (column & 2) >> 1 | (column & 4) << 1; }
 
 inline long place(int i, ulong stride, ulong2 origin, bool is_transposed)
@@ -65,17 +65,24 @@ void simdgroup_store(simdgroup_matrix<T, 8> from, T *to, ulong stride = 8, ulong
     __kg_warp_barrier(~0u);
 }
 
+/* Each shuffle has one distance for all lanes, since its reverse is then one shuffle too. So a lane
+ * meets the rows of b in the order row() ^ k, and sorts its row of a to match. */
 template <class D, class A, class B, class C>
 void simdgroup_multiply_accumulate(simdgroup_matrix<D, 8> &d, simdgroup_matrix<A, 8> a,
                                    simdgroup_matrix<B, 8> b, simdgroup_matrix<C, 8> c)
 {
     using namespace __kg::tile;
     vec<float, 2> left(a.__own), right(b.__own), sum(c.__own);
-    for (int k = 0; k < 8; k += 2) {
-        vec<float, 2> factors = __kg::shuffle_index(left, holder(row(), k));
-        sum += factors.x * __kg::shuffle_index(right, holder(k, column()));
-        sum += factors.y * __kg::shuffle_index(right, holder(k + 1, column()));
-    }
+    auto from = [](auto own, int distance) { return distance ? __kg::shuffle_xor(own, distance) : own; };
+    vec<float, 8> factors(__kg::indices<8>(), [&](int k) { return from(left[k % 2], holder(0, k)); });
+    __kg::each<3>([&](int bit) {
+        bool swaps = (row() ^ column()) >> bit & 1;
+        factors = vec<float, 8>(__kg::indices<8>(), [&](int k) {
+            float kept = factors[k], swapped = factors[k ^ 1 << bit];
+            return swaps ? swapped : kept;
+        });
+    });
+    __kg::each<8>([&](int k) { sum += factors[k] * from(right, holder(k, 0)); });
     d.__own = vec<D, 2>(sum);
 }
 

@@ -60,16 +60,26 @@ template <class T> struct vec_elements : integral_constant<int, __kg::shape<T>::
 
 /* ---- Limits ---- */
 
+/* As in C++, a class without a specialisation has T() for every limit. */
 template <class T> struct numeric_limits {
     static constexpr bool is_specialized = __is_integral(T), is_integer = __is_integral(T);
     static constexpr bool is_signed = __is_signed(T), has_infinity = false, has_quiet_NaN = false;
     static constexpr int digits = __is_same(T, bool) ? 1 : __kg::bits<T> - is_signed;
-    static constexpr T max() { return T(~0ul >> (64 - digits)); }
-    static constexpr T min() { return T(is_signed ? ~0ul << digits : 0); }
+    static constexpr T max()
+    {
+        static_assert(!__kg::is_vector<T>, "a vector's limits are not supported; take its element's");
+        if constexpr (is_integer) return T(~0ul >> (64 - digits));
+        else return T();
+    }
+    static constexpr T min()
+    {
+        if constexpr (is_signed) return T(~max());
+        else return is_integer ? T() : max();
+    }
     static constexpr T lowest() { return min(); }
-    static constexpr T epsilon() { return T(0); }
-    static constexpr T infinity() { return T(0); }
-    static constexpr T quiet_NaN() { return T(0); }
+    static constexpr T epsilon() { return T(); }
+    static constexpr T infinity() { return T(); }
+    static constexpr T quiet_NaN() { return T(); }
 };
 
 #define __KG_LIMITS(T, precision, exponent, least, most) \
@@ -86,6 +96,7 @@ template <class T> struct numeric_limits {
         static constexpr T infinity() { return T(INFINITY); } \
         static constexpr T quiet_NaN() { return T(NAN); } \
     };
+template <class T> struct numeric_limits<const T> : numeric_limits<T> {};
 __KG_LIMITS(half, 11, 16, 0x1p-14f, 65504.0f) __KG_LIMITS(bfloat, 8, 128, FLT_MIN, 0x1.fep127f)
 __KG_LIMITS(float, 24, 128, FLT_MIN, FLT_MAX)
 

@@ -2,7 +2,7 @@
  * 16-bit floats, so both are widened, and the result is narrowed again. */
 #include "import/instructions.h"
 
-enum { MOST_OPERANDS = 4 };
+enum { MOST_OPERANDS = 4, DEEPEST_NARROWING = 4 };
 
 static bool is_short_float(kg_type type)
 {
@@ -118,4 +118,19 @@ kg_value *kg_build_cast(kg_builder *b, LLVMOpcode opcode, kg_type type, kg_value
     case LLVMFPToUI: return float_to_integer(b, type, x, opcode == LLVMFPToSI);
     default: return kg_build_convert(b, KG_OP_FCONVERT, type, x);
     }
+}
+
+static kg_value *narrow(kg_builder *b, kg_type type, kg_value *x, int depth)
+{
+    if ((x->op == KG_OP_SEXT || x->op == KG_OP_ZEXT) && kg_arg(x, 0)->type == type)
+        return kg_arg(x, 0);
+    if (depth == 0 || (x->op != KG_OP_ADD && x->op != KG_OP_SUB && x->op != KG_OP_MUL))
+        return kg_build_resize(b, type, x, false);
+    kg_value *first = narrow(b, type, kg_arg(x, 0), depth - 1);
+    return kg_build2(b, x->op, first, narrow(b, type, kg_arg(x, 1), depth - 1));
+}
+
+kg_value *kg_build_narrowed(kg_builder *b, kg_type type, kg_value *x)
+{
+    return narrow(b, type, x, DEEPEST_NARROWING);
 }

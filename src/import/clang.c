@@ -77,11 +77,33 @@ static void add_option(kg_arena *arena, kg_strings *command, const char *flag, c
     KG_PUSH(arena, *command, value);
 }
 
+/* clang turns `-include PATH` into the line #include "PATH". A path that does not fit there gets a
+ * second name, in a virtual file system. */
+static void add_include(const kg_request *request, kg_strings *command, const char *path)
+{
+    kg_arena *arena = request->arena;
+    if (strpbrk(path, "\"\n\r")) {
+        const char *alias = kg_format(arena, "/<include%zu>", command->count);
+        kg_text map = {.arena = arena};
+        kg_text_print(&map, "{version: 0, roots: [{type: file, name: '%s', external-contents: \"",
+                      alias);
+        for (const char *at = path; *at; at++)
+            kg_text_print(&map, strchr("\"\\\n\r", *at) ? "\\x%02x" : "%c", *at);
+        kg_text_print(&map, "\"}]}\n");
+        add_option(arena, command, "-ivfsoverlay", kg_request_write(request, alias + 1, map.data));
+        path = alias;
+    }
+    add_option(arena, command, "-include", path);
+}
+
 static void add_prelude_file(const kg_request *request, kg_strings *command, const char *flag,
                              const char *name)
 {
-    add_option(request->arena, command, flag,
-               kg_request_path(request, kg_format(request->arena, "prelude%s", name)));
+    const char *path = kg_request_path(request, kg_format(request->arena, "prelude%s", name));
+    if (strcmp(flag, "-include") == 0)
+        add_include(request, command, path);
+    else
+        add_option(request->arena, command, flag, path);
 }
 
 static void add_cuda_prelude(const kg_request *request, kg_clang_job job, kg_strings *command)
@@ -109,8 +131,7 @@ static void add_metal_prelude(const kg_request *request, kg_strings *command)
     }
     add_prelude_file(request, command, "-I", "/metal");
     add_prelude_file(request, command, "-include", "/metal/kg_stdlib.h");
-    add_option(request->arena, command, "-include",
-               kg_request_write(request, "macros.h", macros.data));
+    add_include(request, command, kg_request_write(request, "macros.h", macros.data));
 }
 
 /* The prelude comes before the user's folders, one of which may be the toolkit's. */
@@ -129,7 +150,7 @@ static void add_search_options(const kg_request *request, kg_clang_job job, kg_s
     else if (!kg_add_precompiled_header(request, command, "opencl/kg_builtins.h"))
         add_prelude_file(request, command, "-include", "/opencl/kg_builtins.h");
     if (first)
-        add_option(arena, command, "-include", first);
+        add_include(request, command, first);
     for (size_t i = 0; i < request->options.count; i++)
         if (request->language != KG_METAL || !kg_starts_with(request->options.items[i], "-D"))
             KG_PUSH(arena, *command, request->options.items[i]);

@@ -91,6 +91,8 @@ const char *kg_list_dependencies(const kg_request *request)
         const char *path = kg_request_user_file(request, request->read.items[i]);
         if (path && list_path(&list, path))
             scan_file(&list, path);
+        else if (path) /* clang misspells a backslash; this keeps the answer out of the cache */
+            kg_text_print(&list.lines, "+%s\n", path);
     }
     return list.lines.data;
 }

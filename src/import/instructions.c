@@ -70,6 +70,10 @@ static kg_value *translate_lane(kg_importer *importer, LLVMValueRef operation, k
      * indices cannot see why it is natural, and read the signed form. */
     if (opcode == LLVMZExt && LLVMIsAInstruction(operation) && LLVMGetNNeg(operation))
         opcode = LLVMSExt;
+    /* OpenCL's indices are size_t, so `int i` is stepped in 64 bits, which hides a loop's count. */
+    if (opcode == LLVMTrunc && importer->request->language == KG_OPENCL &&
+        lane_type(importer, operation) == KG_I32)
+        return kg_build_narrowed(b, KG_I32, args[0]);
     return kg_build_cast(b, opcode, lane_type(importer, operation), args[0]);
 }
 

@@ -27,6 +27,8 @@ kg_value *kg_build_integer_comparison(kg_builder *b, LLVMIntPredicate predicate,
 kg_value *kg_build_float_comparison(kg_builder *b, LLVMRealPredicate predicate, kg_value *x,
                                     kg_value *y);
 kg_value *kg_build_cast(kg_builder *b, LLVMOpcode opcode, kg_type type, kg_value *x);
+/* The low bits of `x`, from sums and products in `type` itself. */
+kg_value *kg_build_narrowed(kg_builder *b, kg_type type, kg_value *x);
 
 /* Reports `text` wherever a thread gets here. */
 void kg_build_failure(kg_builder *b, const char *text);

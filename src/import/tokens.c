@@ -46,8 +46,12 @@ static const char *unquote(kg_arena *arena, const char *quote)
     char *text = KG_NEW_ARRAY(arena, char, end - quote + 1), *out = text;
     for (const char *at = quote + 1; at < end; at++) {
         bool is_octal = *at == '\\' && strspn(at + 1, "01234567") >= 3;
-        at += *at == '\\';
-        *out++ = is_octal ? (char)((at[0] - '0') * 64 + (at[1] - '0') * 8 + (at[2] - '0')) : *at;
+        bool is_escape = *at == '\\';
+        at += is_escape;
+        *out++ = is_octal ? (char)((at[0] - '0') * 64 + (at[1] - '0') * 8 + (at[2] - '0'))
+                 : is_escape && *at == 'n' ? '\n'
+                 : is_escape && *at == 't' ? '\t'
+                                           : *at;
         at += is_octal ? 2 : 0;
     }
     return text;
