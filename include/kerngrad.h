@@ -538,8 +538,8 @@ KG_API kg_status kg_tape_add_rule(kg_tape *tape, kg_tape_rule *rule, void *data,
 typedef kg_status kg_loop_step(void *data, uint64_t step, kg_array **state, kg_error **error);
 
 /* Runs `steps` steps on copies of the `count` arrays in `initial`, and gives their last state in
- * `final`. A tape keeps only checkpoints, about sqrt(2 * steps) of them, and calls each step once
- * more on the way back. So `data` must last until then, and a step must do the same again. */
+ * `final`. A tape keeps at most 64 checkpoints and steps together, and calls the steps again on
+ * the way back. So `data` must last until then, and a step must do the same each time. */
 KG_API kg_status kg_context_loop(kg_context *context, kg_loop_step *step, void *data,
                                  uint64_t steps, kg_array *const *initial, size_t count,
                                  kg_array **final, kg_error **error);

@@ -4,8 +4,10 @@
  * copy of the state at the start of each *leg*. A leg is one entry. On the way back it runs its
  * steps again from that copy, this time recorded, and pulls through them.
  *
- * The tape then holds the checkpoints before the leg and the steps inside it. Each leg is one step
- * shorter than the one before, so the two add up to m everywhere, and m (m + 1) / 2 steps fit.
+ * The tape then holds the checkpoints before the leg and the steps inside it, each in a *slot*. So
+ * each leg has one slot fewer than the last. A leg with more steps than slots is itself sketched
+ * as legs. This is Griewank's binomial schedule: s slots and r sketches serve C(s + r, r + 1)
+ * steps.
  *
  * A step reaches arrays from before the loop through the caller's own handles. The loop holds
  * their contents, and lends those to the storages while it runs a leg again.
@@ -15,6 +17,8 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+
+enum { MOST_SLOTS = 64 };
 
 /* A storage from before the loop that its steps read. */
 typedef struct capture {
@@ -32,22 +36,26 @@ typedef struct loop {
     size_t count;
     uint64_t last_outer; /* the serial of the last storage from before the loop */
     KG_VECTOR(capture) captures;
+    size_t legs_open; /* on the way back */
 } loop;
 
 /* A pass over some steps. */
 typedef struct kg_loop_run {
     struct kg_loop_run *outer;
     loop *loop;
-    bool is_replay;
-    kg_array **state;
     uint64_t last_earlier; /* the serial of the last storage from before this step */
     uint64_t *given;       /* the serials of the state that this step was given */
 } kg_loop_run;
 
+/* The steps from `first` up to `end`, and the slots that their way back may use. */
+typedef struct span {
+    uint64_t first, end, slots;
+} span;
+
 typedef struct leg_entry {
     kg_entry base;
     loop *loop;
-    uint64_t first, end;
+    span span;
     kg_array **state; /* the checkpoint; this and `given` lie behind `ends` */
     uint64_t *given;
     kg_use ends[]; /* the state after the leg */
@@ -77,7 +85,7 @@ static kg_status hold_outer(kg_tape *tape, const kg_loop_run *run, kg_storage *s
     for (size_t i = 0; i < l->captures.count; i++)
         if (l->captures.items[i].storage == storage)
             return KG_OK;
-    if (run->is_replay)
+    if (l->legs_open)
         return refuse_difference(error);
     capture added = {storage, .node = kg_node_of(tape, storage)};
     if (added.node == KG_SKETCHED_NODE)
@@ -134,24 +142,25 @@ static kg_status run_step(const loop *l, uint64_t step, kg_array **state, kg_err
     return KG_OK;
 }
 
-static kg_status run_leg(kg_tape *tape, kg_loop_run *run, const leg_entry *leg, kg_error **error)
+static kg_status run_leg(kg_tape *tape, const leg_entry *leg, kg_array **state, bool is_sketch,
+                         kg_error **error)
 {
-    const loop *l = run->loop;
+    loop *l = leg->loop;
+    kg_loop_run run = {tape->loop, l, .given = leg->given};
     kg_tape *recording = l->context->tape;
     kg_status status = KG_OK;
-    run->outer = tape->loop;
-    tape->loop = run;
-    tape->is_sketching = !run->is_replay;
+    tape->loop = &run;
+    tape->is_sketching = is_sketch;
     l->context->tape = tape;
-    for (uint64_t step = leg->first; step < leg->end && status == KG_OK; step++) {
-        run->last_earlier = l->context->storages_made;
+    for (uint64_t step = leg->span.first; step < leg->span.end && status == KG_OK; step++) {
+        run.last_earlier = l->context->storages_made;
         for (size_t i = 0; i < l->count; i++)
-            run->given[i] = run->state[i]->storage->serial;
-        status = run_step(l, step, run->state, error);
+            run.given[i] = state[i]->storage->serial;
+        status = run_step(l, step, state, error);
     }
     l->context->tape = recording;
     tape->is_sketching = false;
-    tape->loop = run->outer;
+    tape->loop = run.outer;
     return status;
 }
 
@@ -182,6 +191,12 @@ static void lend_contents(const kg_tape *tape, const loop *l)
     }
 }
 
+static void take_back_contents(const loop *l)
+{
+    for (size_t i = 0; i < l->captures.count; i++)
+        set_contents(l->captures.items[i].storage, &l->captures.items[i].later);
+}
+
 static bool is_same_use(const kg_use *x, const kg_use *y)
 {
     bool is_same = x->storage_count == y->storage_count && x->offset == y->offset &&
@@ -209,6 +224,9 @@ static kg_status hand_over(kg_tape *tape, const leg_entry *leg, kg_error **error
     return KG_OK;
 }
 
+static kg_status sketch_legs(kg_tape *tape, loop *l, span whole, kg_array **state,
+                             kg_error **error);
+
 static kg_status pull_leg(kg_tape *tape, kg_entry *base, kg_error **error)
 {
     leg_entry *leg = (leg_entry *)base;
@@ -219,15 +237,17 @@ static kg_status pull_leg(kg_tape *tape, kg_entry *base, kg_error **error)
     if (!has_seed)
         return KG_OK;
     const kg_entry *mark = tape->last;
-    kg_loop_run run = {.loop = l, .is_replay = true, .state = leg->state, .given = leg->given};
-    lend_contents(tape, l);
-    kg_status status = run_leg(tape, &run, leg, error);
+    if (l->legs_open++ == 0)
+        lend_contents(tape, l);
+    kg_status status = leg->span.end - leg->span.first <= leg->span.slots
+                           ? run_leg(tape, leg, leg->state, false, error)
+                           : sketch_legs(tape, l, leg->span, leg->state, error);
     if (status == KG_OK)
         status = hand_over(tape, leg, error);
     destroy_state(leg->state, l->count);
     status = kg_unwind(tape, mark, status, error);
-    for (size_t i = 0; i < l->captures.count; i++)
-        set_contents(l->captures.items[i].storage, &l->captures.items[i].later);
+    if (--l->legs_open == 0)
+        take_back_contents(l);
     return status;
 }
 
@@ -271,9 +291,8 @@ static kg_status copy_state(kg_tape *tape, const loop *l, kg_array **state, kg_a
 static kg_status sketch_leg(kg_tape *tape, leg_entry *leg, kg_array **state, kg_error **error)
 {
     loop *l = leg->loop;
-    kg_loop_run run = {.loop = l, .state = state, .given = leg->given};
     KG_TRY(copy_state(tape, l, state, leg->state, error));
-    KG_TRY(run_leg(tape, &run, leg, error));
+    KG_TRY(run_leg(tape, leg, state, true, error));
     for (size_t i = 0; i < l->count; i++) {
         if (kg_node_of(tape, state[i]->storage) == KG_SKETCHED_NODE)
             kg_track_anew(tape, state[i]->storage);
@@ -282,8 +301,7 @@ static kg_status sketch_leg(kg_tape *tape, leg_entry *leg, kg_array **state, kg_
     return KG_OK;
 }
 
-static kg_status record_leg(kg_tape *tape, loop *l, uint64_t first, uint64_t end, kg_array **state,
-                            kg_error **error)
+static kg_status record_leg(kg_tape *tape, loop *l, span steps, kg_array **state, kg_error **error)
 {
     leg_entry *leg;
     size_t bytes =
@@ -292,11 +310,37 @@ static kg_status record_leg(kg_tape *tape, loop *l, uint64_t first, uint64_t end
                            l->count, (void **)&leg, error));
     l->references++;
     leg->loop = l;
-    leg->first = first;
-    leg->end = end;
+    leg->span = steps;
     leg->given = (uint64_t *)(leg->ends + l->count);
     leg->state = (kg_array **)(leg->given + l->count);
     return kg_entry_finish(tape, &leg->base, sketch_leg(tape, leg, state, error));
+}
+
+/* The most steps that can be reversed with so many slots, if each is sketched so many times. */
+static double reach(uint64_t slots, int sketches)
+{
+    double steps = 1;
+    for (int i = 0; i <= sketches; i++)
+        steps = steps * (double)(slots + (uint64_t)i) / (i + 1);
+    return steps;
+}
+
+/* The early legs take the steps that the later ones could not hold with one sketch fewer. */
+static kg_status sketch_legs(kg_tape *tape, loop *l, span whole, kg_array **state, kg_error **error)
+{
+    int sketches = 1;
+    while (reach(whole.slots, sketches) < (double)(whole.end - whole.first))
+        sketches++;
+    for (span leg = whole; leg.first < whole.end; leg.slots--) {
+        double left = (double)(whole.end - leg.first);
+        double length =
+            fmax(left - reach(leg.slots - 1, sketches - 1), reach(leg.slots, sketches - 2));
+        length = fmin(length, reach(leg.slots, sketches - 1));
+        leg.end = length < left ? leg.first + (uint64_t)length : whole.end;
+        KG_TRY(record_leg(tape, l, leg, state, error));
+        leg.first = leg.end;
+    }
+    return KG_OK;
 }
 
 static kg_status run_loop(loop *l, uint64_t steps, kg_array *const *initial, kg_array **state,
@@ -314,13 +358,10 @@ static kg_status run_loop(loop *l, uint64_t steps, kg_array *const *initial, kg_
             KG_TRY(run_step(l, step, state, error));
         return KG_OK;
     }
-    uint64_t length = (uint64_t)ceil(sqrt(2.0 * (double)steps));
-    for (uint64_t first = 0; first < steps; length -= length > 1) {
-        uint64_t end = steps - first < length ? steps : first + length;
-        KG_TRY(record_leg(tape, l, first, end, state, error));
-        first = end;
-    }
-    return KG_OK;
+    span whole = {0, steps, 1};
+    while (whole.slots < MOST_SLOTS && reach(whole.slots, 1) < (double)steps)
+        whole.slots++;
+    return sketch_legs(tape, l, whole, state, error);
 }
 
 kg_status kg_context_loop(kg_context *context, kg_loop_step *step, void *data, uint64_t steps,
