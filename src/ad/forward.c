@@ -5,16 +5,13 @@
 
 #include "ad/accumulate.h"
 #include "ad/partials.h"
+#include "ad/riders.h"
 #include "ad/rules.h"
 
-enum { LOCKS = 4096 };
-
 typedef struct forward {
-    kg_plan *plan;
     kg_module *module;
     const kg_activity *activity;
     kg_direction *directions, *end;
-    kg_buffer *locks;
 } forward;
 
 static kg_value *tangent_of(const kg_direction *d, const kg_value *value)
@@ -73,78 +70,18 @@ static kg_value *value_tangent(const kg_direction *d, kg_builder *b, kg_value *i
     }
 }
 
-static kg_value *build_changes_cell(kg_builder *b, const kg_value *atomic, kg_value *old)
+static void push_selection(const forward *f, kg_value *atomic)
 {
-    if (atomic->imm == KG_COMBINE_EXCHANGE)
-        return kg_int(b->module, KG_BOOL, 1);
-    kg_type bits = kg_integer_type(kg_type_size(old->type));
-    kg_value *after = kg_build_combine(b, (kg_combiner)atomic->imm, old, kg_arg(atomic, 1));
-    return kg_build2(b, KG_OP_NE, kg_build_convert(b, KG_OP_BITCAST, bits, after),
-                     kg_build_convert(b, KG_OP_BITCAST, bits, old));
-}
-
-static kg_value *build_lock_offset(forward *f, kg_builder *b, const kg_value *atomic)
-{
-    if (!f->locks)
-        f->locks =
-            kg_plan_add_buffer(f->plan, "locks", KG_ROLE_INTERNAL, KG_DTYPE_INT32, KG_TEMPORARY,
-                               kg_number(f->module->quantities, (int64_t)LOCKS * 4));
-    kg_value *key = kg_build2_int(b, KG_OP_LSHR, kg_arg(atomic, 0), 2);
-    if (atomic->buffer->space == KG_SHARED)
-        key = kg_build2(b, KG_OP_ADD, key, kg_build2_int(b, KG_OP_MUL, kg_build_block_rank(b), 61));
-    return kg_build_offset(b, kg_build2_int(b, KG_OP_AND, key, LOCKS - 1), 4);
-}
-
-static void build_fence(kg_builder *b)
-{
-    kg_build(b, KG_OP_FENCE, KG_VOID, 0, NULL)->imm = KG_FENCE_DEVICE;
-}
-
-static void exchange_tangents(const forward *f, kg_builder *b, const kg_value *atomic)
-{
+    kg_builder before = kg_builder_before(f->module, atomic);
+    kg_builder after = kg_builder_after(f->module, atomic);
     for (kg_direction *d = f->directions; d < f->end; d++) {
         kg_shadow *shadow = &d->shadows->of[atomic->buffer->id];
+        kg_value *offset = kg_build_shadow_offset(&before, shadow, kg_arg(atomic, 0));
+        kg_build_atomic(&after, KG_COMBINE_EXCHANGE, shadow->buffer, offset,
+                        tangent_of(d, kg_arg(atomic, 1)))
+            ->flags = KG_RIDES;
         shadow->is_contested = true;
-        kg_build_atomic(b, KG_COMBINE_EXCHANGE, shadow->buffer,
-                        kg_build_shadow_offset(b, shadow, kg_arg(atomic, 0)),
-                        tangent_of(d, kg_arg(atomic, 1)));
     }
-}
-
-/* A minimum, maximum or exchange must change the cell and its tangent together, so it runs under a
- * lock. The lock is given back in the trip that takes it, so lanes of one warp cannot deadlock. */
-static void push_selection(forward *f, kg_value *atomic)
-{
-    kg_module *module = f->module;
-    kg_builder b = kg_builder_before(module, atomic);
-    kg_value *offset = kg_arg(atomic, 0), *lock = build_lock_offset(f, &b, atomic);
-    kg_value *seen = kg_undef(module, atomic->type), *worth_trying = NULL;
-    if (atomic->buffer->space == KG_GLOBAL) {
-        seen = kg_build_load(&b, atomic->type, atomic->buffer, offset);
-        seen->flags = KG_VOLATILE;
-        worth_trying = build_changes_cell(&b, atomic, seen);
-    }
-    kg_value *loop = kg_build_loop(&b, worth_trying, NULL);
-    kg_value *old = kg_loop_add_variable(module, loop, seen);
-
-    b = kg_builder_inside(&b, loop->regions[0]);
-    kg_value *unlocked = kg_zero(module, KG_I32);
-    kg_value *holder = kg_build(&b, KG_OP_COMPARE_SWAP, KG_I32, 3,
-                                (kg_value *[]){lock, unlocked, kg_int(module, KG_I32, 1)});
-    holder->buffer = f->locks;
-    kg_builder held = kg_build_when(&b, kg_build2(&b, KG_OP_EQ, holder, unlocked));
-    build_fence(&held);
-    kg_value *returned =
-        kg_build_atomic(&held, (kg_combiner)atomic->imm, atomic->buffer, offset, kg_arg(atomic, 1));
-    kg_builder won = kg_build_when(&held, build_changes_cell(&held, atomic, returned));
-    exchange_tangents(f, &won, atomic);
-    build_fence(&held);
-    kg_build_atomic(&held, KG_COMBINE_EXCHANGE, f->locks, lock, unlocked);
-
-    kg_loop_set_next(old, kg_export(module, returned, old));
-    kg_loop_set_go(loop, kg_build2(&b, KG_OP_NE, holder, unlocked));
-    kg_replace(atomic, kg_loop_final(old));
-    kg_remove(atomic);
 }
 
 static void push_write(kg_builder *b, const kg_direction *d, const kg_value *write)
@@ -179,9 +116,9 @@ static void push_rule(const forward *f, kg_value *call)
     }
 }
 
-static void push_region(forward *f, kg_region *region);
+static void push_region(const forward *f, kg_region *region);
 
-static void push_branch(forward *f, kg_value *branch)
+static void push_branch(const forward *f, kg_value *branch)
 {
     KG_FOR_EACH_REGION (arm, branch)
         push_region(f, arm);
@@ -196,7 +133,7 @@ static void push_branch(forward *f, kg_value *branch)
     }
 }
 
-static void push_loop(forward *f, kg_value *loop)
+static void push_loop(const forward *f, kg_value *loop)
 {
     kg_region *body = loop->regions[0];
     size_t count = body->params.count;
@@ -221,7 +158,7 @@ static void push_loop(forward *f, kg_value *loop)
     }
 }
 
-static void push_instruction(forward *f, kg_value *inst)
+static void push_instruction(const forward *f, kg_value *inst)
 {
     kg_builder b = kg_builder_after(f->module, inst);
     bool is_write = kg_writes_memory(inst) && kg_buffer_is_active(f->activity, inst->buffer);
@@ -238,7 +175,7 @@ static void push_instruction(forward *f, kg_value *inst)
     }
 }
 
-static void push_region(forward *f, kg_region *region)
+static void push_region(const forward *f, kg_region *region)
 {
     KG_FOR_EACH (inst, region) {
         if (inst->op == KG_OP_IF)
@@ -269,15 +206,12 @@ void kg_add_scalar_tangents(kg_direction *d, const bool *sources, size_t layer)
 
 void kg_push_tangents(kg_direction *directions, size_t count)
 {
-    kg_plan *plan = directions->shadows->plan;
-    kg_module *module = plan->module;
-    forward f = {plan, module, directions->shadows->activity, directions, directions + count, NULL};
+    kg_module *module = directions->shadows->plan->module;
+    forward f = {module, directions->shadows->activity, directions, directions + count};
     for (size_t i = 0; i < module->functions.count; i++) {
         push_region(&f, module->functions.items[i]->body);
         kg_resolve_region(module->functions.items[i]->body);
     }
-    if (f.locks)
-        kg_plan_zero(plan, KG_FORWARD, f.locks);
 }
 
 static void choose_read_only_shadows(const kg_module *module, const kg_shadows *shadows)
@@ -333,6 +267,7 @@ void kg_forward_mode(kg_plan *plan, const kg_request *request, size_t directions
     for (size_t k = 0; k < plan->directions; k++)
         each[k] = start_direction(plan, activity, request, k);
     kg_push_tangents(each, plan->directions);
+    kg_lock_riders(plan, KG_TEMPORARY);
 
     size_t count = module->functions.count;
     for (size_t i = 0; i < count; i++) {

@@ -15,7 +15,8 @@ typedef struct kg_direction {
  */
 void kg_add_scalar_tangents(kg_direction *direction, const bool *sources, size_t layer);
 
-/* Adds the tangents to the module's functions, once the shadows are placed. Rule marks stay. */
+/* Adds the tangents to the module's functions, once the shadows are placed. Rule marks stay, and
+ * riders are not yet locked. */
 void kg_push_tangents(kg_direction *directions, size_t count);
 
 /* ---- directions.c ---- */

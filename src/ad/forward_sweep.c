@@ -62,7 +62,7 @@ static void choose_views(kg_sweep *s, const kg_function *user, const bool *writt
         }
     }
     KG_WALK (inst, user->body) {
-        if (!kg_atomic_selects(inst) || !kg_type_is_float(inst->type) ||
+        if (!kg_atomic_selects(inst) || !kg_type_is_float(inst->type) || inst->flags & KG_RIDES ||
             !kg_shadow_of(s->shadows, inst->buffer) || s->views[inst->buffer->id].claims)
             continue;
         kg_view *view = &s->views[inst->buffer->id];

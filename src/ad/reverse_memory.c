@@ -3,13 +3,14 @@
  *
  * - A load adds its adjoint to the shadow. Other threads may too, so the add is atomic.
  * - A store takes the shadow and leaves zero. Other threads may have stored the same value there,
- * so it takes by exchange, and exactly one of them gets it.
+ *   so it takes by exchange, and exactly one of them gets it.
  * - An atomic add reads the shadow, and leaves it.
  * - An atomic minimum, maximum or exchange takes the shadow if its operand is the value that the
  *   adjoint belongs to. `claims` holds that value: the final contents at first, and then whatever a
  *   load, or the witness of a round of adds, had seen. What nobody takes goes on to the earlier
- * contents.
+ *   contents. A rider takes its own shadow if its leader wins.
  */
+#include "ad/riders.h"
 #include "ad/sweep.h"
 
 static kg_value *build_take(kg_builder *b, kg_buffer *shadow, kg_value *offset, kg_type type)
@@ -52,17 +53,31 @@ static void reverse_store(kg_sweep *s, kg_builder *b, const kg_value *store,
     kg_build_shadow_clear(b, shadow, offset, value->type, is_active);
 }
 
-static void reverse_selection(kg_sweep *s, kg_builder *b, const kg_value *atomic,
-                              const kg_shadow *shadow, const kg_view *view)
+static kg_value *build_wins(kg_sweep *s, kg_builder *b, const kg_value *atomic)
 {
-    kg_value *primal_offset = kg_primal(s, kg_arg(atomic, 0)), *operand = kg_arg(atomic, 1);
-    kg_value *offset = kg_build_shadow_offset(b, shadow, primal_offset);
+    const kg_value *source = kg_map_get(&s->sources, atomic);
+    if (source->flags & KG_RIDES)
+        source = kg_leader_of(s->module, source);
+    kg_buffer *claims = s->views[source->buffer->id].claims;
+    if (!claims)
+        kg_raise(s->module->arena, KG_UNSUPPORTED, source->position,
+                 "only the tangent of this atomic's operand depends on a differentiated value, "
+                 "through a rule; pass that value to the rule's function as a number");
+    atomic = kg_map_get(&s->copies, source);
+    kg_value *operand = kg_primal(s, kg_arg(atomic, 1));
     kg_type type = kg_derivative_type(operand->type);
-    kg_value *claim = kg_build_load(b, operand->type, view->claims, primal_offset);
+    kg_value *claim = kg_build_load(b, operand->type, claims, kg_primal(s, kg_arg(atomic, 0)));
+    return kg_build2(b, KG_OP_FEQ, kg_build_convert(b, KG_OP_FCONVERT, type, claim),
+                     kg_build_convert(b, KG_OP_FCONVERT, type, operand));
+}
 
-    kg_value *wins = kg_build2(b, KG_OP_FEQ, kg_build_convert(b, KG_OP_FCONVERT, type, claim),
-                               kg_build_convert(b, KG_OP_FCONVERT, type, kg_primal(s, operand)));
-    kg_builder won = kg_build_when(b, wins);
+static void reverse_selection(kg_sweep *s, kg_builder *b, const kg_value *atomic,
+                              const kg_shadow *shadow)
+{
+    kg_value *offset = kg_build_shadow_offset(b, shadow, kg_primal(s, kg_arg(atomic, 0)));
+    kg_value *operand = kg_arg(atomic, 1);
+    kg_type type = kg_derivative_type(operand->type);
+    kg_builder won = kg_build_when(b, build_wins(s, b, atomic));
     kg_value *taken = build_take(&won, shadow->buffer, offset, type);
     kg_add_adjoint(s, b, operand, kg_export(s->module, taken, kg_zero(s->module, type)));
 }
@@ -99,7 +114,7 @@ void kg_reverse_access(kg_sweep *s, kg_builder *b, kg_value *access)
     else if (access->op == KG_OP_STORE)
         reverse_store(s, b, access, shadow);
     else if (kg_type_is_float(access->type) && kg_atomic_selects(access))
-        reverse_selection(s, b, access, shadow, view);
+        reverse_selection(s, b, access, shadow);
     else if (kg_type_is_float(access->type))
         reverse_atomic_add(s, b, access, shadow, view);
 }

@@ -6,6 +6,7 @@
 #include "ad/second_order.h"
 
 #include "ad/forward.h"
+#include "ad/riders.h"
 #include "ad/rules.h"
 
 static const bool *join(const kg_plan *plan, const bool *x, const bool *y)
@@ -41,18 +42,6 @@ kg_second_order kg_start_second_order(const kg_plan *plan, const kg_request *pul
     return order;
 }
 
-/* Forward mode takes a lock for these, and reverse mode cannot follow one. */
-static void refuse_selections(const kg_function *function, const kg_activity *activity)
-{
-    KG_WALK (inst, function->body)
-        if (kg_atomic_selects(inst) && kg_type_is_float(inst->type) &&
-            kg_buffer_is_active(activity, inst->buffer))
-            kg_raise(function->module->arena, KG_UNSUPPORTED, inst->position,
-                     "an atomic minimum, maximum or exchange in `%s` has no second derivative; "
-                     "reduce with shuffles or in shared memory instead",
-                     inst->buffer->name);
-}
-
 static void place_tangent(kg_plan *plan, const kg_second_order *order, kg_buffer *primal)
 {
     kg_shadow *shadow = &order->tangents->of[primal->id];
@@ -84,7 +73,6 @@ void kg_pair_with_tangents(kg_plan *plan, kg_second_order *order)
     kg_module *module = plan->module;
     kg_gather_rule_results(module->functions.items[0]);
     const kg_activity *activity = kg_analyse_activity(module, &order->both);
-    refuse_selections(module->functions.items[0], activity);
     kg_plan_repeats(plan);
     order->tangents = kg_find_shadows(plan, activity, order->push->sources, order->push->sinks,
                                       KG_LAYER_OF_DIRECTION);
@@ -138,6 +126,7 @@ static void convert_ports(kg_plan *plan, size_t parameter)
 
 void kg_finish_second_order(kg_plan *plan, const kg_second_order *order)
 {
+    kg_lock_riders(plan, KG_KEPT);
     for (size_t i = 0; i < order->tangents->count; i++) {
         const kg_shadow *tangent = &order->tangents->of[i];
         if (!tangent->buffer || tangent->buffer->space != KG_GLOBAL)

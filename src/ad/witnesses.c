@@ -10,7 +10,8 @@ enum { STRETCH = 2 }; /* a word for each cell, even of 16 bits */
 
 static bool is_float_atomic(const kg_value *inst, const kg_buffer *buffer)
 {
-    return inst->op == KG_OP_ATOMIC && inst->buffer == buffer && kg_type_is_float(inst->type);
+    return inst->op == KG_OP_ATOMIC && inst->buffer == buffer && kg_type_is_float(inst->type) &&
+           !(inst->flags & KG_RIDES);
 }
 
 static bool mixes_atomics(const kg_function *function, const kg_buffer *buffer)

@@ -118,7 +118,8 @@ enum kg_flag {
     KG_ANY_ORDER = 32,     /* FADD: a sum of derivatives, whose order and sign of zero are free */
     KG_CONSECUTIVE = 64,   /* a cpu's vector access: the lanes take neighbours from the offset on */
     KG_LOGGED = 128,       /* LOG_READ: the forward kernel writes this entry, so it must be read */
-    KG_RARE = 256          /* a save, a restore or their access: its arm is seldom taken */
+    KG_RARE = 256,         /* a save, a restore or their access: its arm is seldom taken */
+    KG_RIDES = 512         /* ATOMIC: see ad/riders.h */
 };
 
 /* ---- Buffers and scalars ---- */

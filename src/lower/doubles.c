@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { DEEPEST_CAUSE = 6 };
+
 #define NO_DOUBLES ", and the target has no 64-bit floats; "
 #define OR_NARROW ", or compute doubles as floats with --double-as-float (the option double=float)"
 
@@ -77,27 +79,46 @@ static const kg_value *first_user(const kg_function *function, const kg_value *v
     return value;
 }
 
-static _Noreturn void refuse_entry(const kg_function *function, const kg_value *entry)
+/* The call, or the arithmetic with a literal, that `value` is or comes from; else NULL. */
+static const kg_value *find_promoter(const kg_value *value, int depth)
 {
-    kg_arena *arena = function->module->arena;
-    const kg_value *cause =
-        kg_class(entry) == KG_CLASS_CONVERT ? first_user(function, entry) : entry;
+    if (kg_class(value) == KG_CLASS_CONTROL || depth == 0)
+        return NULL;
+    if (kg_class(value) == KG_CLASS_MATH || double_operand(value, KG_OP_CONST))
+        return value;
+    const kg_value *found = NULL;
+    for (size_t i = 0; i < value->args.count && !found; i++)
+        if (kg_arg(value, i)->type == KG_F64)
+            found = find_promoter(kg_arg(value, i), depth - 1);
+    return found;
+}
+
+static _Noreturn void refuse_promoter(kg_arena *arena, const kg_value *cause)
+{
     const kg_value *literal = double_operand(cause, KG_OP_CONST);
-    kg_position position = cause->position.file ? cause->position : entry->position;
     const char *call = kg_class(cause) == KG_CLASS_MATH ? kg_ops[cause->op].name : NULL;
-    if (literal && kg_class(cause) != KG_CLASS_CONTROL) {
-        const char *text = spell_literal(arena, kg_const_float(literal));
-        kg_raise(arena, KG_UNSUPPORTED, position,
-                 "the literal %s makes this %s a double" NO_DOUBLES "write %sf" OR_NARROW, text,
-                 call ? kg_format(arena, "call of `%s`", call) : "arithmetic", text);
-    }
-    if (call)
-        kg_raise(arena, KG_UNSUPPORTED, position,
+    if (!literal)
+        kg_raise(arena, KG_UNSUPPORTED, cause->position,
                  "this call of `%s` takes and gives a double" NO_DOUBLES
                  "call `%sf` on floats" OR_NARROW,
                  call, call);
-    const char *name = kg_class(cause) == KG_CLASS_MEMORY ? cause->buffer->name : entry->name;
-    kg_raise(arena, KG_UNSUPPORTED, entry->position.file ? entry->position : position,
+    const char *text = spell_literal(arena, kg_const_float(literal));
+    kg_raise(arena, KG_UNSUPPORTED, cause->position,
+             "the literal %s makes this %s a double" NO_DOUBLES "write %sf" OR_NARROW, text,
+             call ? kg_format(arena, "call of `%s`", call) : "arithmetic", text);
+}
+
+/* A variable that is declared as double is the cause itself, whatever it meets on a later line. */
+static _Noreturn void refuse_entry(const kg_function *function, const kg_value *entry)
+{
+    kg_arena *arena = function->module->arena;
+    const kg_value *user =
+        kg_class(entry) == KG_CLASS_CONVERT ? first_user(function, entry) : entry;
+    const kg_value *cause = find_promoter(user, DEEPEST_CAUSE);
+    if (cause && (!entry->name || cause->position.line == entry->position.line))
+        refuse_promoter(arena, cause);
+    const char *name = kg_class(user) == KG_CLASS_MEMORY ? user->buffer->name : entry->name;
+    kg_raise(arena, KG_UNSUPPORTED, entry->position.file ? entry->position : user->position,
              "%s a double" NO_DOUBLES "use float" OR_NARROW,
              name ? kg_format(arena, "`%s` holds", name) : "a value here becomes");
 }

@@ -224,11 +224,24 @@ static void refuse_waiting(const pipeline *p, const kg_function *kernel)
                  p->program->device->backend->name);
 }
 
+static bool is_zero_winning_product(const kg_value *inst)
+{
+    return inst->op == KG_OP_MULZ;
+}
+
+/* A formula's gradient only runs. Its products are fused once they have been made plain. */
+static bool is_written_gradient(const pipeline *p, const kg_function *function)
+{
+    return is_gpu(p) && p->program->variant->mode == KG_MODE_RUN &&
+           kg_region_holds(function->body, is_zero_winning_product);
+}
+
 /* What all three modes do to the user's code, so that they compute the same bits. */
 static void normalise(const pipeline *p, kg_function *function)
 {
     optimise(p, KG_SWITCH_JOIN_BRANCHES, "join-branches", kg_join_branches, function);
-    optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
+    if (!is_written_gradient(p, function))
+        optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
     if (after(p, "converge", function, kg_converge(function, KG_WARP))) {
         clean_up(p, function);
         optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
@@ -293,6 +306,7 @@ static void lower_for_gpu(const pipeline *p, kg_step *step)
     if (kg_is_on(p->options->switches, KG_SWITCH_WIDE_ACCESSES))
         after(p, "wide-accesses", function, kg_line_up_accesses(function));
     after(p, "faults", function, kg_lower_faults(p->plan, function, p->kernel, &p->program->sites));
+    after(p, "one-barrier", function, kg_lower_to_one_barrier(function, p->target));
     after(p, "shared-layout", function, kg_lower_shared_layout(function, p->target));
 }
 
@@ -408,6 +422,17 @@ static void lower_derivative(const pipeline *p, kg_step *step)
         after(p, "schedule", function, kg_relieve_registers(function, is_forced()));
 }
 
+static void lower_as_written(const pipeline *p, kg_step *step)
+{
+    kg_function *function = step->function;
+    optimise(p, KG_SWITCH_GROUP_TRIPS, "group-trips", kg_group_trips, function);
+    if (!is_written_gradient(p, function))
+        return;
+    try_plain_kernel(p, step);
+    make_products_plain(p, function);
+    optimise(p, KG_SWITCH_FUSE, "fuse", kg_fuse_multiply_adds, function);
+}
+
 static void lower(const pipeline *p, kg_step *step)
 {
     kg_function *function = step->function;
@@ -419,7 +444,7 @@ static void lower(const pipeline *p, kg_step *step)
     if (differentiates(p))
         lower_derivative(p, step);
     else if (is_gpu(p))
-        optimise(p, KG_SWITCH_GROUP_TRIPS, "group-trips", kg_group_trips, function);
+        lower_as_written(p, step);
     if (!kg_serves_any_launch(p->module)) /* whose loops are printed with their counters */
         after(p, "expand-trips", function, kg_expand_trips(function));
     if (p->target->dialect == KG_DIALECT_C)

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from kerngrad import Device, Error, Status
+from kerngrad._library import call
 from tests import ROOT
 from tests.support.directions import Directed
 
@@ -31,6 +33,10 @@ class Subject:
     def check(self) -> float:
         """Gives the share of the products' elements that were compared with differences."""
         self.case.check_directions(self.wrt, DIRECTIONS)
+        try:
+            call("kg_kernel_check_repeatable", self.case.kernel.handle)
+        except Error:
+            self.case.takes_one_direction = True
         return self.case.check_second(self.seeded, self.wrt)
 
 
@@ -56,9 +62,13 @@ def conformance_subject(device: Device, name: str) -> Subject:
         key: data[f"in/{text.removesuffix('.npy')}"] if ".npy" in text else json.loads(text)
         for key, text in (binding.split("=") for binding in bindings)
     }
-    shapes = ([int(size) for size in sizes.split(",")] for sizes in (options.grid, options.block))
+    grid, block = (
+        [int(size) for size in sizes.split(",")] for sizes in (options.grid, options.block)
+    )
     flags = [f"-D{macro}" for macro in options.D] + [f"-I{folder / path}" for path in options.I]
-    case = Directed(device, folder / file, *shapes, arguments, options.shared, options.kernel, flags)
+    case = Directed(
+        device, folder / file, grid, block, arguments, options.shared, options.kernel, flags
+    )
     case.launch_options["profile"] = options.profile or "none"
     return Subject(case, [seed.split("=")[0] for seed in options.seed], options.wrt.split(","))
 
@@ -91,7 +101,7 @@ def _subjects(device: Device, names: list[str], directory: Path) -> Iterator[tup
 
 
 def _judge(subject: Subject) -> tuple[str, str]:
-    if any(np.asarray(subject.case.arguments[name]).itemsize < 4 for name in subject.wrt):
+    if re.search("half|bfloat16", subject.case.path.parent.name):
         return "skipped", "16-bit floats are too coarse for differences"
     try:
         return "passed", f"{subject.check():.0%} compared with differences"
