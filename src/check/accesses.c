@@ -5,8 +5,6 @@
 #include "lower/checks.h"
 #include "runtime/faults.h"
 
-#include <math.h>
-
 typedef struct access {
     kg_machine *machine;
     const kg_order *order;
@@ -42,21 +40,6 @@ static void locate(const access *a)
                    kg_counts_elements(inst) ? a->bytes : 1);
         machine->places[t] = t * stride + offsets[t];
     }
-}
-
-static inline kg_slope slope_at(const kg_bank *bank, uint64_t place, kg_type type, unsigned bytes)
-{
-    size_t cell = place >> bank->cell_shift;
-    if (bank->last_access && bank->last_access[cell] != KG_READ)
-        return bank->slopes[cell];
-    if (!bank->tangent)
-        return (kg_slope){0};
-    return (kg_slope){kg_number_of(type, kg_read_bits(bank->tangent + place, bytes)), 0};
-}
-
-kg_slope kg_bank_slope(const kg_bank *bank, uint64_t place, kg_type type)
-{
-    return slope_at(bank, place, type, kg_type_size(type));
 }
 
 /* ---- Reading ---- */
@@ -114,7 +97,7 @@ static void load(const access *a)
         bits[t] = kg_read_bits(bank.bytes + machine->places[t], bytes);
     if (slopes)
         KG_EACH_THREAD (t, machine)
-            slopes[t] = slope_at(&bank, machine->places[t], type, bytes);
+            slopes[t] = kg_bank_slope(&bank, machine->places[t], type);
     if (result->is_tainted || may_read_taints(a))
         KG_EACH_THREAD (t, machine)
             kg_set_taint(machine, result, t, read_taint(a, t));
@@ -201,7 +184,7 @@ static void update(const access *a, size_t t)
 
     kg_slope slope = {0};
     if (operand->slopes) {
-        order->result->slopes[t] = slope_at(a->bank, place, a->type, a->bytes);
+        order->result->slopes[t] = kg_bank_slope(a->bank, place, a->type);
         slope = kg_combine_slopes(combiner, a->type, bits,
                                   (kg_slope[]){order->result->slopes[t], operand->slopes[t]});
     }

@@ -4,15 +4,12 @@
 
 #include "opt/opt.h"
 
-#include <math.h>
-
 /* The operands and the result of an order. An operand that it lacks repeats the first. */
 #define OPERANDS(order)                                                                            \
     uint64_t *result = (order)->result->bits;                                                      \
     const uint64_t *x = (order)->operands[0]->bits;                                                \
     const uint64_t *y = (order)->operand_count > 1 ? (order)->operands[1]->bits : x;               \
-    const uint64_t *z = (order)->operand_count > 2 ? (order)->operands[2]->bits : x;               \
-    const kg_type type = (order)->operands[0]->type
+    const uint64_t *z = (order)->operand_count > 2 ? (order)->operands[2]->bits : x
 
 #define GIVE(expression)                                                                           \
     KG_EACH_THREAD (t, machine)                                                                    \
@@ -25,7 +22,8 @@
 static bool compute_integers(const kg_machine *machine, const kg_order *order)
 {
     OPERANDS(order);
-    const uint64_t mask = kg_type_mask(order->result->type), bits = kg_type_bits(type);
+    const uint64_t mask = kg_type_mask(order->result->type);
+    const uint64_t bits = kg_type_bits(order->operands[0]->type);
     const uint64_t spare_bits = 64 - bits;
     switch (order->inst->op) {
     case KG_OP_ADD: GIVE((x[t] + y[t]) & mask);
@@ -56,8 +54,10 @@ static bool compute_integers(const kg_machine *machine, const kg_order *order)
     }
 }
 
-/* A double holds enough digits that rounding twice is exact for these. */
-static bool compute_floats(const kg_machine *machine, const kg_order *order)
+/* A double holds enough digits that rounding twice is exact for these. Inlined, this has loops of
+ * their own for a `type` that is a constant. */
+static inline __attribute__((always_inline)) bool
+compute_floats(const kg_machine *machine, const kg_order *order, kg_type type)
 {
     OPERANDS(order);
     const kg_op op = order->inst->op;
@@ -87,16 +87,18 @@ static uint64_t evaluate(kg_op op, kg_type type, kg_type operand_type, const uin
 static bool compute_any(const kg_machine *machine, const kg_order *order)
 {
     OPERANDS(order);
-    GIVE(evaluate(order->inst->op, order->result->type, type, (uint64_t[]){x[t], y[t], z[t]}));
+    GIVE(evaluate(order->inst->op, order->result->type, order->operands[0]->type,
+                  (uint64_t[]){x[t], y[t], z[t]}));
 }
 
 void kg_compute(kg_machine *machine, const kg_order *order)
 {
-    if (!compute_integers(machine, order) && !compute_floats(machine, order))
+    kg_type type = order->operands[0]->type;
+    if (!compute_integers(machine, order) &&
+        !(type == KG_F32 ? compute_floats(machine, order, KG_F32)
+                         : compute_floats(machine, order, type)))
         compute_any(machine, order);
-    if (order->result->slopes)
-        kg_compute_slopes(machine, order);
-    kg_spread_taints(machine, order);
+    kg_spread_taints(machine, order, order->result->slopes && !kg_compute_slopes(machine, order));
 }
 
 void kg_move(kg_machine *machine, const kg_order *order)

@@ -46,7 +46,7 @@ static void open_tables(kg_machine *machine, kg_bank *bank, unsigned uses)
     bank->cell_count = (whole_size(machine, bank) >> bank->cell_shift) + 1;
     bank->last_access = KG_NEW_ARRAY(arena, uint8_t, bank->cell_count);
     if (machine->job.scalar_slopes)
-        bank->slopes = KG_NEW_ARRAY(arena, kg_slope, bank->cell_count);
+        bank->slopes = kg_allocate_table(arena, bank->cell_count, sizeof(kg_slope));
     bank->is_watched = machine->job.watches && bank->buffer->space != KG_PRIVATE;
     if (bank->is_watched)
         kg_open_visits(machine, bank, uses);
@@ -67,7 +67,7 @@ static void open_bank(kg_machine *machine, kg_bank *bank, unsigned uses)
         bank->bytes = (uint8_t *)contents.bytes;
         return;
     }
-    bank->bytes = KG_NEW_ARRAY(machine->arena, uint8_t, whole_size(machine, bank));
+    bank->bytes = kg_allocate_table(machine->arena, whole_size(machine, bank), 1);
     if (contents.bytes)
         memcpy(bank->bytes, contents.bytes, bank->size);
     open_tables(machine, bank, uses);

@@ -9,8 +9,6 @@
  */
 #include "check/examination.h"
 
-#include <math.h>
-
 enum { DEVIATIONS = 8, SEED_STREAM = 1 << 16 };
 
 /* By the narrowest float in the kernel: the relative error allowed, and the size below which that

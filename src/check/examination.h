@@ -3,6 +3,7 @@
 #define KG_CHECK_EXAMINATION_H
 
 #include "check/machine.h"
+#include "check/random.h"
 #include "runtime/runtime.h"
 
 /* A float in a buffer's element, or the place of one in the buffer. */
@@ -63,8 +64,6 @@ void kg_excuse(kg_examination *examination, const char *consequence);
 void kg_find_subjects(kg_examination *examination);
 kg_subject *kg_subject_of(const kg_examination *examination, const kg_buffer *buffer); /* or NULL */
 const char *kg_float_name(kg_arena *arena, kg_float_place place);                      /* "x[3]" */
-/* Between 1/2 and 1 in size, of either sign, and exact in every type. */
-double kg_random_weight(uint64_t stream, uint64_t index);
 
 static inline kg_field kg_field_at(const kg_subject *subject, size_t index)
 {
@@ -76,14 +75,12 @@ static inline kg_field kg_field_at(const kg_subject *subject, size_t index)
 
 static inline double kg_read_float(const uint8_t *array, kg_field field)
 {
-    unsigned bytes = field.type == KG_F32 ? sizeof(float) : kg_type_size(field.type);
-    return kg_number_of(field.type, kg_read_bits(array + field.offset, bytes));
+    return kg_number_of(field.type, kg_read_bits(array + field.offset, kg_float_size(field.type)));
 }
 
 static inline void kg_write_float(uint8_t *array, kg_field field, double number)
 {
-    unsigned bytes = field.type == KG_F32 ? sizeof(float) : kg_type_size(field.type);
-    kg_write_bits(array + field.offset, bytes, kg_bits_of(field.type, number));
+    kg_write_bits(array + field.offset, kg_float_size(field.type), kg_bits_of(field.type, number));
 }
 
 /* ---- runs.c ---- */

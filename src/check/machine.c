@@ -4,6 +4,7 @@
 #include "analysis/effects.h"
 
 #include <inttypes.h>
+#include <sys/mman.h>
 
 static bool is_device_fence(const kg_value *inst)
 {
@@ -31,6 +32,18 @@ kg_machine *kg_machine_create(kg_arena *arena, const kg_job *job)
     kg_write_orders(machine);
     kg_arena_clear(job->function->module->scratch);
     return machine;
+}
+
+/* Otherwise a fifth of a large check goes to page faults. */
+void *kg_allocate_table(kg_arena *arena, size_t count, size_t size)
+{
+    char *table = kg_allocate(arena, count, size);
+#ifdef MADV_HUGEPAGE
+    const size_t huge_page = 2 << 20, skipped = -(uintptr_t)table % huge_page;
+    if (count * size >= skipped + huge_page)
+        madvise(table + skipped, (count * size - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
+#endif
+    return table;
 }
 
 kg_register *kg_machine_add_register(kg_machine *machine, kg_type type)

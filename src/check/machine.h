@@ -16,6 +16,8 @@
 #include "check/maths.h"
 #include "check/remarks.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 enum { KG_MOST_THREADS = 1024, KG_MOST_WARPS = KG_MOST_THREADS / KG_WARP_THREADS };
@@ -166,6 +168,8 @@ typedef struct kg_machine {
 
 /* The machine lives in `arena`, and works on copies of the buffers that the kernel writes. */
 kg_machine *kg_machine_create(kg_arena *arena, const kg_job *job);
+/* Zeros for an entry for each element of a buffer, in huge pages where the system has them. */
+void *kg_allocate_table(kg_arena *arena, size_t count, size_t size);
 kg_register *kg_machine_add_register(kg_machine *machine, kg_type type);
 /* "thread (1,0,0)", and the same with "of block (2,0,0)". */
 const char *kg_thread_name(const kg_machine *machine, size_t thread);
@@ -201,8 +205,6 @@ void kg_clear_banks(kg_machine *machine); /* the shared and private ones, for a 
 /* ---- accesses.c ---- */
 
 void kg_access_memory(kg_machine *machine, const kg_order *order);
-/* That of the float which the bank now holds at `place`. */
-kg_slope kg_bank_slope(const kg_bank *bank, uint64_t place, kg_type type);
 
 /* ---- races.c ---- */
 
@@ -241,7 +243,7 @@ void kg_set_cell_taint(kg_machine *machine, kg_bank *bank, size_t cell, kg_taint
 /* The cause's block is filled in. */
 kg_taint kg_add_cause(kg_machine *machine, kg_cause cause);
 /* After a computation: passes its operands' taints on, and starts new ones. */
-void kg_spread_taints(kg_machine *machine, const kg_order *order);
+void kg_spread_taints(kg_machine *machine, const kg_order *order, bool may_be_steep);
 /* Faults if `value` is undefined in a thread; `use` is such as "decides this branch". */
 void kg_require_defined(const kg_machine *machine, const kg_register *value, const kg_value *inst,
                         const char *use);
@@ -255,7 +257,16 @@ void kg_watch_subnormals(kg_machine *machine, const kg_value *inst, const kg_reg
 
 /* ---- slopes.c ---- */
 
-void kg_compute_slopes(kg_machine *machine, const kg_order *order); /* after its bits */
+/* After its bits. Returns whether none is steep. */
+bool kg_compute_slopes(kg_machine *machine, const kg_order *order);
+
+/* Whether the slope is a NaN, or more than a derivative of its type holds. */
+static inline bool kg_is_steep(const kg_register *value, size_t thread)
+{
+    return value->slopes &&
+           !(fabs(value->slopes[thread].value) <= (value->type == KG_F64 ? DBL_MAX : FLT_MAX));
+}
+
 /* The slope of what kg_combine gives. */
 kg_slope kg_combine_slopes(kg_combiner combiner, kg_type type, const uint64_t bits[2],
                            const kg_slope slopes[2]);
@@ -292,6 +303,23 @@ static inline uint64_t kg_read_bits(const uint8_t *memory, unsigned bytes)
     uint64_t bits = 0;
     memcpy(&bits, memory, bytes);
     return bits;
+}
+
+static inline unsigned kg_float_size(kg_type type)
+{
+    return type == KG_F32 ? sizeof(float) : kg_type_size(type);
+}
+
+/* That of the float which the bank now holds at `place`. */
+static inline kg_slope kg_bank_slope(const kg_bank *bank, uint64_t place, kg_type type)
+{
+    size_t cell = place >> bank->cell_shift;
+    if (bank->last_access && bank->last_access[cell] != KG_READ)
+        return bank->slopes[cell];
+    if (!bank->tangent)
+        return (kg_slope){0};
+    return (kg_slope){kg_number_of(type, kg_read_bits(bank->tangent + place, kg_float_size(type))),
+                      0};
 }
 
 static inline void kg_write_bits(uint8_t *memory, unsigned bytes, uint64_t bits)

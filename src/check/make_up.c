@@ -3,8 +3,6 @@
 #include "check/machine.h"
 #include "check/random.h"
 
-#include <math.h>
-
 /* Logarithms, roots, quotients and inverse sines are all at home here. */
 static const double usual_range[2] = {0.25, 1};
 static const double widest_integer = 0x1p53;

@@ -51,7 +51,8 @@ void kg_open_visits(kg_machine *machine, kg_bank *bank, unsigned uses)
     static const unsigned needs[KG_ACCESS_COUNT] = {KG_LOADED, KG_STORED, KG_UPDATED};
     for (kg_access kind = 0; kind < KG_ACCESS_COUNT; kind++)
         if (uses & needs[kind])
-            bank->visits[kind] = KG_NEW_ARRAY(machine->arena, kg_visit, bank->cell_count);
+            bank->visits[kind] =
+                kg_allocate_table(machine->arena, bank->cell_count, sizeof(kg_visit));
 }
 
 static inline bool is_ordered(const arrival *a, const kg_visit *visit, kg_access kind)

@@ -13,4 +13,12 @@ static inline uint64_t kg_random_bits(uint64_t stream, uint64_t index)
     return bits ^ bits >> 32;
 }
 
+/* Between 1/2 and 1 in size, of either sign, and exact in every floating-point type. */
+static inline double kg_random_weight(uint64_t stream, uint64_t index)
+{
+    uint64_t bits = kg_random_bits(stream, index);
+    int size = 64 + (int)(bits % 64), sign = 1 - 2 * (int)(bits >> 63);
+    return sign * size * 0x1p-7;
+}
+
 #endif

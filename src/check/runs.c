@@ -1,13 +1,13 @@
 /* Runs of a whole launch on the machine.
  *
  * Compiled code is tens of times faster than the machine. So once a launch has taken much more work
- * than its memory accounts for, the rest of its blocks are sampled: a few neighbours at a time, and
- * the last one.
+ * than its memory accounts for, the rest of its blocks are sampled: two neighbours in each period,
+ * and the last one.
  */
 #include "check/examination.h"
-#include "check/random.h"
 
-enum { LEAST_WORK = 1 << 25, WORK_PER_BYTE = 8, SAMPLED_NEIGHBOURS = 2, SAMPLED_ONE_IN = 32 };
+enum { LEAST_WORK = 1 << 25, WORK_PER_BYTE = 8, SAMPLED_NEIGHBOURS = 2 };
+enum { SAMPLING_PERIOD = 127 }; /* a prime, so as not to keep to a grid's columns */
 enum { SOME_ADDRESS = 256 };
 
 static uint64_t work_allowed(const kg_examination *e)
@@ -25,10 +25,10 @@ static void run_blocks(kg_examination *e, kg_machine *machine)
     uint64_t allowed = e->examined_blocks ? UINT64_MAX : work_allowed(e);
     e->examined_blocks = 0;
     for (uint64_t rank = 0; rank < e->block_count; rank++) {
-        if (machine->work > allowed && rank < e->first_sampled && rank >= SAMPLED_NEIGHBOURS)
+        if (machine->work > allowed && rank < e->first_sampled)
             e->first_sampled = rank;
         if (rank < e->first_sampled || rank == e->block_count - 1 ||
-            kg_random_bits(0, rank / SAMPLED_NEIGHBOURS) % SAMPLED_ONE_IN == 0) {
+            rank % SAMPLING_PERIOD >= SAMPLING_PERIOD - SAMPLED_NEIGHBOURS) {
             kg_run_block(machine, rank);
             e->examined_blocks++;
         }

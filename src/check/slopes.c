@@ -12,10 +12,8 @@
 
 #include "ad/partials.h"
 
-#include <float.h>
-#include <math.h>
-
-static const double relative_step = 6e-6; /* about the cube root of DBL_EPSILON */
+static const double relative_step = 6e-6;  /* about the cube root of DBL_EPSILON */
+static const double usual_variance = 1e60; /* below it, rounding shows that a slope fits a float */
 enum { SHRINKINGS = 5, SHRINK_FACTOR = 256 };
 
 typedef struct partial {
@@ -69,11 +67,11 @@ typedef struct probe {
     unsigned index;
 } probe;
 
-static double value_at(const probe *p, double operand)
+static inline double value_at(const probe *p, double operand)
 {
-    double x[3] = {p->operands[0], p->operands[1], p->operands[2]};
-    x[p->index] = operand;
-    return p->function(x[0], x[1], x[2]);
+    const double *x = p->operands;
+    return p->function(p->index == 0 ? operand : x[0], p->index == 1 ? operand : x[1],
+                       p->index == 2 ? operand : x[2]);
 }
 
 /* The two one-sided quotients part with the curvature, or at a kink. */
@@ -81,9 +79,10 @@ static partial central(const probe *p, double step)
 {
     double x = p->operands[p->index], high = x + step, low = x - step;
     double above = value_at(p, high) - p->centre, below = p->centre - value_at(p, low);
-    double value = (above + below) / (high - low), bend = fabs(above - below) / (high - low);
+    double scale = 1 / (high - low);
+    double value = (above + below) * scale, bend = fabs(above - below) * scale;
     double truncation = bend < 1e-3 * fabs(value) ? 4 * bend * bend / fabs(value) : bend;
-    return (partial){value, truncation + DBL_EPSILON * fabs(p->centre) / step};
+    return (partial){value, truncation + 2 * DBL_EPSILON * fabs(p->centre) * scale};
 }
 
 /* At the edge of the domain. A quotient that grows as its step shrinks has no limit. */
@@ -146,7 +145,8 @@ static kg_slope slope_of_function(kg_machine *machine, const kg_order *order, si
         if (!isfinite(found.value))
             note_steepness(machine, order, t, &p);
         /* A formula such as 1 - tanh^2 is only as exact as the function's result. */
-        double error = found.error + roundoff(type) * fmin(fabs(p.centre), 1) / fmax(fabs(x), 1);
+        double error = found.error + roundoff(type) * (fabs(p.centre) < 1 ? fabs(p.centre) : 1) /
+                                         (fabs(x) > 1 ? fabs(x) : 1);
         total = sum(total, scaled(operand, found.value, 4 * roundoff(type)), 0);
         total.variance += times(error * error, operand.value * operand.value);
     }
@@ -154,6 +154,47 @@ static kg_slope slope_of_function(kg_machine *machine, const kg_order *order, si
 }
 
 /* ---- Ops ---- */
+
+/* Sums and products of floats are most of the work, and these loops have no branch. They leave out
+ * that zero wins, and so return whether all came out finite. */
+static bool differ_sums(const kg_machine *machine, const kg_order *order, double sign)
+{
+    kg_slope *result = order->result->slopes;
+    const kg_slope *x = order->operands[0]->slopes, *y = order->operands[1]->slopes;
+    bool are_finite = true;
+    KG_EACH_THREAD (t, machine) {
+        result[t] = sum(x[t], (kg_slope){sign * y[t].value, y[t].variance}, FLT_EPSILON);
+        are_finite &= result[t].variance < usual_variance;
+    }
+    return are_finite;
+}
+
+static bool differ_products(const kg_machine *machine, const kg_order *order)
+{
+    kg_slope *result = order->result->slopes;
+    const kg_slope *dx = order->operands[0]->slopes, *dy = order->operands[1]->slopes;
+    const uint64_t *x_bits = order->operands[0]->bits, *y_bits = order->operands[1]->bits;
+    bool are_finite = true;
+    KG_EACH_THREAD (t, machine) {
+        double x = kg_number_of(KG_F32, x_bits[t]), y = kg_number_of(KG_F32, y_bits[t]);
+        double first = dx[t].value * y, second = dy[t].value * x;
+        double variance = dx[t].variance * y * y + dy[t].variance * x * x +
+                          (double)FLT_EPSILON * FLT_EPSILON * (first * first + second * second);
+        result[t] = (kg_slope){first + second, variance};
+        are_finite &= variance < usual_variance;
+    }
+    return are_finite;
+}
+
+static bool differ_quickly(const kg_machine *machine, const kg_order *order)
+{
+    kg_op op = order->inst->op;
+    if (order->result->type != KG_F32)
+        return false;
+    if (op == KG_OP_FADD || op == KG_OP_FSUB)
+        return differ_sums(machine, order, op == KG_OP_FADD ? 1 : -1);
+    return op == KG_OP_FMUL && differ_products(machine, order);
+}
 
 #define GIVE(expression)                                                                           \
     KG_EACH_THREAD (t, machine)                                                                    \
@@ -163,7 +204,7 @@ static kg_slope slope_of_function(kg_machine *machine, const kg_order *order, si
 #define NUMBER(index) kg_number_of(type, order->operands[index]->bits[t])
 #define RESULT kg_number_of(type, order->result->bits[t])
 
-void kg_compute_slopes(kg_machine *machine, const kg_order *order)
+static void differ(kg_machine *machine, const kg_order *order)
 {
     const kg_type type = order->result->type;
     const double rounding = roundoff(type);
@@ -190,6 +231,17 @@ void kg_compute_slopes(kg_machine *machine, const kg_order *order)
         }
         GIVE((kg_slope){0});
     }
+}
+
+bool kg_compute_slopes(kg_machine *machine, const kg_order *order)
+{
+    if (differ_quickly(machine, order))
+        return true;
+    differ(machine, order);
+    bool are_finite = true;
+    KG_EACH_THREAD (t, machine)
+        are_finite &= !kg_is_steep(order->result, t);
+    return are_finite;
 }
 
 kg_slope kg_combine_slopes(kg_combiner combiner, kg_type type, const uint64_t bits[2],

@@ -2,13 +2,6 @@
 #include "check/examination.h"
 
 #include "ad/rules.h"
-#include "check/random.h"
-
-double kg_random_weight(uint64_t stream, uint64_t index)
-{
-    uint64_t bits = kg_random_bits(stream, index);
-    return (double)(64 + (int)(bits % 64)) / (bits >> 63 ? -128 : 128);
-}
 
 static void find_fields(kg_arena *arena, kg_subject *subject, const kg_parameter *parameter)
 {
@@ -103,13 +96,13 @@ static void choose_all(const kg_examination *e, bool are_inputs)
 static void make_room(kg_arena *arena, kg_subject *subject)
 {
     if (subject->is_output) {
-        subject->seed = KG_NEW_ARRAY(arena, uint8_t, subject->size);
-        subject->final_tangent = KG_NEW_ARRAY(arena, uint8_t, subject->size);
+        subject->seed = kg_allocate_table(arena, subject->size, 1);
+        subject->final_tangent = kg_allocate_table(arena, subject->size, 1);
     }
     if (!subject->is_input)
         return;
-    subject->tangent = KG_NEW_ARRAY(arena, uint8_t, subject->size);
-    subject->gradient = KG_NEW_ARRAY(arena, uint8_t, subject->size);
+    subject->tangent = kg_allocate_table(arena, subject->size, 1);
+    subject->gradient = kg_allocate_table(arena, subject->size, 1);
     for (size_t i = 0; i < subject->float_count; i++)
         kg_write_float(subject->tangent, kg_field_at(subject, i),
                        kg_random_weight(subject->parameter, i));

@@ -7,9 +7,6 @@
  */
 #include "check/machine.h"
 
-#include <float.h>
-#include <math.h>
-
 enum { MOST_CAUSES = 1 << 20, CAUSES_SEARCHED = 1 << 12 };
 
 void kg_set_taint(kg_machine *machine, kg_register *value, size_t thread, kg_taint taint)
@@ -70,16 +67,6 @@ bool kg_outlasts(const kg_machine *machine, kg_taint taint, kg_type type, uint64
 
 /* ---- Spreading ---- */
 
-static double largest_slope(kg_type type)
-{
-    return type == KG_F64 ? DBL_MAX : FLT_MAX;
-}
-
-static bool is_steep(const kg_register *value, size_t t)
-{
-    return value->slopes && !(fabs(value->slopes[t].value) <= largest_slope(value->type));
-}
-
 static bool is_not_finite(const kg_register *value, size_t t)
 {
     return kg_type_is_float(value->type) && !isfinite(kg_number_of(value->type, value->bits[t]));
@@ -112,7 +99,7 @@ static kg_taint inherit(const kg_machine *machine, const kg_order *order, size_t
             continue;
         bool applies =
             causes[taint - 1].kind == KG_STEEP
-                ? is_steep(order->result, t)
+                ? kg_is_steep(order->result, t)
                 : kg_outlasts(machine, taint, order->result->type, order->result->bits[t]);
         if (applies && (!chosen || causes[taint - 1].kind < causes[chosen - 1].kind))
             chosen = taint;
@@ -136,9 +123,9 @@ static bool makes_not_finite(const kg_order *order, size_t t)
 static bool makes_steep(const kg_order *order, size_t t)
 {
     for (size_t i = 0; i < order->operand_count; i++)
-        if (is_steep(order->operands[i], t) || is_not_finite(order->operands[i], t))
+        if (kg_is_steep(order->operands[i], t) || is_not_finite(order->operands[i], t))
             return false;
-    return is_steep(order->result, t);
+    return kg_is_steep(order->result, t);
 }
 
 static void start_taint(kg_machine *machine, const kg_order *order, size_t t)
@@ -159,28 +146,27 @@ static void start_taint(kg_machine *machine, const kg_order *order, size_t t)
     kg_set_taint(machine, order->result, t, kg_add_cause(machine, cause));
 }
 
-/* The quick test that nearly always fails. */
+/* The quick test that nearly always fails: for a NaN, an infinity or a subnormal float. */
 static bool has_extremes(const kg_machine *machine, const kg_register *value)
 {
+    const uint32_t least_normal = 0x00800000, infinity = 0x7f800000;
+    const uint64_t *bits = value->bits;
     bool are_usual = true;
-    const double largest = largest_slope(value->type);
-    if (value->type == KG_F32) {
-        const uint32_t least_normal = 0x00800000, infinity = 0x7f800000;
-        KG_EACH_THREAD (t, machine) {
-            uint32_t size = (uint32_t)value->bits[t] & INT32_MAX;
-            are_usual &= (size == 0) | (size - least_normal < infinity - least_normal);
-        }
-    } else {
+    if (value->type != KG_F32) {
         KG_EACH_THREAD (t, machine)
-            are_usual &= isfinite(kg_number_of(value->type, value->bits[t])) != 0;
+            are_usual &= isfinite(kg_number_of(value->type, bits[t])) != 0;
+        return !are_usual;
     }
-    if (value->slopes)
-        KG_EACH_THREAD (t, machine)
-            are_usual &= fabs(value->slopes[t].value) <= largest;
-    return !are_usual;
+    uint32_t least = UINT32_MAX, greatest = 0;
+    KG_EACH_THREAD (t, machine) {
+        uint32_t size = (uint32_t)bits[t] & INT32_MAX;
+        least = size - 1 < least ? size - 1 : least; /* zero wraps around */
+        greatest = size > greatest ? size : greatest;
+    }
+    return least < least_normal - 1 || greatest >= infinity;
 }
 
-void kg_spread_taints(kg_machine *machine, const kg_order *order)
+void kg_spread_taints(kg_machine *machine, const kg_order *order, bool may_be_steep)
 {
     bool is_tainted = order->result->is_tainted;
     for (size_t i = 0; i < order->operand_count; i++)
@@ -191,7 +177,7 @@ void kg_spread_taints(kg_machine *machine, const kg_order *order)
     kg_op op = order->inst->op;
     bool only_moves = op == KG_OP_SELECT || op == KG_OP_BITCAST || op == KG_OP_STOP;
     if (only_moves || !kg_type_is_float(order->result->type) ||
-        !has_extremes(machine, order->result))
+        !(may_be_steep || has_extremes(machine, order->result)))
         return;
     KG_EACH_THREAD (t, machine)
         start_taint(machine, order, t);
@@ -268,7 +254,8 @@ void kg_blame(const kg_machine *machine, const kg_cause *cause, const char *cons
 
 void kg_watch_subnormals(kg_machine *machine, const kg_value *inst, const kg_register *value)
 {
-    if (value->type != KG_F32 || !machine->job.watches || machine->has_met_subnormal)
+    if (value->type != KG_F32 || !machine->job.watches || machine->has_met_subnormal ||
+        !has_extremes(machine, value))
         return;
     KG_EACH_THREAD (t, machine) {
         double number = kg_number_of(KG_F32, value->bits[t]);

@@ -60,11 +60,13 @@ kg_threads kg_find_ready(const kg_machine *machine, const kg_order *order, const
 /* Lanes that have returned count as having come. */
 static void note_meeting(kg_machine *machine, const kg_value *inst, size_t warp, uint32_t lanes)
 {
+    const uint64_t time = machine->time;
+    const bool orders_writes = inst->op == KG_OP_WARP_BARRIER;
     for (; lanes; lanes &= lanes - 1) {
         size_t thread = lowest_lane(warp * KG_WARP_THREADS, lanes);
-        machine->met[thread] = machine->time;
-        if (inst->op == KG_OP_WARP_BARRIER)
-            machine->synced[thread] = machine->time;
+        machine->met[thread] = time;
+        if (orders_writes)
+            machine->synced[thread] = time;
     }
 }
 
@@ -106,7 +108,8 @@ static void shuffle(kg_machine *machine, const kg_order *order, size_t t, uint32
                                                  .numbers = {lane, mask_of(order, t)}});
     if (kg_taint_of(order->operands[1], t))
         taint = kg_taint_of(order->operands[1], t);
-    kg_set_taint(machine, result, t, taint);
+    if (taint || result->is_tainted)
+        kg_set_taint(machine, result, t, taint);
 }
 
 static void vote(kg_machine *machine, const kg_order *order, size_t warp, uint32_t party)
@@ -128,20 +131,21 @@ static void vote(kg_machine *machine, const kg_order *order, size_t warp, uint32
 /* The lanes that meet with `leader`. */
 static void meet(kg_machine *machine, const kg_order *order, size_t leader, uint32_t party)
 {
+    const uint32_t mask = mask_of(order, leader);
+    const bool is_shuffle = kg_op_is_shuffle(order->inst->op);
     for (uint32_t lanes = party; lanes; lanes &= lanes - 1) {
         size_t t = lowest_lane(leader, lanes);
-        if (mask_of(order, t) != mask_of(order, leader))
+        if (mask_of(order, t) != mask)
             refuse_mask(machine, order, leader,
                         kg_format(machine->arena, "names %s, whose mask is 0x%08x",
                                   kg_thread_name(machine, t), mask_of(order, t)));
-        if (kg_op_is_shuffle(order->inst->op))
+        if (is_shuffle)
             shuffle(machine, order, t, party);
     }
     size_t warp = leader / KG_WARP_THREADS;
     if (order->inst->op == KG_OP_BALLOT)
         vote(machine, order, warp, party);
-    note_meeting(machine, order->inst, warp,
-                 waits_for_none(machine, order->inst) ? party : mask_of(order, leader));
+    note_meeting(machine, order->inst, warp, waits_for_none(machine, order->inst) ? party : mask);
 }
 
 void kg_meet_in_warps(kg_machine *machine, const kg_order *order, const kg_threads *here)
