@@ -81,13 +81,13 @@ __KG_PRIMITIVE __attribute__((noreturn)) void __kg_fault(const char *);
 #else
 #define assert(...)                                                                                \
     ((__VA_ARGS__) ? (void)0                                                                       \
-                   : __kg_fault("the assertion `" #__VA_ARGS__ "` fails; check the arguments and " \
-                                "the launch"))
+                   : __kg_fault("finds that the assertion `" #__VA_ARGS__ "` fails; check the "    \
+                                "arguments and the launch"))
 #endif
 
 __KG_FUNCTION __attribute__((noreturn)) void __trap()
 {
-    __kg_fault("a thread calls __trap(); check the condition that leads there");
+    __kg_fault("calls __trap(); check the condition that leads there");
 }
 
 __KG_FUNCTION void __brkpt()

@@ -159,6 +159,7 @@ def test_matrices(body):
 
 
 def test_library_functions(body):
+    lane = np.arange(8)
     expected = {
         "precise::rsqrt(v + 2)": lambda v: (v + 2) ** -0.5,
         "fast::exp2(v)": np.exp2,
@@ -170,8 +171,10 @@ def test_library_functions(body):
         "tanh(half(v)) * 2.0h": lambda v: 2 * np.tanh(np.float32(np.float16(v))).astype(np.float16),
         "bfloat(1.00390625f) + 0.5bf": lambda v: 1.5,
         "unpack_snorm4x8_to_float(pack_float_to_snorm4x8(v)).z": lambda v: np.rint(v * 127) / 127,
-        "extract_bits(-int(i), 1u, 3u) + clz(ushort(8))": lambda v: (-np.arange(8) >> 1) + 12,
+        "extract_bits(-int(i), 1u, 3u) + clz(ushort(8))": lambda v: (-lane >> 1) + 12,
         "__builtin_ctz(i + 1) + ctz(uchar(0))": lambda v: np.array([8, 9, 8, 10, 8, 9, 8, 11]),
+        "clamp(v, 0, 1) + min(i, 3) + sqrt(i * i)": lambda v: v.clip(0) + lane.clip(0, 3) + lane,
+        "ctz(1u << (i + 30))": lambda v: (lane + 30) % 32,
         "as_type<uint2>(float2(v, 1)).y == 0x3f800000": lambda v: 1,
         "all(float2(v, 2) > 0) + 2 * any(isnan(float3(v, NAN, 0)))": lambda v: (v > 0) + 2,
         "numeric_limits<half>::max() + numeric_limits<short>::min()": lambda v: 65504 - 32768,

@@ -37,7 +37,7 @@ __KG_ALIAS(get_num_sub_groups, block_warps) __KG_ALIAS(get_enqueued_num_sub_grou
 inline void require_local_size(uint x, uint y, uint z)
 {
     if ((x != __kg_block_size(0)) | (y != __kg_block_size(1)) | (z != __kg_block_size(2)))
-        __kg_fault("the block is not the kernel's reqd_work_group_size; launch it with that one");
+        __kg_fault("is in a block that is not the reqd_work_group_size; launch with that shape");
 }
 
 /* ---- Barriers and fences ---- */

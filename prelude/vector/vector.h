@@ -59,8 +59,8 @@ struct alignas(sizeof(T) * (is_packed ? 1 : N + (N == 3))) vector : components<T
         : vector(indices<N>(), [=](size_t i) { return i < list.count ? list.first[i] : T(); })
     {
         if (list.count > N || (list.count < N && list.first[list.count - 1] != T()))
-            __kg_fault("a vector's braces hold too few or too many numbers; give every component, "
-                       "or write float4(x) to repeat one");
+            __kg_fault("makes a vector from too few or too many numbers in braces; give every "
+                       "component, or write float4(x) to repeat one");
     }
 
     template <int... i, class Maker>

@@ -87,6 +87,7 @@ static void declare_struct(kg_importer *importer, unsigned index, LLVMTypeRef ty
     LLVMPositionBuilderBefore(builder, first);
     LLVMValueRef copy =
         LLVMBuildAlloca(builder, type, kg_format(importer->arena, "%s.copy", variable.name));
+    LLVMSetAlignment(copy, LLVMGetAlignment(copy) > 16 ? LLVMGetAlignment(copy) : 16);
     kg_fill_from_inputs(importer, copy, kg_argument_fields(importer, index, variable),
                         variable.position);
     LLVMReplaceAllUsesWith(argument, kg_llvm_is_pointer(LLVMTypeOf(argument))
@@ -104,7 +105,7 @@ static void declare_shared(kg_importer *importer, LLVMValueRef argument, kg_vari
     kg_buffer *buffer = kg_module_add_buffer(importer->module, variable.name, KG_SHARED,
                                              KG_ROLE_USER, fields.items[0].dtype, 0);
     buffer->parameter = (int)importer->inputs.count;
-    buffer->takes_any_type = fields.items[0].takes_any_type;
+    buffer->takes_any_type = true; /* kernels carve it up, whatever type they declare */
     buffer->position = variable.position;
     add_input(importer, (kg_field){variable.name, .dtype = KG_DTYPE_UINT32}, variable.position);
     kg_table_set(&importer->variables, argument, buffer);

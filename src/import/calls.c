@@ -52,7 +52,7 @@ static void translate_fault(kg_importer *importer, LLVMValueRef call)
     size_t length = 0;
     const char *message = LLVMIsAGlobalVariable(text)
                               ? LLVMGetAsString(LLVMGetInitializer(text), &length)
-                              : "a thread stops the kernel";
+                              : "stops the kernel";
     kg_build_failure(&importer->b, kg_format(importer->arena, "%s", message));
 }
 
@@ -209,7 +209,7 @@ static kg_values translate_intrinsic(kg_importer *importer, LLVMValueRef call, c
     if (LLVMIsAMemIntrinsic(call))
         kg_translate_copy(importer, call);
     else if (is_word(name, length, "trap"))
-        kg_build_failure(&importer->b, "a thread reaches a trap; check the condition before it");
+        kg_build_failure(&importer->b, "reaches a trap; check the condition before it");
     else if (!is_word(name, length, "assume") && !is_word(name, length, "prefetch") &&
              !is_word(name, length, "dbg") && !is_word(name, length, "invariant"))
         KG_REFUSE(

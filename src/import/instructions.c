@@ -270,7 +270,7 @@ static void translate_unreachable(kg_importer *importer, LLVMValueRef inst)
     LLVMValueRef previous = LLVMGetPreviousInstruction(inst);
     const char *callee = previous ? kg_llvm_callee(previous) : "";
     if (strcmp(callee, "__kg_fault") != 0 && strcmp(callee, "llvm.trap") != 0)
-        kg_build_failure(&importer->b, "a thread gets to code whose behaviour is undefined; look "
+        kg_build_failure(&importer->b, "gets to code whose behaviour is undefined; look "
                                        "for a variable without a value, or a division by zero");
 }
 

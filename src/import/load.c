@@ -197,6 +197,29 @@ static void load_opencl(kg_importer *importer, kg_request *request)
     kg_narrow_vector_stores(importer);
 }
 
+/* Metal shifts by the low bits of a distance, as OpenCL does. */
+static void wrap_shift_distances(const kg_importer *importer)
+{
+    kg_llvm_values all = kg_llvm_all_instructions(importer->arena, importer->source);
+    for (size_t i = 0; i < all.count; i++) {
+        LLVMValueRef shift = all.items[i];
+        LLVMOpcode opcode = LLVMGetInstructionOpcode(shift);
+        kg_type type = kg_llvm_scalar_type(LLVMTypeOf(shift));
+        if ((opcode != LLVMShl && opcode != LLVMLShr && opcode != LLVMAShr) || type == KG_VOID)
+            continue;
+        LLVMValueRef mask = LLVMConstInt(LLVMTypeOf(shift), kg_type_bits(type) - 1, false);
+        kg_llvm_build_before(importer->llvm_builder, shift);
+        LLVMSetOperand(shift, 1,
+                       LLVMBuildAnd(importer->llvm_builder, LLVMGetOperand(shift, 1), mask, ""));
+    }
+}
+
+static void load_metal(kg_importer *importer, kg_request *request)
+{
+    take_slice(importer, kg_compile_metal(request, prepare_sources(request)));
+    wrap_shift_distances(importer);
+}
+
 void kg_load_kernel(kg_importer *importer, kg_request *request)
 {
     request->language = find_language(request);
@@ -207,7 +230,7 @@ void kg_load_kernel(kg_importer *importer, kg_request *request)
     switch (request->language) {
     case KG_LLVM_IR: load_foreign(importer); break;
     case KG_OPENCL: load_opencl(importer, request); break;
-    case KG_METAL: take_slice(importer, kg_compile_metal(request, prepare_sources(request))); break;
+    case KG_METAL: load_metal(importer, request); break;
     default: load_cuda(importer, request);
     }
 }

@@ -20,8 +20,7 @@ static kg_value *access_buffer(kg_importer *importer, kg_buffer *buffer, kg_valu
 {
     kg_builder *b = &importer->b;
     if (buffer->space == KG_CONSTANT && what->op != KG_OP_LOAD) {
-        kg_build_failure(b, kg_format(importer->arena,
-                                      "a thread writes to the constant '%s'; copy it first",
+        kg_build_failure(b, kg_format(importer->arena, "writes to the constant '%s'; copy it first",
                                       buffer->name));
         return kg_zero(b->module, what->type == KG_VOID ? KG_BOOL : what->type);
     }
@@ -57,7 +56,7 @@ static kg_value *access_pointer(kg_importer *importer, kg_pointer pointer, acces
 {
     if (pointer.targets->buffers.count > 0)
         return access_among(importer, pointer, 0, pointer.targets->buffers.count, &what);
-    kg_build_failure(&importer->b, "a thread uses a pointer that is null or was never set; point "
+    kg_build_failure(&importer->b, "uses a pointer that is null or was never set; point "
                                    "it at a buffer first");
     return what.type == KG_VOID ? NULL : kg_zero(importer->module, what.type);
 }
@@ -195,7 +194,7 @@ void kg_translate_store(kg_importer *importer, LLVMValueRef store)
 {
     LLVMValueRef value = LLVMGetOperand(store, 0);
     if (LLVMIsPoison(value))
-        kg_build_failure(&importer->b, "a thread stores an undefined value; look for a division "
+        kg_build_failure(&importer->b, "stores an undefined value; look for a division "
                                        "by zero, or a shift or conversion that is out of range");
     store_parts(importer, place_of(importer, store, 1), LLVMTypeOf(value),
                 kg_parts(importer, value).items);
