@@ -10,16 +10,18 @@ from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from typing import Any
 
-from ._library import Error, Status
+from ._library import Error, Status, text
 from ._spaces import ALIGNMENT, NumpySpace, Space, Spec, open_device
 
 API_VERSION = (0, 3)
 METADATA_EXTENSION = 1
+MOST_ALIGNMENT = 16  # that XLA's allocator can be asked for
 INVALID_ARGUMENT, RESOURCE_EXHAUSTED = 3, 8
 
 # Places in the table of XLA_FFI_Api.
 FUNCTIONS = {
     "Error_Create": 0,
+    "Error_GetDetails": 1,
     "Error_Destroy": 2,
     "Stream_Get": 4,
     "DeviceMemory_Allocate": 9,
@@ -67,6 +69,7 @@ _Frame = _struct(
     ),
 )
 _struct("Error_Create_Args", message=c_char_p, errc=c_int)
+_struct("Error_GetDetails_Args", error=c_void_p, message=c_char_p, errc=c_int)
 _struct("Error_Destroy_Args", error=c_void_p)
 _struct("Stream_Get_Args", ctx=c_void_p, stream=c_void_p)
 _struct("DeviceOrdinal_Get_Args", ctx=c_void_p, device_ordinal=c_int32)
@@ -88,11 +91,10 @@ def _ask(frame: Any, name: str, **fields: object) -> Any:
     arguments, error = _invoke(frame, name, ctx=frame.ctx, **fields)
     if not error:
         return arguments
+    cause = text(_invoke(frame, "Error_GetDetails", error=error)[0].message)
     _invoke(frame, "Error_Destroy", error=error)
-    if name == "DeviceMemory_Allocate":
-        message = f"error: XLA has no {arguments.size} bytes of workspace; free some memory"
-        raise Error(Status.OUT_OF_MEMORY, message)
-    raise Error(Status.SYSTEM_ERROR, f"error: XLA_FFI_{name} failed; please report this")
+    status = Status.OUT_OF_MEMORY if name == "DeviceMemory_Allocate" else Status.SYSTEM_ERROR
+    raise Error(status, f"error: XLA_FFI_{name} failed: {cause}")
 
 
 class AddressSpace(Space):
@@ -143,11 +145,11 @@ class _GpuSpace(AddressSpace):
             _ask(self._frame, "DeviceMemory_Free", size=size, data=address)
 
     def _take(self, size: int) -> int:
-        address: int = _ask(
-            self._frame, "DeviceMemory_Allocate", size=size, alignment=ALIGNMENT
-        ).data
+        size += ALIGNMENT - MOST_ALIGNMENT
+        granted = _ask(self._frame, "DeviceMemory_Allocate", size=size, alignment=MOST_ALIGNMENT)
+        address: int = granted.data
         self._sizes[address] = size
-        return address
+        return address + -address % ALIGNMENT
 
 
 Task = Callable[[Space, Sequence[int], Sequence[int]], object]  # operands, then results

@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,6 +108,17 @@ def test_shard_map_sums_the_gradient_of_a_replicated_argument(pair, place):
     close(gradients(wave), gradients(plain_wave))
 
 
+def test_xlas_own_refusals_are_passed_on(on_device, monkeypatch):
+    def take(space, size):
+        _xla._ask(frames[-1], "DeviceMemory_Allocate", size=size, alignment=3)
+
+    frames, run_task = [], _xla._run_task
+    monkeypatch.setattr(_xla, "_run_task", lambda f, space: frames.append(f) or run_task(f, space))
+    monkeypatch.setattr(_xla.AddressSpace, "block", take)
+    with pytest.raises(Exception, match=r"RESOURCE_EXHAUSTED.*Allocate failed: \w+"):
+        jax.grad(lambda x: load("evolve")(x, x, 3).sum())(jnp.ones(3)).block_until_ready()
+
+
 def test_errors(pair):
     x, w = pair
     with pytest.raises(kerngrad.Error, match="`w` holds float64, but is given float32"):
@@ -130,6 +142,9 @@ def test_the_handlers_structs_are_those_of_jaxlib():
         f"offsetof(struct XLA_FFI_Api, XLA_FFI_{name}) == {table + step * place}"
         for name, place in _xla.FUNCTIONS.items()
     ]
+    if "Error_GetDetails" not in Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text():
+        older = (fact for fact in facts if "GetDetails_Args, errc" not in fact)
+        facts = [fact.replace("GetDetails", "GetMessage") for fact in older]
     lines = ['#include "xla/ffi/api/c_api.h"', *(f'_Static_assert({f}, "{f}");' for f in facts)]
     command = ["cc", "-fsyntax-only", f"-I{jax.ffi.include_dir()}", "-xc", "-"]
     done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
