@@ -302,7 +302,7 @@ KG_API kg_status kg_launch_record_jvp(kg_launch *launch, const kg_tangent *tange
 
 /* As kg_record_backward, for a record of kg_launch_record_jvp. It also overwrites the tangents of
  * the gradients, given those of the seeds: with constant seeds, Hessian-vector products. Each holds
- * one tangent for each direction. A seed's may be NULL for zero, and so may the whole list. */
+ * one tangent for each direction, or is NULL: zero, or not wanted. `seed_tangents` may be NULL. */
 KG_API kg_status kg_record_backward_jvp(kg_record *record, const void *const *seeds,
                                         const void *const *seed_tangents, void *const *gradients,
                                         void *const *gradient_tangents, void *stream,
@@ -435,9 +435,9 @@ typedef struct kg_operand {
 } kg_operand;
 
 /* Runs the kernel on arrays, with the context's stream, memory and options. The shape, null
- * pointers and any scalars that are not operands come from `launch`, which stays as it is. A view
- * that is not row-major goes through a copy. A scalar that is given as an array is read on the
- * host, which waits for the device. */
+ * pointers, offsets and any scalars that are not operands come from `launch`, which stays as it is.
+ * A view that is not row-major goes through a copy. A scalar that is given as an array is read on
+ * the host, which waits for the device. */
 KG_API kg_status kg_launch_apply(const kg_launch *launch, kg_context *context,
                                  const kg_operand *operands, size_t count, kg_error **error);
 

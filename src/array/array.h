@@ -17,6 +17,8 @@ typedef struct kg_extent {
 
 /* ---- context.c ---- */
 
+enum { KG_KNOWN_KERNELS = 64 };
+
 struct kg_context {
     atomic_uint references; /* the caller's, and one for each storage and tape */
     kg_device *device;
@@ -30,6 +32,8 @@ struct kg_context {
     uint64_t tapes_made;
     struct kg_jacobian *jacobian; /* the one whose function is running, or NULL */
     kg_formula *assign, *add;     /* for strided copies and sums; made when first needed */
+    kg_kernel *repeatable[KG_KNOWN_KERNELS]; /* the last that were shown to be so, retained */
+    size_t repeatable_count;
 };
 
 kg_context *kg_context_retain(kg_context *context);

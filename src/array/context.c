@@ -33,6 +33,8 @@ void kg_context_destroy(kg_context *context)
 {
     if (!context || atomic_fetch_sub(&context->references, 1) > 1)
         return;
+    for (size_t i = 0; i < KG_KNOWN_KERNELS; i++)
+        kg_kernel_destroy(context->repeatable[i]);
     kg_formula_destroy(context->assign);
     kg_formula_destroy(context->add);
     kg_pool_close(&context->pool);

@@ -86,6 +86,38 @@ kg_status kg_before_reading_all(kg_context *context, const kg_operand *operands,
     return KG_OK;
 }
 
+static kg_status refuse_disorder(const kg_kernel *kernel, bool is_in_loop, kg_error **error)
+{
+    kg_error *found = NULL;
+    kg_status status = kg_kernel_check_repeatable(kernel, &found);
+    if (status != KG_UNSUPPORTED)
+        return kg_end_callback(status, found, "kernel", error);
+    kg_position position = {kg_error_file(found), kg_error_line(found), kg_error_column(found)};
+    kg_fail_at(error, status, position,
+               "this atomic makes the results of `%s` depend on the order of its threads, but %s",
+               kg_kernel_name(kernel),
+               is_in_loop
+                   ? "a loop runs it again for the gradient; call the steps without a loop"
+                   : "each chunk of the Jacobian runs it again; take the input as one chunk");
+    kg_error_destroy(found);
+    return status;
+}
+
+kg_status kg_before_launch(kg_context *context, kg_kernel *kernel, kg_error **error)
+{
+    bool is_in_loop = context->tape && context->tape->loop;
+    if (!is_in_loop && !kg_jacobian_repeats(context->jacobian))
+        return KG_OK;
+    for (size_t i = 0; i < KG_KNOWN_KERNELS; i++)
+        if (context->repeatable[i] == kernel)
+            return KG_OK;
+    KG_TRY(refuse_disorder(kernel, is_in_loop, error));
+    kg_kernel **oldest = &context->repeatable[context->repeatable_count++ % KG_KNOWN_KERNELS];
+    kg_kernel_destroy(*oldest);
+    *oldest = kg_kernel_retain(kernel);
+    return KG_OK;
+}
+
 kg_status kg_need_floats(const kg_array *array, const char *what, kg_error **error)
 {
     if (kg_dtype_is_float(array->layout.dtype))

@@ -18,6 +18,7 @@ static kg_status copy_launch(const kg_launch *from, kg_context *context, kg_laun
     memcpy(to->scalars, from->scalars, kernel->module->scalars.count * sizeof *to->scalars);
     memcpy((void *)to->addresses, (void *)from->addresses, buffers * sizeof *to->addresses);
     memcpy(to->sizes, from->sizes, buffers * sizeof *to->sizes);
+    memcpy(to->offsets, from->offsets, buffers * sizeof *to->offsets);
     return KG_OK;
 }
 
@@ -189,6 +190,18 @@ static bool needs_copy(const kg_bound_launch *b, size_t index)
     return false;
 }
 
+/* Binding resets the offset that the launch came with. */
+static kg_status set_buffer(kg_launch *launch, const kg_parameter *parameter, const kg_array *array,
+                            kg_error **error)
+{
+    size_t index = (size_t)(parameter - launch->kernel->parameters);
+    size_t offset =
+        launch->offsets[launch->kernel->places[index]] / kg_dtype_size(launch->dtypes[index]);
+    KG_TRY(kg_launch_set_buffer(launch, parameter->name, address_of(array), array->layout.dtype,
+                                (size_t)kg_layout_count(&array->layout), error));
+    return offset ? kg_launch_set_offset(launch, parameter->name, offset, error) : KG_OK;
+}
+
 static kg_status bind_buffer(kg_bound_launch *b, size_t index, kg_error **error)
 {
     kg_bound_array *bound = &b->arrays[index];
@@ -199,10 +212,7 @@ static kg_status bind_buffer(kg_bound_launch *b, size_t index, kg_error **error)
         KG_TRY(kg_array_copy(bound->given, dtype, &bound->array, error));
     else
         bound->array = kg_array_retain(bound->given);
-    const kg_array *array = bound->array;
-    size_t count = (size_t)kg_layout_count(&array->layout);
-    return kg_launch_set_buffer(b->launch, bound->parameter->name, address_of(array), dtype, count,
-                                error);
+    return set_buffer(b->launch, bound->parameter, bound->array, error);
 }
 
 static kg_status bind_tangent(kg_bound_launch *b, const kg_bound_array *bound, kg_error **error)
@@ -281,6 +291,7 @@ static kg_status apply(kg_bound_launch *b, const kg_launch *launch, const kg_ope
     if (launch->has_shape)
         KG_TRY(kg_launch_set_shape(b->launch, launch->grid, launch->block, launch->shared_bytes,
                                    error));
+    KG_TRY(kg_before_launch(b->context, launch->kernel, error));
     KG_TRY(take_operands(b, operands, count, error));
     KG_TRY(check_arrays(b, operands, count, error));
     double *numbers = b->directions ? calloc(b->directions, (count + 1) * sizeof *numbers) : NULL;

@@ -19,11 +19,12 @@ static kg_status make_arrays(kg_tape *tape, rule_entry *entry, size_t i, kg_erro
     KG_TRY(kg_array_over(contents.storage, contents.offset, layout, &entry->values[i], error));
     if (!kg_dtype_is_float(layout->dtype))
         return KG_OK;
-    if (i >= entry->input_count && kg_has_gradient(tape, use->node))
-        return kg_array_over(tape->nodes.items[use->node].gradient, use->offset, layout,
-                             &entry->derivatives[i], error);
-    return kg_array_create(tape->context, layout->dtype, layout->rank, layout->shape, NULL,
-                           &entry->derivatives[i], error);
+    if (i < entry->input_count)
+        return kg_array_create(tape->context, layout->dtype, layout->rank, layout->shape, NULL,
+                               &entry->derivatives[i], error);
+    KG_TRY(kg_open_gradient(tape, use->node, NULL, error));
+    return kg_array_over(tape->nodes.items[use->node].gradient, use->offset, layout,
+                         &entry->derivatives[i], error);
 }
 
 static kg_status pull_rule(kg_tape *tape, kg_entry *base, kg_error **error)

@@ -109,6 +109,11 @@ kg_status kg_jacobian_admit(kg_jacobian *jacobian, kg_storage *storage, bool is_
     return KG_OK;
 }
 
+bool kg_jacobian_repeats(const kg_jacobian *jacobian)
+{
+    return jacobian && jacobian->chunk < jacobian->count;
+}
+
 /* Direction k is along element `first + k`. The last chunk is padded, to share the others' code. */
 static kg_status make_input(const kg_jacobian *j, int64_t first, kg_array **out, kg_error **error)
 {

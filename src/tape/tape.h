@@ -53,6 +53,8 @@ kg_status kg_before_reading_all(kg_context *context, const kg_operand *operands,
 /* Call this after the operation's own kg_use_keep. */
 kg_status kg_before_write(kg_context *context, const kg_array *array, const char *name,
                           kg_error **error);
+/* Refuses a kernel whose results depend on the order of its threads, where it will run again. */
+kg_status kg_before_launch(kg_context *context, kg_kernel *kernel, kg_error **error);
 /* Refuses an operand that is another storage over the memory of `written`. */
 kg_status kg_check_apart(const kg_operand *written, const kg_operand *operands, size_t count,
                          kg_error **error);
@@ -152,6 +154,8 @@ kg_status kg_loop_admit(kg_tape *tape, kg_storage *storage, bool is_written, con
                         kg_error **error);
 kg_status kg_jacobian_admit(struct kg_jacobian *jacobian, kg_storage *storage, bool is_written,
                             const char *name, kg_error **error);
+/* Whether it calls its function more than once. */
+bool kg_jacobian_repeats(const struct kg_jacobian *jacobian);
 
 /* Grows a KG_VECTOR on the heap, to hold `more` further items. */
 #define KG_GROW(vector, more, error)                                                               \

@@ -80,3 +80,15 @@ __global__ void mark_last(unsigned char *flags, long long n)
 {
     flags[n - 1] = 7;
 }
+
+// Reads one element before its pointer.
+__global__ void difference(const double *x, double *out, int n)
+{
+    FOR_EACH(i, n) out[i] = x[i] * x[i - 1];
+}
+
+// The order of the results is that in which the threads arrive.
+__global__ void shuffle(const double *x, double *out, int *count, int n)
+{
+    FOR_EACH(i, n) out[atomicAdd(count, 1) % n] = x[i] * x[i];
+}

@@ -228,6 +228,14 @@ static void assert_same_bits(const kg_array *x, const kg_array *y)
     assert_memory_equal(first, second, sizeof first);
 }
 
+TEST(every_type_is_copied_bit_for_bit)
+{
+    for (kg_dtype dtype = KG_DTYPE_BOOL; dtype <= KG_DTYPE_FLOAT64; dtype++) {
+        kg_array *view = bit_patterns(dtype);
+        assert_same_bits(MADE(kg_array_copy, view, dtype), view);
+    }
+}
+
 TEST(every_type_survives_a_file)
 {
     char path[] = "/tmp/kerngrad-array-XXXXXX";
@@ -318,6 +326,7 @@ static int run_group(void)
         IN_CONTEXT(a_pointer_is_wrapped_where_it_lies),
         IN_CONTEXT(empty_arrays_work),
         IN_CONTEXT(an_array_may_have_more_than_2_to_the_31_elements),
+        IN_CONTEXT(every_type_is_copied_bit_for_bit),
         IN_CONTEXT(every_type_survives_a_file),
         IN_CONTEXT(every_type_passes_through_dlpack_with_no_copy),
         IN_CONTEXT(a_tensor_is_checked_and_deleted_once),

@@ -176,6 +176,20 @@ TEST(columns_of_one_matrix_and_broadcasts_reach_a_kernel)
     assert_bad_argument("overlap", try_kernel("multiply", pairs, pairs, slice(pairs, 0, N, 1)));
 }
 
+TEST(a_launch_keeps_its_offset)
+{
+    kg_array *x = vector(X, N), *out = zeros(N - 1);
+    kg_launch *launch = launch_of("difference", 1);
+    assert_ok(
+        kg_launch_set_buffer(launch, "x", kg_array_device_pointer(x), KG_DTYPE_FLOAT64, N, &error));
+    assert_ok(kg_launch_set_offset(launch, "x", 1, &error));
+    RECORD_FROM(x);
+    assert_ok(apply("difference", OPERANDS(ARRAY("x", x), ARRAY("out", out), NUMBER("n", N - 1))));
+    assert_ok(kg_array_write(x, (double[N]){0}, &error));
+    backward(out, NULL);
+    assert_holds(gradient(x), N, (i > 0) * uneven(X, i - 1) + (i < N - 1) * uneven(X, i + 1));
+}
+
 TEST(memory_that_is_wrapped_twice_may_only_be_read)
 {
     kg_array *x = vector(X, N);
@@ -362,6 +376,36 @@ TEST(the_jacobian_of_a_gradient_is_the_hessian)
 
 /* ---- Misuse ---- */
 
+static kg_status shuffle(void *data, kg_array *x, kg_array **out, kg_error **failure)
+{
+    (void)data, (void)failure;
+    kg_array *count = MADE(kg_array_create, context, KG_DTYPE_INT32, 0, NULL, NULL);
+    *out = kg_array_retain(zeros(N));
+    return kg_launch_apply(
+        launch_of("shuffle", 3), context,
+        OPERANDS(ARRAY("x", x), ARRAY("out", *out), ARRAY("count", count), NUMBER("n", N)),
+        failure);
+}
+
+static kg_status shuffle_step(void *data, uint64_t step, kg_array **state, kg_error **failure)
+{
+    (void)step;
+    return shuffle(data, *new_owned() = state[0], state, failure);
+}
+
+TEST(a_kernel_that_depends_on_its_threads_order_runs_only_once)
+{
+    kg_array *x = vector(X, N), *out;
+    assert_refused(KG_UNSUPPORTED, "one chunk",
+                   kg_array_jacobian(shuffle, NULL, x, 1, &out, &error));
+    RECORD_FROM(x);
+    assert_refused(KG_UNSUPPORTED, "without a loop",
+                   kg_context_loop(context, shuffle_step, NULL, 2, &x, 1, &out, &error));
+    assert_ok(shuffle(NULL, x, &out, &error));
+    backward(out, *new_owned() = out);
+    assert_holds(gradient(x), N, 2 * pow(uneven(X, i), 3));
+}
+
 TEST(a_tape_says_what_it_needs)
 {
     kg_array *x = vector(X, N),
@@ -407,6 +451,7 @@ static int run_group(void)
         IN_CONTEXT(the_tape_is_freed_on_the_way_back),
         IN_CONTEXT(filling_one_array_row_by_row_copies_nothing),
         IN_CONTEXT(columns_of_one_matrix_and_broadcasts_reach_a_kernel),
+        IN_CONTEXT(a_launch_keeps_its_offset),
         IN_CONTEXT(memory_that_is_wrapped_twice_may_only_be_read),
         IN_CONTEXT(structs_carry_derivatives_in_an_array_of_their_floats),
         IN_CONTEXT(a_gradient_passes_through_narrower_floats_but_not_integers),
@@ -417,6 +462,7 @@ static int run_group(void)
         IN_CONTEXT(tangents_that_do_not_fit_are_refused),
         IN_CONTEXT(a_jacobian_is_the_same_in_chunks_of_any_size),
         IN_CONTEXT(the_jacobian_of_a_gradient_is_the_hessian),
+        IN_CONTEXT(a_kernel_that_depends_on_its_threads_order_runs_only_once),
         IN_CONTEXT(a_tape_says_what_it_needs),
         IN_CONTEXT(operands_that_do_not_fit_a_kernel_are_refused),
     };
