@@ -86,7 +86,8 @@ static const char *declare(const kg_writer *w, const kg_host_argument *argument,
     if (!parameter->is_buffer && !is_written)
         return kg_format(w->arena, "%s %s", is_wide_tangent ? "float" : argument->type, name);
     if (w->is_portable)
-        return kg_format(w->arena, "kg_buffer %s", name);
+        return kg_format(w->arena, "kg_buffer /* %s%s */ %s", is_written ? "" : "const ",
+                         parameter->dtype ? kg_dtype_name(parameter->dtype) : "void", name);
     return kg_format(w->arena, "%s%s *%s", is_written ? "" : "const ", argument->type, name);
 }
 

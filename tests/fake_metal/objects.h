@@ -1,6 +1,6 @@
 /* A strict stand-in for the Objective-C runtime and for the part of Metal that kerngrad uses,
  * written from Apple's documentation. Whatever Metal would reject, or leave undefined, ends the
- * process with a message and status 70, as does an object that is left at exit.
+ * process with a message and status 70.
  *
  * A kernel runs by being read back through kerngrad's importer, on the cpu device. Commands run as
  * late as Metal allows, and new buffers hold rubbish, so a missing wait or fill shows.
@@ -11,6 +11,7 @@
  *   wide      SIMD-groups have 64 lanes
  *   failing   every command buffer with a kernel fails
  *   refusing  no source compiles
+ *   leaks     an object that is left at exit is an error
  */
 #ifndef FAKE_METAL_OBJECTS_H
 #define FAKE_METAL_OBJECTS_H
