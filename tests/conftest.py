@@ -32,10 +32,12 @@ is set.
 `command` is the path of the `kerngrad` program, and `device.kind` the word for its --device.
 
 KERNGRAD_TEST_DEVICES  the devices to test, such as "cpu"; one named here must be present
+KERNGRAD_TEST_ALL      run the whole of each sweep in SAMPLED
 KERNGRAD_LIBRARY       the library, by default build/libkerngrad.so
 KERNGRAD_COMMAND       the program, by default `kerngrad` beside the library
 """
 
+import collections
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +51,25 @@ from tests.support import QUICK_CC, Case
 
 NAMED_DEVICES = os.environ.get("KERNGRAD_TEST_DEVICES", "").replace(",", " ").split()
 CASE_SETTINGS = ("shared_bytes", "kernel_name", "compile_options", "launch_options")
+
+# Slow sweeps over kernels that other tests run too. Unless a GPU runs them, one in so many is kept.
+SAMPLED = {
+    "test_conformance.py::test_case_without_optional_passes": 3,
+    "test_cuda_compiles.py::test_printed_cuda_compiles_and_launches": 3,
+    "test_check_valid.py::test_conformance_case": 3,
+}
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """A test that is asked for by -k or by its name always runs."""
+    is_chosen = config.getoption("keyword") or any("::" in word for word in config.args)
+    if is_chosen or os.environ.get("KERNGRAD_TEST_ALL"):
+        return
+    turns: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+    for item in items:
+        sweep, _, parameters = item.nodeid.removeprefix("tests/").partition("[")
+        if not parameters.startswith("cuda") and next(turns[sweep]) % SAMPLED.get(sweep, 1):
+            item.add_marker(pytest.mark.skip("not in the sample; set KERNGRAD_TEST_ALL=1"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tests.support import QUICK_CC
 from tests.support.shell import Shell
 
 SOURCE = """\
@@ -42,7 +43,7 @@ class Project:
             folder,
             KERNGRAD_CACHE_DIR=self.cache,
             KERNGRAD_IMPORTER=self.wrap("import", os.path.abspath(importer)),
-            KERNGRAD_CC=self.wrap("compile", os.environ.get("KERNGRAD_CC") or "cc"),
+            KERNGRAD_CC=self.wrap("compile", os.environ.get("KERNGRAD_CC") or QUICK_CC),
             TMPDIR=folder / "temporary",
         )
 
