@@ -124,6 +124,14 @@ class TestRaces:
         body = "if (i == 0) *y = 0;\n__syncthreads();\natomicAdd(y, x[i]);"
         watch(body).fails("updates y[0] in a race", at="atomicAdd", note="*y = 0")
 
+    def test_read_that_spares_an_atomic(self, watch):
+        body = """__shared__ int most; if (t == 0) most = 0; __syncthreads();
+            if (t > most) atomicMax(&most, t);
+            SYNC;
+            y[i] = most;"""
+        watch(body, "-DSYNC=__syncthreads()").passes()
+        watch(body, "-DSYNC=").fails("reads `most` in a race", at="= most", note="atomicMax")
+
     def test_one_buffer_under_two_names(self, watch):
         watch("y[i] = x[127 - i];").passes()
         watch("y[i] = x[127 - i];", "y=@x").fails("race", at="127")
@@ -281,6 +289,10 @@ class TestDerivatives:
         check(body, "x={x} squares={s}", f"{XY}, float *squares", x=x, s=x * x).passes(
             "warning", "a comparison that rounding decides"
         )
+
+    def test_sign_bit(self, check):
+        body = "y[i] = __int_as_float(__float_as_int(x[i]) & 0x7fffffff);"
+        check(body, "x=128:-1..1").passes("jvp on cpu agrees", "grad on cpu agrees")
 
     def test_rule(self, check):
         arguments = {"body": "y[i] = cube(x[i]);", "before": RULES + self.CUBE}

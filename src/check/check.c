@@ -71,16 +71,13 @@ static void prepare_backward(const kg_examination *e, kg_plan *plan)
     kg_prepare_to_watch(e->module->backward);
 }
 
-static void load_maths(kg_examination *e)
+static void open_cpu(kg_examination *e)
 {
     kg_device *own = e->launch->device;
     if (strcmp(own->backend->functions->kind, "cpu") == 0)
         e->cpu = kg_device_retain(own);
     else
         kg_require(e, kg_device_open("cpu", &e->cpu, &e->failure));
-    const char *source = kg_maths_source(e->module);
-    if (source)
-        kg_require(e, kg_maths_load(&e->maths, e->cpu->backend, source, &e->failure));
 }
 
 /* The machine runs the earliest threads first, so they would wait for ever. */
@@ -161,7 +158,7 @@ static void examine(void *data)
     e->module = plan->module;
     find_own_derivatives(e);
     kg_find_subjects(e);
-    load_maths(e);
+    open_cpu(e);
     bool compares = has_derivatives(e);
     if (compares && e->module->backward)
         prepare_backward(e, plan);

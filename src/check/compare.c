@@ -64,7 +64,7 @@ static double excess_of(const comparison *c, double got, kg_slope expected, doub
 
 /* False for a result that is not finite, and for one that other blocks than the sampled may write.
  */
-static inline bool is_settled(const kg_examination *e, const kg_bank *bank, kg_field field)
+static inline bool is_settled(const kg_examination *e, const kg_bank *bank, kg_float_field field)
 {
     if (!bank->last_access || !isfinite(kg_read_float(bank->bytes, field)))
         return false;
@@ -83,7 +83,7 @@ static size_t sow(const comparison *c, kg_subject *subject)
     const kg_bank *bank = bank_of(c->machine, subject);
     size_t count = 0;
     for (size_t i = 0; i < subject->float_count; i++) {
-        kg_field field = kg_field_at(subject, i);
+        kg_float_field field = kg_field_at(subject, i);
         if (!is_settled(c->examination, bank, field))
             continue;
         kg_slope slope = kg_bank_slope(bank, field.offset, field.type);
@@ -115,7 +115,7 @@ static inline void add_term(total *to, double weight, kg_slope term)
 static void add_seeded_slopes(total *to, const kg_machine *machine, const kg_subject *subject)
 {
     for (size_t i = 0; subject->is_output && i < subject->float_count; i++) {
-        kg_field field = kg_field_at(subject, i);
+        kg_float_field field = kg_field_at(subject, i);
         double seed = kg_read_float(subject->seed, field);
         if (seed != 0)
             add_term(to, seed, kg_bank_slope(bank_of(machine, subject), field.offset, field.type));
@@ -143,7 +143,7 @@ static void judge_tangents(const comparison *c, kg_subject *subject, verdict *wo
     add_seeded_slopes(&all, c->machine, subject);
     double typical = all.count ? sqrt(all.squares / (double)all.count) : 0;
     for (size_t i = 0; i < subject->float_count; i++) {
-        kg_field field = kg_field_at(subject, i);
+        kg_float_field field = kg_field_at(subject, i);
         double got = kg_read_float(subject->final_tangent, field);
         if (!isfinite(got) && bank->taints && is_settled(c->examination, bank, field) &&
             bank->taints[field.offset >> bank->cell_shift])
@@ -179,7 +179,7 @@ static verdict judge_direction(const comparison *c, const kg_machine *machine)
         kg_subject *subject = &c->examination->subjects.items[i];
         add_seeded_slopes(&expected, machine, subject);
         for (size_t j = 0; subject->is_input && j < subject->float_count; j++) {
-            kg_field field = kg_field_at(subject, j);
+            kg_float_field field = kg_field_at(subject, j);
             double weight = kg_read_float(subject->tangent, field);
             double gradient = kg_read_float(subject->gradient, field);
             if (!isfinite(gradient))
@@ -274,7 +274,7 @@ static size_t find_farthest(const comparison *c, uint8_t *const *ours)
         const kg_subject *subject = &c->examination->subjects.items[i];
         double typical = subject->is_input ? typical_size(subject, ours[i]) : 0;
         for (size_t j = 0; subject->is_input && j < subject->float_count; j++, number++) {
-            kg_field field = kg_field_at(subject, j);
+            kg_float_field field = kg_field_at(subject, j);
             double excess = excess_of(c, kg_read_float(subject->gradient, field),
                                       (kg_slope){kg_read_float(ours[i], field), 0}, typical);
             farthest = excess > worst ? number : farthest;

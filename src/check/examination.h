@@ -7,11 +7,11 @@
 #include "runtime/runtime.h"
 
 /* A float in a buffer's element, or the place of one in the buffer. */
-typedef struct kg_field {
+typedef struct kg_float_field {
     const char *name; /* ".mass", or "" */
     kg_type type;
     uint64_t offset;
-} kg_field;
+} kg_float_field;
 
 /* A scalar, or a buffer under the first of its names. All arrays are on the host, in its layout. */
 typedef struct kg_subject {
@@ -20,7 +20,7 @@ typedef struct kg_subject {
     kg_buffer *buffer; /* NULL for a scalar */
     kg_dtype dtype;
     uint64_t size, period; /* in bytes: the whole, and an element */
-    KG_VECTOR(kg_field) fields;
+    KG_VECTOR(kg_float_field) fields;
     size_t float_count;
     bool is_written, is_input, is_output;
     uint8_t *initial;
@@ -65,20 +65,20 @@ void kg_find_subjects(kg_examination *examination);
 kg_subject *kg_subject_of(const kg_examination *examination, const kg_buffer *buffer); /* or NULL */
 const char *kg_float_name(kg_arena *arena, kg_float_place place);                      /* "x[3]" */
 
-static inline kg_field kg_field_at(const kg_subject *subject, size_t index)
+static inline kg_float_field kg_field_at(const kg_subject *subject, size_t index)
 {
     size_t count = subject->fields.count;
-    kg_field field = subject->fields.items[count == 1 ? 0 : index % count];
+    kg_float_field field = subject->fields.items[count == 1 ? 0 : index % count];
     field.offset += (count == 1 ? index : index / count) * subject->period;
     return field;
 }
 
-static inline double kg_read_float(const uint8_t *array, kg_field field)
+static inline double kg_read_float(const uint8_t *array, kg_float_field field)
 {
     return kg_number_of(field.type, kg_read_bits(array + field.offset, kg_float_size(field.type)));
 }
 
-static inline void kg_write_float(uint8_t *array, kg_field field, double number)
+static inline void kg_write_float(uint8_t *array, kg_float_field field, double number)
 {
     kg_write_bits(array + field.offset, kg_float_size(field.type), kg_bits_of(field.type, number));
 }

@@ -26,22 +26,19 @@ static void print_function(kg_text *out, kg_op op, uint64_t *printed)
     }
 }
 
-static void find_used(const kg_function *function, bool *is_used)
+const char *kg_maths_source(const kg_maths *maths, const kg_function *function)
 {
-    KG_WALK (inst, function->body)
-        is_used[inst->op] = true;
-}
-
-const char *kg_maths_source(kg_module *module)
-{
-    bool is_used[KG_OP_COUNT] = {0};
-    find_used(module->functions.items[0], is_used);
-    if (module->backward)
-        find_used(module->backward, is_used);
-    kg_text source = {.arena = module->arena};
+    bool is_used[KG_OP_COUNT] = {0}, lacks_some = false;
+    KG_WALK (inst, function->body) {
+        is_used[inst->op] = kg_class(inst) == KG_CLASS_MATH;
+        lacks_some |= is_used[inst->op] && !maths->in_float[inst->op];
+    }
+    if (!lacks_some)
+        return NULL;
+    kg_text source = {.arena = function->module->arena};
     uint64_t printed[KG_MATH_PRINTED_WORDS] = {0};
     for (kg_op op = 0; op < KG_OP_COUNT; op++)
-        if (is_used[op] && kg_ops[op].class == KG_CLASS_MATH)
+        if (is_used[op])
             print_function(&source, op, printed);
     return source.data;
 }
@@ -58,6 +55,7 @@ static kg_math_function *find_function(kg_backend *cpu, kg_binary *binary, kg_op
 
 kg_status kg_maths_load(kg_maths *maths, kg_backend *cpu, const char *source, kg_error **error)
 {
+    kg_maths_unload(maths, cpu);
     KG_TRY(kg_compile(cpu, source, strlen(source), &maths->binary, error));
     for (kg_op op = 0; op < KG_OP_COUNT; op++) {
         if (kg_ops[op].class != KG_CLASS_MATH)

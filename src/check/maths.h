@@ -13,9 +13,9 @@ typedef struct kg_maths {
     kg_binary *binary;
 } kg_maths;
 
-/* Source for the functions that the module's kernels use; NULL if there are none. */
-const char *kg_maths_source(kg_module *module);
-/* `maths` starts as zeros. Unload it also after a failure. */
+/* Source for the functions that `function` uses; NULL if `maths` has them all. */
+const char *kg_maths_source(const kg_maths *maths, const kg_function *function);
+/* Replaces what `maths` has; it starts as zeros. Unload it also after a failure. */
 kg_status kg_maths_load(kg_maths *maths, kg_backend *cpu, const char *source, kg_error **error);
 void kg_maths_unload(kg_maths *maths, kg_backend *cpu);
 

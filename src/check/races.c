@@ -35,9 +35,9 @@ static inline size_t thread_of(uint32_t visitor)
     return visitor >> ORDER_BITS;
 }
 
-static const kg_value *instruction_of(const kg_machine *machine, uint32_t visitor)
+static const kg_order *order_of(const kg_machine *machine, uint32_t visitor)
 {
-    return machine->orders.items[visitor & ((1U << ORDER_BITS) - 1)].inst;
+    return &machine->orders.items[visitor & ((1U << ORDER_BITS) - 1)];
 }
 
 static inline arrival arrive(kg_machine *machine, const kg_order *order, kg_bank *bank, size_t t)
@@ -111,7 +111,7 @@ static _Noreturn void refuse_race(const arrival *a, const kg_visit *visit)
     uint64_t block = block_at(machine, visit->time);
     bool is_highest_farther = (thread_of(visit->highest) ^ t) > (thread_of(visit->lowest) ^ t);
     uint32_t visitor = is_highest_farther ? visit->highest : visit->lowest;
-    const kg_value *other = instruction_of(machine, visitor);
+    const kg_value *other = order_of(machine, visitor)->inst;
     const char *name = block == machine->block
                            ? kg_thread_name(machine, thread_of(visitor))
                            : kg_thread_title(machine, thread_of(visitor), block);
@@ -143,11 +143,41 @@ static bool is_among(const arrival *a, const kg_visit *writers)
            t <= thread_of(writers->highest);
 }
 
-/* A compare-and-swap tests what a plain read has given, and a volatile read stands for an atomic.
- */
-static bool may_peek(const kg_value *read, const kg_value *update)
+static bool forgives_guess(const kg_value *inst)
 {
-    return update->op == KG_OP_COMPARE_SWAP || read->flags & KG_VOLATILE;
+    return inst->op == KG_OP_COMPARE_SWAP ||
+           (inst->op == KG_OP_ATOMIC && inst->imm >= KG_COMBINE_SMIN &&
+            inst->imm <= KG_COMBINE_FMAX);
+}
+
+/* Whether such an atomic on the same buffer follows the read before any barrier, or a swap has the
+ * read in its loop. */
+static bool is_guess(const kg_order *read)
+{
+    const kg_buffer *buffer = read->inst->buffer;
+    for (const kg_order *next = read; next->action != KG_FINISH; next++) {
+        if (next->action != KG_PERFORM)
+            continue;
+        if (kg_is_block_barrier(next->inst))
+            break;
+        if (next->inst->buffer == buffer && forgives_guess(next->inst))
+            return true;
+    }
+    const kg_value *loop = kg_enclosing_loop(read->inst->parent);
+    if (loop)
+        KG_WALK (inst, loop->regions[0])
+            if (inst->op == KG_OP_COMPARE_SWAP && inst->buffer == buffer)
+                return true;
+    return false;
+}
+
+/* A stale value does no harm as the first guess of a compare-and-swap, or in a test that only
+ * spares an atomic minimum or maximum. A volatile read stands for an atomic. */
+static bool may_peek(const kg_machine *machine, uint32_t reader, uint32_t updater)
+{
+    const kg_order *read = order_of(machine, reader);
+    return read->inst->flags & KG_VOLATILE ||
+           (forgives_guess(order_of(machine, updater)->inst) && is_guess(read));
 }
 
 static inline void watch_read(const arrival *a, size_t cell)
@@ -156,7 +186,7 @@ static inline void watch_read(const arrival *a, size_t cell)
     if (rival && !is_among(a, rival))
         refuse_race(a, rival);
     rival = find_rival(a, cell, KG_UPDATE);
-    if (rival && !may_peek(a->order->inst, instruction_of(a->machine, rival->lowest)))
+    if (rival && !may_peek(a->machine, a->visitor, rival->lowest))
         refuse_race(a, rival);
     record(a, &a->bank->visits[KG_READ][cell], KG_READ);
 }
@@ -178,7 +208,7 @@ static void watch_update(const arrival *a, size_t cell)
     if (rival)
         refuse_race(a, rival);
     rival = find_rival(a, cell, KG_READ);
-    if (rival && !may_peek(instruction_of(a->machine, rival->lowest), a->order->inst))
+    if (rival && !may_peek(a->machine, rival->lowest, a->visitor))
         refuse_race(a, rival);
     record(a, &a->bank->visits[KG_UPDATE][cell], KG_UPDATE);
 }

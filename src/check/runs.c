@@ -71,6 +71,9 @@ static const double *list_scalar_slopes(const kg_examination *e, kg_arena *arena
 
 static kg_machine *run_job(kg_examination *e, kg_arena *arena, kg_job job)
 {
+    const char *source = kg_maths_source(&e->maths, job.function);
+    if (source)
+        kg_require(e, kg_maths_load(&e->maths, e->cpu->backend, source, &e->failure));
     job.maths = &e->maths;
     job.remarks = &e->remarks;
     memcpy(job.grid, e->launch->grid, sizeof job.grid);

@@ -7,7 +7,7 @@ static void find_fields(kg_arena *arena, kg_subject *subject, const kg_parameter
 {
     subject->period = kg_dtype_size(subject->dtype);
     if (kg_dtype_is_float(subject->dtype)) {
-        KG_PUSH(arena, subject->fields, (kg_field){"", kg_dtype_type(subject->dtype), 0});
+        KG_PUSH(arena, subject->fields, (kg_float_field){"", kg_dtype_type(subject->dtype), 0});
     } else if (parameter->dtype == KG_DTYPE_UNKNOWN && parameter->member_count) {
         subject->period = parameter->element_bytes;
         for (size_t i = 0; i < parameter->member_count; i++) {
@@ -17,8 +17,8 @@ static void find_fields(kg_arena *arena, kg_subject *subject, const kg_parameter
                                        ? kg_format(arena, ".%s", member->name)
                                        : kg_format(arena, ".%s[%zu]", member->name, j);
                 KG_PUSH(arena, subject->fields,
-                        (kg_field){name, kg_dtype_type(member->dtype),
-                                   member->offset + j * kg_dtype_size(member->dtype)});
+                        (kg_float_field){name, kg_dtype_type(member->dtype),
+                                         member->offset + j * kg_dtype_size(member->dtype)});
             }
         }
     }
