@@ -135,8 +135,9 @@ template <class T> __device__ T log_add(T a, T b) {
     return a + log1p(exp(b - a));
 }
 
+__constant__ double signs[] = {1, -1};
+
 __device__ double power(double x, int n) {
-    const double signs[] = {1, -1};
     double y = signs[n & 1];
     for (int i = 0; i < n; i++) y *= x;
     return y;

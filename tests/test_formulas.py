@@ -247,9 +247,11 @@ def test_a_zero_seed_wins_in_a_matrix_product(formula):
     assert_close(outcome.gradients["a"], expected)
 
 
-def test_the_unreduced_array_is_never_stored(device):
-    x, y = uneven(2048), uneven(4096, 1)
-    for op, share in [("+", 32), ("min", 32), ("*", 32)]:
-        made = Formula(device, "parse", f"({op}) out[i] := 1 + (x[i] - y[j])^2 / 9000")
-        outcome = made.run({"x": x, "y": y}, {"out": x}, ["x", "y"])
-        assert outcome.peak_bytes < x.size * y.nbytes / share, op
+@pytest.mark.parametrize("op", ["+", "min", "*"])
+def test_the_unreduced_array_is_never_stored(device, op):
+    """A GPU has room for more partial sums, and time for a larger test."""
+    count = 2048 if device.kind == "cpu" else 32768
+    x, y = uneven(count), uneven(count, 1)
+    made = Formula(device, "parse", f"({op}) out[i] := 1 + (x[i] - y[j])^2 / {count}")
+    outcome = made.run({"x": x, "y": y}, {"out": x}, ["x", "y"])
+    assert outcome.peak_bytes < x.size * y.nbytes / 32

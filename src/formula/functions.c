@@ -90,7 +90,7 @@ static const char *find_obstacle(const kg_function *function, const kg_value *in
     if (inst->op == KG_OP_BITCAST && kg_type_is_float(inst->type))
         return "makes a float of bits";
     if (kg_op_is_pure(inst->op) || kg_class(inst) == KG_CLASS_CONTROL ||
-        is_result(function, inst) || (inst->op == KG_OP_LOAD && inst->buffer->space == KG_CONSTANT))
+        is_result(function, inst) || (inst->op == KG_OP_LOAD && inst->buffer->initial))
         return NULL;
     return "uses memory or other threads, or has an effect";
 }

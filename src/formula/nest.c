@@ -179,6 +179,20 @@ static kg_values absorb(kg_writer *w, const stage *t, const kg_point *kept, cons
     return kg_nest_merge(w, t->nest, state, &other);
 }
 
+/* Our own passes cannot know that each element exists, and that nothing writes it. */
+static void hoist_reads(kg_value *loop)
+{
+    KG_FOR_EACH (inst, loop->regions[0]) {
+        bool is_fixed = kg_op_is_pure(inst->op) || inst->op == KG_OP_LOAD;
+        for (size_t i = 0; is_fixed && i < inst->args.count; i++)
+            is_fixed = !kg_is_inside(kg_arg(inst, i), loop);
+        if (is_fixed) {
+            kg_remove(inst);
+            kg_insert(loop->parent, loop, inst);
+        }
+    }
+}
+
 /* Absorbs `trips` positions from `first` on, a team's width apart, into each copy's state. */
 static void build_loop(kg_writer *w, const stage *t, const kg_team *team, kg_values *states,
                        kg_value *first, kg_value *trips)
@@ -198,6 +212,7 @@ static void build_loop(kg_writer *w, const stage *t, const kg_team *team, kg_val
         }
     }
     w->b = outside;
+    hoist_reads(loop);
 }
 
 /* The last trip, which only some lanes make; then the first lane gathers the warp's states. */

@@ -90,7 +90,7 @@ static kg_value *keep_within(kg_writer *w, kg_value *flat, kg_value *count, kg_v
     return kg_build2(&w->b, KG_OP_SMIN, flat, last);
 }
 
-static void set_shape(kg_writer *w, int lanes, int64_t blocks)
+static void set_shape(kg_writer *w, uint32_t width, int64_t blocks)
 {
     if (blocks > w->p->target->max_grid[0])
         KG_REFUSE(w->p, w->p->s->start,
@@ -98,7 +98,7 @@ static void set_shape(kg_writer *w, int lanes, int64_t blocks)
                   blocks, w->p->target->max_grid[0]);
     kg_job *job = w->job;
     job->grid[0] = (uint32_t)blocks;
-    job->block[0] = lanes > 1 ? (uint32_t)lanes : BLOCK_THREADS;
+    job->block[0] = width;
     job->block[1] = BLOCK_THREADS / job->block[0];
     job->grid[1] = job->grid[2] = job->block[2] = 1;
 }
@@ -112,7 +112,9 @@ kg_team *kg_spread_points(kg_writer *w, const kg_spread *spread)
     int outer_copies = outer > 1 ? spread->copies : 1, row_copies = spread->copies / outer_copies;
     int64_t row_blocks = kg_divide_up(row, teams * row_copies);
     int64_t outer_blocks = kg_divide_up(outer, outer_copies);
-    set_shape(w, spread->lanes, row_blocks * outer_blocks * slabs);
+    bool has_team_rows = spread->lanes > 1 || spread->is_scalar;
+    set_shape(w, has_team_rows ? (uint32_t)spread->lanes : BLOCK_THREADS,
+              row_blocks * outer_blocks * slabs);
 
     kg_team *team = KG_NEW(w->p->work, kg_team);
     kg_value *block = build_id(w, KG_OP_BLOCK_INDEX, 0), *zero = kg_zero(w->module, w->index);
@@ -122,8 +124,8 @@ kg_team *kg_spread_points(kg_writer *w, const kg_spread *spread)
     kg_value *across =
         slabs > 1 ? take_digit(w, &block, kg_build_size(w, "outer_blocks", outer_blocks)) : block;
     kg_value *row_count = kg_build_size(w, "row_count", row);
-    along = kg_build_step(w, along, teams * row_copies,
-                          build_id(w, KG_OP_THREAD_INDEX, spread->lanes > 1));
+    along =
+        kg_build_step(w, along, teams * row_copies, build_id(w, KG_OP_THREAD_INDEX, has_team_rows));
     team->lane = spread->lanes > 1 ? build_id(w, KG_OP_THREAD_INDEX, 0) : zero;
     kg_enter_when(w, kg_build2(&w->b, KG_OP_SLT, along, row_count));
 

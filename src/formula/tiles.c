@@ -34,7 +34,9 @@ static void shape_level(const kg_problem *p, kg_level *level)
         level->teams.items[level->teams.count++] =
             is_tile ? (uint8_t)level->tile : level->batch.items[i - tile_is_outer];
     }
-    level->spread = (kg_spread){lanes, 1, .row = level->teams};
+    /* A vector would gather and scatter each element of a scan, which is slower than no vector. */
+    bool is_scalar = kg_is_on_cpu(p) && p->s->is_scan && !is_across;
+    level->spread = (kg_spread){lanes, 1, level->teams, .is_scalar = is_scalar};
 }
 
 static kg_level *add_level_above(const kg_problem *p, kg_level *below)

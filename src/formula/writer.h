@@ -66,6 +66,7 @@ typedef struct kg_spread {
     kg_order row;   /* along neighbouring teams */
     kg_order outer; /* along blocks; the copies too, if there is any */
     kg_order slab;  /* along blocks, the same for all copies */
+    bool is_scalar; /* cpu: threads are not to run as vectors */
 } kg_spread;
 
 typedef struct kg_team {

@@ -277,7 +277,7 @@ class RandomFormula:
         )
         text += ", ".join(piece.text for piece in self.values)
         if self.pipe:
-            text += f" |> sin({'_0 + _1' if is_tuple else '_'}) * {self.pipe.text}"
+            text += f" |> atan({'(_0 + _1)' if is_tuple else '_'} / 9) * {self.pipe.text}"
         if self.locals:
             text += f" where {', '.join(self.locals)}"
         ranges = [f"{n} in {self.starts[n]}:{self.starts[n] + e}" for n, e in self.extents.items()]
@@ -314,7 +314,7 @@ class RandomFormula:
         else:
             rows = [part.reshape(*shape, -1) for part in parts]
             parts = [part[..., -1] for part in prefixes(self.monoid, operands, rows)]
-        value = np.sin(sum(parts)) * self.pipe.value(kept) if self.pipe else parts[-1]
+        value = np.arctan(sum(parts) / 9) * self.pipe.value(kept) if self.pipe else parts[-1]
         if self.assignment == ":=":
             return np.asarray(value)
         out, at = np.array(operands["out"]), tuple(piece.value(kept) for piece in self.left)

@@ -155,7 +155,9 @@ class Formula:
         def moved(steps: Mapping[str, Array], scale: float) -> list[Array]:
             shifted = {n: v.astype(np.float64) + scale * steps.get(n, 0) for n, v in floats.items()}
             found = reference(**{**operands, **shifted})
-            return [np.asarray(part) for part in (found if isinstance(found, tuple) else [found])]
+            parts = [np.asarray(part) for part in (found if isinstance(found, tuple) else [found])]
+            # An infinite identity does not move.
+            return [np.where(np.isinf(part), 0, part) for part in parts] if scale else parts
 
         def slope(steps: Mapping[str, Array]) -> list[Array]:
             h = 1e-7 if self.has_kinks else 1e-4
