@@ -22,7 +22,7 @@ int main(int argc, char **argv)
     read_gradient(tape, x, d_x);
 
     for (int i = 0; i < COUNT; i++)
-        expect(d_x[i], -sin(host[i]));
+        expect(d_x[i], -sinf(host[i]));
     printf("the gradient of sum(cos(x)) is -sin(x)\n");
 
     kg_tape_destroy(tape);

@@ -12,8 +12,10 @@ kg_status kg_array_over(kg_storage *storage, int64_t offset, const kg_layout *la
                         kg_array **out, kg_error **error)
 {
     kg_array *array = *out = malloc(sizeof *array);
-    if (!array)
-        return kg_fail_memory(error);
+    if (!array) {
+        kg_fail_memory(error);
+        return KG_OUT_OF_MEMORY;
+    }
     *array = kg_array_on_stack(kg_storage_retain(storage), offset, layout);
     return KG_OK;
 }
@@ -148,9 +150,4 @@ kg_status kg_storage_clone(kg_array *array, kg_array **out, kg_error **error)
     *out = NULL;
     KG_TRY(kg_storage_copy(array->storage, &copy, error));
     return kg_array_adopt(copy, array->offset, &array->layout, out, error);
-}
-
-kg_status kg_need(const void *argument, const char *what, kg_error **error)
-{
-    return argument ? KG_OK : kg_fail(error, KG_BAD_ARGUMENT, "the %s is NULL; pass one", what);
 }

@@ -156,8 +156,15 @@ kg_status kg_storage_clone(kg_array *array, kg_array **out, kg_error **error);
 
 /* Returns `status`. Unless that is KG_OK, it first destroys the array and leaves NULL. */
 kg_status kg_array_keep_if(kg_status status, kg_array **array);
+
 /* Refuses a public function's NULL argument. */
-kg_status kg_need(const void *argument, const char *what, kg_error **error);
+static inline kg_status kg_need(const void *argument, const char *what, kg_error **error)
+{
+    if (argument)
+        return KG_OK;
+    kg_fail(error, KG_BAD_ARGUMENT, "the %s is NULL; pass one", what);
+    return KG_BAD_ARGUMENT;
+}
 
 /* ---- transfer.c ---- */
 

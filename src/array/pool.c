@@ -84,8 +84,10 @@ static kg_status make_block(kg_pool *pool, size_t bytes, kg_block **out, kg_erro
 {
     void *memory;
     kg_block *block = malloc(sizeof *block);
-    if (!block)
-        return kg_fail_memory(error);
+    if (!block) {
+        kg_fail_memory(error);
+        return KG_OUT_OF_MEMORY;
+    }
     kg_status status =
         (pool->source.allocate ? ask_source : ask_device)(pool, bytes, &memory, error);
     if (status != KG_OK) {

@@ -9,8 +9,10 @@ kg_status kg_storage_wrap(kg_context *context, kg_dtype dtype, size_t count, voi
                           kg_storage **out, kg_error **error)
 {
     kg_storage *storage = *out = malloc(sizeof *storage);
-    if (!storage)
-        return kg_fail_memory(error);
+    if (!storage) {
+        kg_fail_memory(error);
+        return KG_OUT_OF_MEMORY;
+    }
     *storage = (kg_storage){.references = 1,
                             .context = kg_context_retain(context),
                             .data = data,
@@ -29,7 +31,7 @@ static kg_status create_skewed(kg_context *context, kg_dtype dtype, size_t count
     KG_TRY(kg_pool_take(&context->pool, count * kg_dtype_size(dtype) + skew, &block, error));
     kg_status status =
         kg_storage_wrap(context, dtype, count, (char *)block->memory + skew, out, error);
-    if (*out)
+    if (status == KG_OK)
         (*out)->block = block;
     else
         kg_pool_give(&context->pool, block);
@@ -221,10 +223,12 @@ kg_status kg_count_directions(const kg_storage *storage, size_t *directions, kg_
 
 kg_status kg_storage_allocate_tangents(kg_storage *storage, size_t directions, kg_error **error)
 {
-    if (storage->count > KG_MOST_ELEMENTS / directions)
-        return kg_fail(error, KG_OUT_OF_MEMORY,
-                       "%zu tangents of %zu elements are more than any device holds; use fewer",
-                       directions, storage->count);
+    if (storage->count > KG_MOST_ELEMENTS / directions) {
+        kg_fail(error, KG_OUT_OF_MEMORY,
+                "%zu tangents of %zu elements are more than any device holds; use fewer",
+                directions, storage->count);
+        return KG_OUT_OF_MEMORY;
+    }
     KG_TRY(kg_storage_create(storage->context, storage->dtype, directions * storage->count,
                              &storage->tangents, error));
     storage->tangent_count = directions;

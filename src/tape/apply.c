@@ -58,7 +58,10 @@ static kg_status add_array(kg_bound_launch *b, const kg_parameter *parameter, kg
     b->arrays[b->count++] = added;
     for (size_t i = 0; i < b->count; i++)
         b->arrays[i].is_written = b->arrays[b->arrays[i].leader].is_written;
-    return kg_count_directions(array->storage, &b->directions, error);
+    size_t directions = b->directions;
+    KG_TRY(kg_count_directions(array->storage, &directions, error));
+    b->directions = directions;
+    return KG_OK;
 }
 
 static kg_status take_operands(kg_bound_launch *b, const kg_operand *operands, size_t count,
@@ -304,11 +307,12 @@ static kg_status apply(kg_bound_launch *b, const kg_launch *launch, const kg_ope
 kg_status kg_launch_apply(const kg_launch *launch, kg_context *context, const kg_operand *operands,
                           size_t count, kg_error **error)
 {
-    kg_bound_launch b = {.context = context};
+    kg_launch *copy;
     KG_TRY(kg_need(launch, "launch", error));
     KG_TRY(kg_before_reading_all(context, operands, count, error));
-    KG_TRY(copy_launch(launch, context, &b.launch, error));
-    kg_launch_setting own = kg_enter_context(b.launch, context);
+    KG_TRY(copy_launch(launch, context, &copy, error));
+    kg_launch_setting own = kg_enter_context(copy, context);
+    kg_bound_launch b = {.context = context, .launch = copy};
     b.arrays = calloc(count + 1, sizeof *b.arrays + sizeof *b.tangents);
     b.tangents = b.arrays ? (kg_tangent *)(b.arrays + count) : NULL;
     kg_status status = b.arrays ? apply(&b, launch, operands, count, error) : kg_fail_memory(error);

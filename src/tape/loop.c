@@ -348,7 +348,7 @@ static kg_status run_loop(loop *l, uint64_t steps, kg_array *const *initial, kg_
 {
     kg_tape *tape = l->context->tape;
     for (size_t i = 0; i < l->count; i++) {
-        KG_TRY(kg_need(initial ? initial[i] : NULL, "initial state", error));
+        KG_TRY(kg_need(initial[i], "initial state", error));
         KG_TRY(kg_before_read(l->context, initial[i], "initial", error));
         KG_TRY(kg_array_copy(initial[i], initial[i]->layout.dtype, &state[i], error));
     }
@@ -369,7 +369,9 @@ kg_status kg_context_loop(kg_context *context, kg_loop_step *step, void *data, u
                           kg_error **error)
 {
     KG_TRY(kg_need(context, "context", error));
-    KG_TRY(kg_need(step ? final : NULL, step ? "list for the final state" : "step", error));
+    KG_TRY(kg_need(step ? context : NULL, "step", error));
+    KG_TRY(kg_need(initial, "initial state", error));
+    KG_TRY(kg_need(final, "list for the final state", error));
     if (final == initial)
         return kg_fail(error, KG_BAD_ARGUMENT,
                        "the initial and the final state are one list; give each its own");

@@ -42,22 +42,25 @@ static kg_status check_tangents(const kg_array *array, const kg_array *tangents,
     return kg_before_write(array->context, array, "array", error);
 }
 
+static kg_status take_tangents_away(kg_storage *storage, kg_error **error)
+{
+    kg_layout flat = {storage->dtype, 1, {(int64_t)storage->count}, {1}};
+    kg_array whole = kg_array_on_stack(storage, 0, &flat);
+    KG_TRY(kg_before_write(storage->context, &whole, "array", error));
+    kg_storage_drop_tangents(storage);
+    return KG_OK;
+}
+
 kg_status kg_array_set_tangents(kg_array *array, kg_array *tangents, kg_error **error)
 {
-    kg_layout stacked;
+    kg_layout stacked = {0};
     KG_TRY(kg_need(array, "array", error));
     kg_storage *storage = array->storage;
-    if (tangents) {
-        KG_TRY(check_tangents(array, tangents, &stacked, error));
-    } else {
-        kg_layout flat = {storage->dtype, 1, {(int64_t)storage->count}, {1}};
-        kg_array whole = kg_array_on_stack(storage, 0, &flat);
-        KG_TRY(storage->tangents ? kg_before_write(array->context, &whole, "array", error) : KG_OK);
-    }
-    if (!tangents || kg_array_covers_storage(array))
-        kg_storage_drop_tangents(storage);
     if (!tangents)
-        return KG_OK;
+        return storage->tangents ? take_tangents_away(storage, error) : KG_OK;
+    KG_TRY(check_tangents(array, tangents, &stacked, error));
+    if (kg_array_covers_storage(array))
+        kg_storage_drop_tangents(storage);
     KG_TRY(kg_storage_need_tangents(storage, (size_t)stacked.shape[0], error));
     kg_array planes = kg_array_on_stack(storage->tangents, array->offset, &stacked);
     return kg_move_into(&planes, tangents, error);
@@ -147,13 +150,13 @@ static kg_status check_output(kg_jacobian *j, const kg_array *output, kg_error *
     KG_TRY(kg_need(output, "function's result", error));
     KG_TRY(kg_before_read(context, output, "result", error));
     KG_TRY(kg_need_floats(output, "Jacobian", error));
+    if (!j->result)
+        KG_TRY(make_result(j, output, error));
     if (kg_node_of(context->tape, output->storage))
         return kg_fail(
             error, KG_UNSUPPORTED,
             "a tape cannot differentiate a Jacobian; take it while no tape is recording, "
             "or of arrays that are not watched");
-    if (!j->result)
-        return make_result(j, output, error);
     if (kg_same_shape(&j->output, &output->layout))
         return KG_OK;
     return kg_fail(error, KG_BAD_ARGUMENT,
@@ -217,7 +220,8 @@ kg_status kg_array_jacobian(kg_array_function *function, void *data, kg_array *i
                             kg_array **out, kg_error **error)
 {
     *out = NULL;
-    KG_TRY(kg_need(function ? input : NULL, function ? "input" : "function", error));
+    KG_TRY(kg_need(input, "input", error));
+    KG_TRY(kg_need(function ? input : NULL, "function", error));
     KG_TRY(kg_need_floats(input, "tangents", error));
     kg_context *context = input->context;
     if (context->jacobian)
