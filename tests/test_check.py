@@ -290,6 +290,10 @@ class TestDerivatives:
             "warning", "a comparison that rounding decides"
         )
 
+    def test_many_writers_of_equal_inputs(self, check):
+        x = np.ones(128, np.float32)
+        check("y[t / 16] = x[i];", "x={x}", x=x).passes("jvp on cpu agrees", "grad on cpu agrees")
+
     def test_sign_bit(self, check):
         body = "y[i] = __int_as_float(__float_as_int(x[i]) & 0x7fffffff);"
         check(body, "x=128:-1..1").passes("jvp on cpu agrees", "grad on cpu agrees")

@@ -145,12 +145,27 @@ static inline void write_cells(const access *a, size_t t, uint64_t bits, kg_slop
     kg_write_bits(bank->bytes + place, a->bytes, bits);
 }
 
+/* Where several threads store the same bits, the derivative may be that of any of them. */
+static inline kg_slope stored_slope(const access *a, const kg_register *value, size_t t)
+{
+    kg_slope slope = value->slopes[t];
+    uint64_t place = a->machine->places[t];
+    size_t cell = place >> a->bank->cell_shift;
+    if (a->bank->last_access[cell] != KG_WRITE || a->bank->stride ||
+        kg_read_bits(a->bank->bytes + place, a->bytes) != value->bits[t])
+        return slope;
+    kg_slope other = a->bank->slopes[cell];
+    double gap = slope.value - other.value;
+    slope.variance = fmax(slope.variance, other.variance + gap * gap);
+    return slope;
+}
+
 static void store(const access *a)
 {
     const kg_register *value = a->order->operands[1];
     check_leaving(a, value);
     KG_EACH_THREAD (t, a->machine)
-        write_cells(a, t, value->bits[t], value->slopes ? value->slopes[t] : (kg_slope){0},
+        write_cells(a, t, value->bits[t], value->slopes ? stored_slope(a, value, t) : (kg_slope){0},
                     kg_taint_of(value, t));
 }
 

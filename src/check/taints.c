@@ -241,7 +241,8 @@ static const char *describe(kg_arena *arena, const kg_cause *cause, const char *
     default:
         return kg_format(arena,
                          "computes %s, whose derivative is not finite and reaches %s; keep the "
-                         "operands away from that point, as by adding a small constant",
+                         "operands away from that point, as by adding a small constant, or leave "
+                         "that input out of --wrt",
                          calculation(arena, cause), consequence);
     }
 }
