@@ -15,15 +15,7 @@ SUITE = Path(__file__).parent / "conformance"
 runner = SimpleNamespace(**runpy.run_path(str(SUITE / "run")))
 
 KERNELS = ["basic", "control", "block", "warp", "cxx", "opencl", "metal"]
-ERRORS = [
-    "errors/block_too_large",
-    "errors/missing_argument",
-    "errors/syntax_error",
-    "errors/truncated_npy",
-    "errors/undefined_function",
-    "errors/unknown_kernel",
-    "errors/wrong_dtype",
-]
+OTHERS = ["apple", "formula", "errors"]
 
 
 def cases(names):
@@ -48,7 +40,7 @@ def assert_passes(case, command, device, folder):
     assert problem is None, f"{problem}\nsee {folder / 'case' / 'commands.sh'}"
 
 
-@cases(KERNELS + ERRORS)
+@cases(KERNELS + OTHERS)
 def test_case(case, command, device, tmp_path):
     assert_passes(case, command, device, tmp_path)
 

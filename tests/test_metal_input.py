@@ -87,6 +87,7 @@ def test_function_constants_are_scalars(metal):
     source = f"""constant bool has_bias [[function_constant(0)]];
     constant float2 line [[function_constant(1)]];
     constant int unused [[function_constant(2)]];
+    constant int bias [[function_constant(3)]];
     constant float slope = is_function_constant_defined(line) ? 2 * line.y : 1;
     static float apply(float v) {{ return v * slope + line.x; }}
     kernel void k(device float *x, device const float *bias [[function_constant(has_bias)]],
@@ -174,6 +175,7 @@ def test_library_functions(body):
         "extract_bits(-int(i), 1u, 3u) + clz(ushort(8))": lambda v: (-lane >> 1) + 12,
         "__builtin_ctz(i + 1) + ctz(uchar(0))": lambda v: np.array([8, 9, 8, 10, 8, 9, 8, 11]),
         "clamp(v, 0, 1) + min(i, 3) + sqrt(i * i)": lambda v: v.clip(0) + lane.clip(0, 3) + lane,
+        "pow(2, i) + fma(0.5h, v, 1)": lambda v: 2.0**lane + v / 2 + 1,
         "ctz(1u << (i + 30))": lambda v: (lane + 30) % 32,
         "as_type<uint2>(float2(v, 1)).y == 0x3f800000": lambda v: 1,
         "all(float2(v, 2) > 0) + 2 * any(isnan(float3(v, NAN, 0)))": lambda v: (v > 0) + 2,

@@ -150,7 +150,9 @@ def test_atomics_copies_and_halves(opencl):
         int t = get_local_id(0);
         add(&sums[bin[t]], tile[t] * vload_half(t, h));
         atomic_fetch_add_explicit(total, tile[15 - t], memory_order_relaxed);
-        atomic_inc(&counts[bin[t]]);
+        int seen = atomic_inc(&counts[bin[t]]) + 99;
+        atomic_compare_exchange_strong_explicit((global atomic_int *)counts, &seen, 0,
+                                                memory_order_relaxed, memory_order_relaxed);
     }"""
     bins, h = integers(16, seed=1, below=3), uneven(16, dtype=np.float16)
     arrays = {"sums": uneven(3), "total": uneven(1), "counts": np.zeros(3, np.int32)}

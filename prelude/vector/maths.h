@@ -26,8 +26,8 @@
     inline T name(__KG_PARAMETERS##n(T)) { return __kg_##op##_##suffix(__KG_OPERANDS##n(T)); }
 #define __KG_HALF(Result, name, n) \
     inline Result name(__KG_PARAMETERS##n(half)) { return name(__KG_OPERANDS##n(float)); } \
-    template <class I, when<n == 1 && __is_integral(I)> = 0> auto name(I x) \
-    { return name(either<true, float, I>(x)); } \
+    template <class... A, when<sizeof...(A) == n && (is_usual<A> && ...)> = 0> \
+    constexpr auto name(A... a) { return name(mixed<takes_integers(#name), A...>(a)...); } \
     __KG_LANES(name)
 
 #define __KG_RENAMED(name, op, n) \
@@ -39,6 +39,21 @@
     __KG_PRECISIONS(__KG_FORMULA, name, n, bool(__VA_ARGS__)) __KG_HALF(bool, name, n)
 
 namespace __kg {
+
+/* Operands of several types are converted as for their sum, and integers become floats. */
+template <class T> constexpr bool is_usual = __is_arithmetic(T) && !__is_same(T, __bf16);
+template <class... A> using sum_type = decltype((A() + ... + 0));
+template <bool keeps_integers, class... A>
+using mixed = either<__is_integral(sum_type<A...>) && !keeps_integers, float, sum_type<A...>>;
+
+constexpr bool takes_integers(const char *name)
+{
+    const char *both[] = {"abs", "clamp", "max", "max3", "median3", "min", "min3"};
+    for (const char *other : both)
+        if (__builtin_strcmp(name, other) == 0)
+            return true;
+    return false;
+}
 
 __KG_OP(fabs, 1) __KG_OP(floor, 1) __KG_OP(ceil, 1) __KG_OP(round, 1) __KG_OP(rint, 1)
 __KG_OP(logb, 1) __KG_OP(saturate, 1) __KG_OP(sqrt, 1) __KG_OP(rsqrt, 1) __KG_OP(exp, 1)
@@ -76,13 +91,6 @@ __KG_COMPOSED(min3, 3, fmin(x, fmin(y, z))) __KG_COMPOSED(fmin3, 3, min3(x, y, z
 __KG_COMPOSED(max3, 3, fmax(x, fmax(y, z))) __KG_COMPOSED(fmax3, 3, max3(x, y, z))
 __KG_COMPOSED(median3, 3, fmax(fmin(x, y), fmin(fmax(x, y), z)))
 __KG_COMPOSED(fmedian3, 3, median3(x, y, z))
-
-/* Numbers of several types are converted as they would be for a sum. */
-#define __KG_MIXED(name) \
-    template <class A, class... B, when<(is_usual<A> && ... && is_usual<B>) && (!__is_same(A, B) || ...)> = 0> \
-    constexpr auto name(A a, B... b) { typedef decltype((a + ... + b)) T; return name(T(a), T(b)...); }
-template <class T> constexpr bool is_usual = __is_arithmetic(T) && !__is_same(T, __bf16);
-__KG_MIXED(min) __KG_MIXED(max) __KG_MIXED(clamp)
 
 /* ---- Functions that depend on the format, or have an integer beside the float ---- */
 

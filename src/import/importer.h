@@ -44,6 +44,7 @@ const char *kg_reload_kernel(kg_importer *importer, const char *more);
 /* Adds the kernel's arguments to the module. A struct becomes a local variable that is filled
  * from its fields. */
 void kg_declare_arguments(kg_importer *importer);
+bool kg_is_input_name(const kg_importer *importer, const char *name);
 /* The leaf of an argument or of a field; NULL for any other value. */
 kg_value *kg_input_leaf(const kg_importer *importer, LLVMValueRef value);
 

@@ -60,12 +60,23 @@ static const char *read_substitution(reader *r)
     return index < r->earlier.count ? r->earlier.items[index] : "unknown";
 }
 
+static const char *read_type(reader *r);
+
+/* It always has an address space, and so counts as a type of its own, even if none is spelled. */
+static const char *read_pointee(reader *r)
+{
+    if (kg_starts_with(r->at, "U3AS") && r->at[4])
+        r->at += strlen("U3AS1");
+    r->at += strspn(r->at, "VK");
+    return remember(r, read_type(r));
+}
+
 static const char *read_type(reader *r)
 {
     if (take(r, "S"))
         return read_substitution(r);
     if (take(r, "P"))
-        return remember(r, kg_format(r->arena, "%s *", read_type(r)));
+        return remember(r, kg_format(r->arena, "%s *", read_pointee(r)));
     if (take(r, "U7_Atomic"))
         return remember(r, read_type(r));
     if (take(r, "Dv")) {
@@ -75,11 +86,7 @@ static const char *read_type(reader *r)
     }
     if (isdigit((unsigned char)*r->at)) /* an enumeration, or an opaque type */
         return remember(r, kg_starts_with(read_identifier(r), "ocl_") ? "void *" : "int");
-    const char *start = r->at;
-    if (kg_starts_with(r->at, "U3AS") && r->at[4])
-        r->at += strlen("U3AS1");
-    r->at += strspn(r->at, "VK");
-    return r->at > start ? remember(r, read_type(r)) : read_scalar(r);
+    return read_scalar(r);
 }
 
 /* Some names hold a type, a length or a rounding mode, which become template arguments. */

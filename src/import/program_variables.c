@@ -7,6 +7,18 @@
 #include "import/metal.h"
 #include "import/signature.h"
 
+/* One that an argument hides is left out, unless another function uses it. */
+static void declare_function_constant(kg_importer *importer, LLVMValueRef global)
+{
+    kg_variable variable = kg_global_variable(importer, global);
+    if (kg_is_input_name(importer, variable.name) && !LLVMGetFirstUse(global))
+        return;
+    while (kg_is_input_name(importer, variable.name))
+        variable.name = kg_format(importer->arena, "%s_", variable.name);
+    kg_fill_from_inputs(importer, global, kg_variable_fields(importer, variable),
+                        variable.position);
+}
+
 void kg_initialise_program_variables(kg_importer *importer)
 {
     LLVMBuilderRef builder = importer->llvm_builder;
@@ -18,12 +30,8 @@ void kg_initialise_program_variables(kg_importer *importer)
         builder, LLVMDIBuilderCreateDebugLocation(importer->context, 0, 0,
                                                   LLVMGetSubprogram(importer->kernel), NULL));
     KG_EACH_GLOBAL(global, importer->source)
-    {
-        kg_variable variable = kg_global_variable(importer, global);
-        if (kg_llvm_is_in_section(global, KG_CONSTANT_SECTION))
-            kg_fill_from_inputs(importer, global, kg_variable_fields(importer, variable),
-                                variable.position);
-    }
+    if (kg_llvm_is_in_section(global, KG_CONSTANT_SECTION))
+        declare_function_constant(importer, global);
     LLVMValueRef list = LLVMGetNamedGlobal(importer->source, "llvm.global_ctors");
     for (int i = 0; list && i < LLVMGetNumOperands(LLVMGetInitializer(list)); i++) {
         LLVMValueRef initialiser = LLVMGetOperand(LLVMGetOperand(LLVMGetInitializer(list), i), 1);

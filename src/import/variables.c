@@ -99,7 +99,7 @@ static kg_buffer *declare_table(kg_importer *importer, LLVMValueRef global, kg_v
     return buffer;
 }
 
-static bool is_input_name(const kg_importer *importer, const char *name)
+bool kg_is_input_name(const kg_importer *importer, const char *name)
 {
     for (size_t i = 0; i < importer->inputs.count; i++) {
         const kg_value *input = importer->inputs.items[i];
@@ -112,7 +112,7 @@ static bool is_input_name(const kg_importer *importer, const char *name)
 static kg_buffer *declare_input(kg_importer *importer, LLVMValueRef global, kg_variable variable)
 {
     /* A variable may be hidden by an argument, or have a namesake in another scope. */
-    while (is_input_name(importer, variable.name))
+    while (kg_is_input_name(importer, variable.name))
         variable.name = kg_format(importer->arena, "%s_", variable.name);
     kg_buffer *buffer = add_buffer(importer, variable, KG_GLOBAL, LLVMGlobalGetValueType(global));
     buffer->parameter = (int)importer->inputs.count;
