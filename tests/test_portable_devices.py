@@ -93,7 +93,7 @@ def test_conformance(kind, name, settings, command, tmp_path, monkeypatch, check
 
 @both
 def test_what_the_language_lacks(make, checked_metal):
-    """In a block whose second warp is ragged, after some threads have left, under reserved names."""
+    """In a block whose second warp is ragged, after some threads left; with reserved names."""
     source = """#include <cuda_fp16.h>
     __global__ void lacking(const long long *global, long long *device, int *kernel, __half *half,
                             unsigned long long *thread, bool local) {

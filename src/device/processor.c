@@ -44,6 +44,17 @@ static void identify(kg_processor *processor)
     read_name(processor);
 }
 
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+
+static void identify(kg_processor *processor)
+{
+    size_t room = sizeof processor->name - 1;
+    sysctlbyname("machdep.cpu.brand_string", processor->name, &room, NULL, 0);
+    processor->vector_bytes = 16;
+    kg_hash_add_string(&processor->features, processor->name);
+}
+
 #else
 #include <sys/auxv.h>
 #include <sys/utsname.h>
@@ -62,9 +73,11 @@ static void identify(kg_processor *processor)
 
 static uint32_t count_threads(void)
 {
+#ifdef __linux__
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
         return (uint32_t)CPU_COUNT(&allowed);
+#endif
     long online = sysconf(_SC_NPROCESSORS_ONLN);
     return online > 0 ? (uint32_t)online : 1;
 }

@@ -2,6 +2,8 @@
 #include "api_fixture.h"
 
 #include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 
 /* ---- The kernel `mirror`, and its derivatives by hand ---- */
 
@@ -419,7 +421,7 @@ enum { THREADS = 8, ROUNDS = 20 };
 
 typedef struct worker {
     pthread_t thread;
-    pthread_barrier_t *start;
+    atomic_int *absent; /* the threads that have yet to start */
     kg_kernel *kernel;
     mirror mirror;
     kg_error *failure;
@@ -432,7 +434,8 @@ static void *differentiate_repeatedly(void *data)
     float x[COUNT];
     for (int i = 0; i < COUNT; i++)
         x[i] = element(X, i);
-    pthread_barrier_wait(self->start);
+    for (--*self->absent; *self->absent > 0;)
+        sched_yield();
     bool is_ok = true;
     for (int round = 0; is_ok && round < ROUNDS; round++) {
         is_ok = describe(m, self->kernel, device, &self->failure) &&
@@ -450,16 +453,14 @@ static void *differentiate_repeatedly(void *data)
 TEST(threads_share_a_kernel_and_a_device)
 {
     worker workers[THREADS];
-    pthread_barrier_t start;
+    atomic_int absent = THREADS;
     kg_kernel *kernel = load("mirror");
-    pthread_barrier_init(&start, NULL, THREADS);
     for (int t = 0; t < THREADS; t++)
-        workers[t] = (worker){.start = &start, .kernel = kernel, .mirror = mirror_arrays(t + 1)};
+        workers[t] = (worker){.absent = &absent, .kernel = kernel, .mirror = mirror_arrays(t + 1)};
     for (worker *w = workers; w < workers + THREADS; w++)
         assert_int_equal(pthread_create(&w->thread, NULL, differentiate_repeatedly, w), 0);
     for (int t = 0; t < THREADS; t++)
         pthread_join(workers[t].thread, NULL);
-    pthread_barrier_destroy(&start);
     kg_kernel_destroy(kernel);
 
     for (int t = 0; t < THREADS; t++) {

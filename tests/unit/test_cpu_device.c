@@ -67,7 +67,8 @@ static int launch(trial *run)
 {
     const uint64_t arguments[] = {(uintptr_t)run->visits, (uintptr_t)run->workers, run->waits,
                                   run->faults};
-    kg_dispatch dispatch = {entry, {7, 11, 13}, {1, 1, 1}, 4096, run->max_workers, arguments, 4};
+    kg_dispatch dispatch = {entry,     {7, 11, 13},        {1, 1, 1}, 4096, run->max_workers,
+                            arguments, .argument_count = 4};
     int once = 0;
     if (kg_cpu_functions.launch(cpu, &dispatch, NULL, NULL) == KG_OK)
         for (int i = 0; i < BLOCKS; i++)
