@@ -190,7 +190,10 @@ static void print(void *data)
         kg_text_print(&p->text, " *\n * %s\n", i ? "Then the gradient:" : "The value:");
         print_schedule(p, &p->recipes[i]->schedule, printer, &kernels, &count);
     }
-    kg_text_print(&p->text, " */\n%s%s", kg_printed_definitions(printer),
+    kg_text_print(&p->text, " */\n");
+    if (p->backend.target.dialect == KG_DIALECT_C)
+        kg_emit(&p->text, NULL, 0, &p->backend.target); /* its includes */
+    kg_text_print(&p->text, "%s%s", kg_printed_definitions(printer),
                   kernels.data ? kernels.data : "");
 }
 
