@@ -21,6 +21,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
 add_compile_definitions(_GNU_SOURCE)
+if(APPLE)
+    add_compile_options("SHELL:-include ${PROJECT_SOURCE_DIR}/src/base/darwin.h")
+endif()
 add_compile_options(-Wall -Wextra $<$<BOOL:${KERNGRAD_WERROR}>:-Werror>)
 
 # ---- The importer: the only part that links LLVM ----
@@ -90,7 +93,9 @@ foreach(library kerngrad_static kerngrad_shared)
 endforeach()
 set_target_properties(kerngrad_shared PROPERTIES VERSION ${PROJECT_VERSION}
                                                  SOVERSION ${PROJECT_VERSION_MAJOR})
-target_link_options(kerngrad_shared PRIVATE LINKER:--no-undefined)
+if(NOT APPLE) # whose linker refuses undefined symbols unasked
+    target_link_options(kerngrad_shared PRIVATE LINKER:--no-undefined)
+endif()
 
 # ---- The command and the examples, which see the public header alone ----
 
@@ -129,6 +134,9 @@ foreach(example ${examples})
              WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 file(GLOB test_sources CONFIGURE_DEPENDS tests/unit/test_*.c)
+if(APPLE)
+    list(FILTER test_sources EXCLUDE REGEX test_endurance) # it reads /proc
+endif()
 foreach(source ${test_sources})
     get_filename_component(test ${source} NAME_WE)
     add_executable(${test} EXCLUDE_FROM_ALL ${source})
