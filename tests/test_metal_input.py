@@ -127,12 +127,14 @@ def test_a_template_without_arguments_lists_its_instances(metal):
 
 def test_vectors_and_swizzles(body):
     statements = """float4 v = x[i], w = {0.0f};
-        v.zx += float2(v.w, 2) * v.yy;
+        shear(v);
         w.rgb = cross(v.xyz, packed_float3(1, 2, 3));
         w.a = Named{v.xy}.xy.y + length(v.wz);
         w[i % 2]++;
         y[i] = select(w, exp(w), v > 0.25h) + (float4)int4(i, 1, uint2(2.5f, 3));"""
-    before = "struct Named { float2 xy; };"
+    before = """struct Named { float2 xy; };
+    template <class V> void shear(thread V &v)
+    { V u = v; u.zx += float2(v.w, 2) * v.yy; v.xz = u.xz; }"""
 
     def reference(x, y):
         v = x + columns(2 * x[:, 1], 0, x[:, 3] * x[:, 1], 0)
@@ -270,6 +272,7 @@ def test_overloads_on_address_spaces(body):
         ("", "threadgroup float *p, tile[4];", Status.UNSUPPORTED, "`threadgroup`"),
         ("", "y[i] = float2(x[i]).zx.x;", Status.UNSUPPORTED, "no such component"),
         ("", "float4 v = 0; v.xy[0] = 1;", Status.BAD_SOURCE, "cannot assign"),
+        ("", "float4 v = 0; v.rgb.r = 1;", Status.BAD_SOURCE, "rvalue"),
         ("", "y[i] = float4{x[i]}.y;", Status.KERNEL_FAULT, "too few"),
         (
             "int f(device float *) { return 1; } int f(thread float *) { return 2; }",

@@ -40,7 +40,7 @@ template <class T> struct components<T, 4> { T x, y, z, w; };
 #define __KG_COLOUR(name, i) \
     __declspec(property(get = __get_##name, put = __put_##name)) T name; \
     constexpr T __get_##name() const { return __lane<i>(); } \
-    constexpr T __put_##name(T value) { __lane<i>(); return (*this)[i] = value; }
+    constexpr T __put_##name(T value) & { __lane<i>(); return (*this)[i] = value; }
 
 template <class T, int N, bool is_packed>
 struct alignas(sizeof(T) * (is_packed ? 1 : N + (N == 3))) vector : components<T, N> {
@@ -66,7 +66,9 @@ struct alignas(sizeof(T) * (is_packed ? 1 : N + (N == 3))) vector : components<T
     template <int... i, class Maker>
     constexpr vector(sequence<int, i...>, Maker make) : components<T, N>{T(make(i))...} {}
 
-    /* A temporary, such as a swizzle, cannot be assigned to. */
+    /* A swizzle is a temporary, so assigning to a part of it must not compile. */
+    vector(const vector &) = default;
+    vector &operator=(const vector &) & = default;
     constexpr T &operator[](long i) & { return const_cast<T &>(__at(i)); }
     constexpr const T &operator[](long i) const & { return __at(i); }
 

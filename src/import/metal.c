@@ -44,12 +44,13 @@ static void note_member(rewriter *r, const kg_token *word)
         return;
     kg_table_set_word(&r->swizzles, word->text, word->length, r);
     const char *name = kg_draft_spelling(&r->draft, word);
-    kg_text_print(&r->properties,
-                  "__declspec(property(get = __get_%s, put = __put_%s)) vector<T, %zu> %s; "
-                  "constexpr vector<T, %zu> __get_%s() const { return __pick<%s>(); } "
-                  "constexpr vector<T, %zu> __put_%s(vector<T, %zu> v) { return __place<%s>(v); } ",
-                  name, name, word->length, name, word->length, name, lanes, word->length, name,
-                  word->length, lanes);
+    kg_text_print(
+        &r->properties,
+        "__declspec(property(get = __get_%s, put = __put_%s)) vector<T, %zu> %s; "
+        "constexpr vector<T, %zu> __get_%s() const { return __pick<%s>(); } "
+        "constexpr vector<T, %zu> __put_%s(vector<T, %zu> v) & { return __place<%s>(v); } ",
+        name, name, word->length, name, word->length, name, lanes, word->length, name, word->length,
+        lanes);
 }
 
 /* ---- Qualifiers and attributes ---- */

@@ -130,9 +130,12 @@ typedef struct parameter {
 
 static void read_attributes(parameter *p, const kg_token *at, const kg_token *end)
 {
-    for (; at < end; at = kg_token_is(at, "(") ? kg_skip_brackets(at) : at + 1)
-        if (at->is_word && !kg_token_is(at, "buffer threadgroup function_constant maybe_unused"))
+    for (; at < end; at = kg_token_is(at, "(") ? kg_skip_brackets(at) : at + 1) {
+        if (kg_token_is(at, "threadgroup"))
+            p->is_shared = true;
+        else if (at->is_word && !kg_token_is(at, "buffer function_constant maybe_unused"))
             p->attribute = at;
+    }
 }
 
 static parameter read_parameter(const kg_token *at, const kg_token *close)
