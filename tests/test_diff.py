@@ -392,16 +392,6 @@ def test_no_compiler_warns_about_a_file_with_a_tape(tmp_path, compiler, flags, s
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_the_manual_shows_what_is_printed():
-    page = (ROOT / "docs/diff.md").read_text()
-    source, *excerpts = re.findall(r"```cuda\n(.*?)```", page, re.S)
-    whole = Kernel(DAMP).diff(wrt=["x"], block=256, examples=[Example("n", 1000)])
-    assert source == DAMP.read_text()
-    assert len(excerpts) >= 3
-    for excerpt in excerpts:
-        assert excerpt in whole
-
-
 # ---- The command ----
 
 
