@@ -55,6 +55,11 @@ def test_gradients_tangents_and_their_product(shell, device):
         assert_close(found[name], value, label=name)
 
 
+def test_one_array_under_two_names(shell):
+    done = shell("eval 's := a[i] * b[i]' b=@a a={x} --wrt a --device cpu --out {out}", x=X)
+    assert_close(done.results()["a.grad"], 2 * X)
+
+
 def test_a_target_is_written_to_the_folder(shell):
     done = shell("eval 'x[i] += w[i] for i in 0:3' x={x} w={w} --device cpu --out {out}", x=X, w=W)
     assert_close(done.results()["x"], X + np.pad(W, (0, 47)))

@@ -111,6 +111,12 @@ def test_captured_parameters_get_gradients_of_both_orders(formula):
     )
 
 
+def test_an_operator_is_tested_with_the_numbers_that_it_is_given(formula):
+    x = doubles(9, low=0)
+    norm = formula("(a, b -> (a^p + b^p)^(1/p); 0) s := x[i]")(x=x, p=3.0)
+    assert_close(norm, np.linalg.norm(x, 3))
+
+
 def test_a_tuple_of_a_float_and_an_index(formula):
     text = "((u, m), (v, n) -> (v > u ? v : u, v > u ? n : m); (-inf, 0)) best, at := x[i], i"
     x = doubles(500)
@@ -127,7 +133,9 @@ def test_an_operator_with_local_names_never_meets_its_identity(formula):
 
 FUNCTIONS = """
 struct Affine { float scale, shift; };
-__device__ Affine compose(const Affine &f, Affine g) { return {f.scale * g.scale, g.scale * f.shift + g.shift}; }
+__device__ Affine compose(const Affine &f, Affine g) {
+    return {f.scale * g.scale, g.scale * f.shift + g.shift};
+}
 
 template <class T> __device__ T log_add(T a, T b) {
     if (a < b) { T t = a; a = b; b = t; }

@@ -117,6 +117,19 @@ def test_values_that_land_together_are_summed(formula, sign):
     formula(f"h[at[i]] {sign} x[i]^2").check(reference, operands)
 
 
+def test_an_operand_that_enters_linearly_is_not_needed_again(formula):
+    made = formula("x[i] = x[mod(i+1)] / 3 - 2 * x[i] + -x[i] * -0.5")
+    made.check(lambda x: np.roll(x, -1) / 3 - 1.5 * x, {"x": X})
+
+
+def test_every_kernel_takes_the_same_side_of_a_condition(formula):
+    """Each difference is zero if its product is rounded, and either sign if it is fused."""
+    x, w = uneven(500), uneven(500, 1)
+    made = formula("y[i] := x[i] * w[i] - c[i] > 0 ? x[i] * w[i] : 0")
+    outcome = made.run({"x": x, "w": w, "c": x * w}, {"y": np.ones_like(x)}, ["x"])
+    assert_equal(outcome.gradients["x"], np.where(outcome.results["y"] != 0, w, 0))
+
+
 def test_narrow_sums_are_rounded_once(formula):
     at, ones = np.zeros(5000, np.int32), np.ones(5000, np.float16)
     assert formula("h[at[i]] += x[i]")(h=np.zeros(1, np.float16), at=at, x=ones)[0] == 5000

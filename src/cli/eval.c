@@ -94,6 +94,16 @@ static kg_array *read_array(evaluation *e, const char *text, kg_dtype dtype)
     return own(e, array);
 }
 
+static kg_array *find_original(const evaluation *e, const cli_pair *alias)
+{
+    const cli_pairs *words = &e->options->arguments;
+    const cli_pair *original = cli_pairs_find(words, alias->value + 1);
+    if (!original || original->value[0] == '@' || !e->operands[original - words->items].array)
+        cli_fail("`%s=%s` names no array; name an argument that is given as a file", alias->name,
+                 alias->value);
+    return e->operands[original - words->items].array;
+}
+
 /* A number that has a derivative is an array, as wide as the widest of the others. */
 static void read_operands(evaluation *e)
 {
@@ -103,7 +113,7 @@ static void read_operands(evaluation *e)
     for (size_t i = 0; i < words->count; i++) {
         kg_operand *operand = &e->operands[i];
         operand->name = words->items[i].name;
-        if (is_number(words->items[i].value, &operand->number))
+        if (is_number(words->items[i].value, &operand->number) || words->items[i].value[0] == '@')
             continue;
         operand->array = read_array(e, words->items[i].value, dtype);
         if (kg_array_layout(operand->array)->dtype == KG_DTYPE_FLOAT64)
@@ -111,10 +121,13 @@ static void read_operands(evaluation *e)
     }
     for (size_t i = 0; i < words->count; i++) {
         const char *name = words->items[i].name;
-        if (!e->operands[i].array &&
+        if (!e->operands[i].array && words->items[i].value[0] != '@' &&
             (cli_pairs_find(&e->options->wrt, name) || cli_pairs_find(&e->options->tangents, name)))
             e->operands[i].array = read_array(e, words->items[i].value, dtype);
     }
+    for (size_t i = 0; i < words->count; i++)
+        if (words->items[i].value[0] == '@')
+            e->operands[i].array = find_original(e, &words->items[i]);
 }
 
 static kg_array *find_floats(const evaluation *e, const char *name)

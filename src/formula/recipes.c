@@ -97,6 +97,7 @@ void kg_sign_call(const kg_formula *formula, const kg_arguments *arguments, kg_s
 {
     const kg_statement *s = &formula->statement;
     signature->count = 0;
+    signature->numbers = arguments->numbers;
     for (int slot = 0; slot < KG_OWN_SLOTS; slot++) {
         if (arguments->slots[slot]) {
             signature->facts[signature->count++] = array_fact(arguments, slot);
@@ -127,11 +128,6 @@ static const char *slot_name(const kg_problem *p, int slot, bool is_gradient)
 
 static void take_fact(kg_problem *p, const kg_fact *fact, bool is_gradient)
 {
-    if (fact->is_number) {
-        /* Code sees no more of a number than the signature holds. */
-        p->numbers[fact->slot] = fact->is_whole_number || fact->number != 0 ? fact->number : 0.5;
-        return;
-    }
     kg_layout layout = {(kg_dtype)fact->dtype, .rank = (size_t)fact->rank};
     memcpy(layout.shape, fact->shape, sizeof layout.shape);
     memcpy(layout.strides, fact->strides, sizeof layout.strides);
@@ -171,7 +167,9 @@ static void plan(void *data)
     p->is_blank = KG_NEW_ARRAY(arena, bool, KG_OWN_SLOTS);
     memset((void *)p->views, 0, sizeof p->views);
     for (size_t i = 0; i < signature->count; i++)
-        take_fact(p, &signature->facts[i], job->value != NULL);
+        if (!signature->facts[i].is_number)
+            take_fact(p, &signature->facts[i], job->value != NULL);
+    memcpy(p->numbers, signature->numbers, sizeof p->numbers);
     if (job->value) {
         kg_place_accesses(p);
         kg_schedule_gradient(p);

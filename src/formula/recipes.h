@@ -28,6 +28,7 @@ typedef struct kg_signature {
     uint32_t is_saving, allows_blas;
     size_t count;
     kg_fact facts[KG_OWN_SLOTS];
+    const double *numbers; /* not compared: only an operator's test looks at their values */
 } kg_signature;
 
 /* A schedule for a signature. That of a value has those of its gradients. */
