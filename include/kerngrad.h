@@ -585,7 +585,7 @@ typedef struct kg_example {
 
 /* What to print. Zeros ask for the defaults. */
 typedef struct kg_diff {
-    const char *target; /* "cuda", the default, or "c" */
+    const char *target; /* "cuda", the default, "metal", "opencl" or "c" */
     bool is_forward;    /* forward mode, not reverse */
     /* NULL-ended lists of the floating-point outputs that the derivative is of, and of the inputs
      * that it is by. The defaults are all that the kernel writes, and all that it reads. */
