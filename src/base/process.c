@@ -11,7 +11,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <link.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -21,6 +20,10 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+#ifndef __APPLE__
+#include <link.h>
+#endif
 
 enum { STREAM_COUNT = 2, READ_BYTES = 16384, LONGEST_POLL_MS = 50, TIDYING_MS = 50 };
 enum { LIFELINE = STDERR_FILENO + 1 }; /* its descriptor in the child */
@@ -271,14 +274,23 @@ bool kg_program_find(const char *name, kg_path *out)
     return false;
 }
 
-bool kg_own_folder(kg_path *out)
+static const char *own_path(void)
 {
-    /* For a program, dladdr gives argv[0], which need not be a path; its link map has no name. */
     Dl_info object;
+#ifdef __APPLE__
+    return dladdr(&longest_capture, &object) ? object.dli_fname : "";
+#else
+    /* For a program, dladdr gives argv[0], which need not be a path; its link map has no name. */
     struct link_map *map = NULL;
     bool is_library =
         dladdr1(&longest_capture, &object, (void **)&map, RTLD_DL_LINKMAP) && map && *map->l_name;
-    if (!realpath(is_library ? map->l_name : "/proc/self/exe", out->text))
+    return is_library ? map->l_name : "/proc/self/exe";
+#endif
+}
+
+bool kg_own_folder(kg_path *out)
+{
+    if (!realpath(own_path(), out->text))
         return false;
     *strrchr(out->text, '/') = '\0';
     return true;
