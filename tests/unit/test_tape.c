@@ -374,6 +374,42 @@ TEST(the_jacobian_of_a_gradient_is_the_hessian)
     assert_holds(hessian, 25, wanted[i / 5][i % 5]);
 }
 
+/* Works on a view in the middle of its input, and then overwrites both that and the result. */
+static kg_status evaluate_and_overwrite(void *text, kg_array *x, kg_array **out, kg_error **failure)
+{
+    kg_array *view = MADE(kg_array_reshape, slice(x, 19, 12, 1), SHAPE(3, 4));
+    kg_array *result = FORMULA(text, ARRAY("x", view));
+    kg_status status = kg_array_copy(result, KG_DTYPE_FLOAT64, out, failure);
+    assert_ok(kg_array_write(result, (double[N]){0}, &error));
+    assert_ok(kg_array_write(x, (double[N]){0}, &error));
+    return status;
+}
+
+TEST(each_kind_of_formula_survives_overwrites_and_agrees_with_forward_mode)
+{
+    static const char *const texts[] = {
+        "(max) r[i] := x[i,j]^2",
+        "(*) r[i] := x[i,j]",
+        "(logsumexp) r[i] := x[i,j] |> _^2",
+        "(a, b -> a + b + a*b; 0) r[i] := x[i,j]",
+        "r[i] := x[i,j] * x[1,j]",
+    };
+    for (size_t t = 0; t < sizeof texts / sizeof *texts; t++) {
+        kg_array *x = vector(X, 32);
+        double slopes[3][32], wanted[32] = {0};
+        assert_ok(
+            kg_array_read(MADE(kg_array_jacobian, evaluate_and_overwrite, (void *)texts[t], x, 1),
+                          slopes, &error));
+        for (int i = 0; i < 3 * 32; i++)
+            wanted[i % 32] += slopes[i / 32][i % 32] * uneven(SEED, i / 32);
+        RECORD_FROM(x);
+        backward(MADE(evaluate_and_overwrite, (void *)texts[t], x), vector(SEED, 3));
+        assert_true(wanted[23] + wanted[24] + wanted[25] + wanted[26] != 0);
+        assert_holds(gradient(x), 32, wanted[i]);
+        destroy_owned();
+    }
+}
+
 /* ---- Misuse ---- */
 
 static kg_status shuffle(void *data, kg_array *x, kg_array **out, kg_error **failure)
@@ -462,6 +498,7 @@ static int run_group(void)
         IN_CONTEXT(tangents_that_do_not_fit_are_refused),
         IN_CONTEXT(a_jacobian_is_the_same_in_chunks_of_any_size),
         IN_CONTEXT(the_jacobian_of_a_gradient_is_the_hessian),
+        IN_CONTEXT(each_kind_of_formula_survives_overwrites_and_agrees_with_forward_mode),
         IN_CONTEXT(a_kernel_that_depends_on_its_threads_order_runs_only_once),
         IN_CONTEXT(a_tape_says_what_it_needs),
         IN_CONTEXT(operands_that_do_not_fit_a_kernel_are_refused),
