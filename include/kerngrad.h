@@ -72,8 +72,8 @@ typedef struct kg_device kg_device;
 /* The kinds of device that this library knows, best first; NULL past the last. */
 KG_API const char *kg_device_kind(size_t index);
 
-/* Opens "cpu", "cuda" or "cuda:N"; NULL opens the best one present.
- * KG_UNAVAILABLE says why a device is absent and how to get it. */
+/* Opens "cpu", "cuda", "opencl" or "metal", or the Nth of a kind as in "cuda:1"; NULL opens the
+ * best one present. KG_UNAVAILABLE says why a device is absent and how to get it. */
 KG_API kg_status kg_device_open(const char *name, kg_device **out, kg_error **error);
 KG_API void kg_device_destroy(kg_device *device);
 KG_API const char *kg_device_name(const kg_device *device);        /* "cuda:0" */
@@ -604,7 +604,7 @@ typedef struct kg_diff {
  * kg_source_destroy. */
 KG_API kg_status kg_kernel_diff(kg_kernel *kernel, const kg_diff *diff, char **out,
                                 kg_error **error);
-/* The same for a formula: its kernels for these operands' layouts, and those of its gradient. */
+/* The same for a formula: in reverse mode, for these layouts alone, and with no host function. */
 KG_API kg_status kg_formula_diff(kg_formula *formula, const kg_operand *operands, size_t count,
                                  const kg_diff *diff, char **out, kg_error **error);
 KG_API void kg_source_destroy(char *source);
