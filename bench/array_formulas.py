@@ -94,6 +94,6 @@ def measure_dot(device: str, x: np.ndarray) -> tuple[float, int, Sequence[np.nda
         program = Path(folder) / "dot_overhead"
         flags = [f"-I{here.parent / 'include'}", f"-L{build}", f"-Wl,-rpath,{build}", "-lkerngrad"]
         subprocess.run(["cc", "-O2", here / "dot_overhead.c", "-o", program, *flags], check=True)
-        words = [program, device, *map(str, x.tolist())]
+        words = [str(program), device, *map(str, x.tolist())]
         ms, *gradient = map(float, subprocess.check_output(words, text=True).split())
     return ms, 0, [np.array(gradient, np.float32)]

@@ -36,6 +36,7 @@ def refusal(device, text, **more):
         ("y[i] := @sin(x[i], 2)", "takes 1 arguments, not 2"),
         ("y[i] := x[i] * @_", "after `|>`"),
         ("y[i] := m[i,j] |> _ * w[@j]", "`j`, which is reduced"),
+        ("(a, b -> @x[int(a + b)]; 0) s := k[i]", "what the reduction has computed"),
         ("y[i] := m[i,@j] scan i", "cannot also reduce over `j`"),
         ("@y[i] := x[i], x[i]", "the left side has 1 components"),
         ("y[i,@j] := x[i]", "no axis gives `j` a range"),

@@ -133,7 +133,8 @@ kg_status kg_formula_run(kg_formula *formula, kg_context *context, const kg_oper
 {
     call c = {formula, .context = context};
     size_t result_count = formula ? formula->statement.results.count : 0;
-    memset((void *)results, 0, result_count * sizeof *results);
+    for (size_t i = 0; i < result_count; i++)
+        results[i] = NULL;
     KG_TRY(kg_take_operands(formula, operands, count, &c.arguments, error));
     pthread_mutex_lock(&formula->lock);
     kg_status status = evaluate(&c, results, saved, error);

@@ -88,10 +88,9 @@ static const kg_place *const *create_adjoints(const kg_problem *p, const kg_leve
     return places;
 }
 
-static void seed_tuple(reversal *r, const kg_values *values, kg_value *const *seeds,
+static void seed_tuple(kg_writer *w, reversal *r, const kg_values *values, kg_value *const *seeds,
                        kg_value *condition)
 {
-    kg_writer *w = r->pull.w;
     for (size_t i = 0; i < values->count; i++)
         if (seeds[i])
             kg_pullback_seed(
@@ -99,14 +98,14 @@ static void seed_tuple(reversal *r, const kg_values *values, kg_value *const *se
                 kg_build_select(&w->b, condition, seeds[i], kg_zero(w->module, w->p->real)));
 }
 
-static void seed_from(reversal *r, const kg_point *point, const kg_values *values,
+static void seed_from(kg_writer *w, reversal *r, const kg_point *point, const kg_values *values,
                       kg_value *condition)
 {
-    kg_instance at = kg_instance_at(r->pull.w, point);
+    kg_instance at = kg_instance_at(w, point);
     kg_value *seeds[KG_MOST_RESULTS] = {0};
     for (size_t i = 0; i < values->count; i++)
         seeds[i] = r->seeds[i] ? kg_build_read_as(&at, r->seeds[i], KG_REAL) : NULL;
-    seed_tuple(r, values, seeds, condition);
+    seed_tuple(w, r, values, seeds, condition);
 }
 
 static kg_tile *pull_tile(const kg_problem *p, reversal *r, const char *name)
@@ -118,14 +117,14 @@ static kg_tile *pull_tile(const kg_problem *p, reversal *r, const char *name)
     kg_tile_load(t, false);
     (p->s->is_scan ? kg_tile_scan : kg_tile_reduce)(t);
     for (int i = 0; i < level->run && p->s->is_scan; i++)
-        seed_from(r, &t->results[i], &t->outputs[i], t->exists[i]);
+        seed_from(w, r, &t->results[i], &t->outputs[i], t->exists[i]);
     if (!p->s->is_scan && !level->above)
-        seed_from(r, t->base.point, &t->total, t->has_total);
-    if (r->d_totals) {
+        seed_from(w, r, t->base.point, &t->total, t->has_total);
+    if (r->d_totals && level->above) {
         kg_value *tile = t->base.point->counters[level->tile];
         kg_value *is_used =
             kg_build2(&w->b, KG_OP_SLT, tile, kg_build_size(w, "used_tiles", level->above->length));
-        seed_tuple(r, &t->total, kg_tile_read(t, r->d_totals, 0, level->above->length - 1).items,
+        seed_tuple(w, r, &t->total, kg_tile_read(t, r->d_totals, 0, level->above->length - 1).items,
                    kg_build_and(w, t->has_total, is_used));
     }
     kg_pullback_sweep(&r->pull);

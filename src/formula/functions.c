@@ -6,6 +6,7 @@
 #include "opt/opt.h"
 #include "runtime/runtime.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum { MOST_ROUNDS = 4 };
@@ -52,8 +53,8 @@ static kg_function *import_caller(const kg_problem *p, const kg_node *name, cons
     kg_error *error = NULL;
     kg_status status = kg_shelf_find(p->shelf, caller, true, &kernel, &error);
     if (status != KG_OK) {
-        char reason[2000] = "";
-        strncat(reason, kg_error_message(error), sizeof reason - 1);
+        char reason[KG_LONGEST_COMPILER_LOG];
+        snprintf(reason, sizeof reason, "%s", kg_error_message(error));
         kg_error_destroy(error);
         kg_raise_at(p->work, status, name->spot, "cannot call `%s` of %s with these values:\n%s",
                     name->name, p->shelf->file, reason);
@@ -147,9 +148,9 @@ kg_values kg_build_device_call(kg_writer *w, const kg_node *name, const kg_value
         else if (leaf && !leaf->buffer)
             kg_map_set(&map, leaf, kg_leaf(w->module, leaf->op, leaf->type, leaf->imm, NULL));
     }
-    kg_values results = {0};
+    kg_values results = {KG_NEW_ARRAY(p->work, kg_value *, width), width, width};
     for (size_t i = 0; i < width; i++)
-        KG_PUSH(p->work, results, kg_undef(w->module, kg_kind_type(p, kinds[i])));
+        results.items[i] = kg_undef(w->module, kg_kind_type(p, kinds[i]));
     KG_FOR_EACH (inst, function->body) {
         if (is_result(function, inst))
             results.items[(size_t)inst->buffer->parameter - arguments->count] =

@@ -198,7 +198,7 @@ bool kg_schedule_gather(const kg_problem *p, const kg_term *term, const kg_nodes
     if (!kg_place_is_injective(elements, &extents, elements->indices))
         return false;
     for (size_t i = 0; i < accesses->count; i++) {
-        gather g = {term, .write = {elements}};
+        gather g = {term, .write.place = elements};
         bool is_first = true;
         for (size_t j = 0; j < accesses->count; j++) {
             is_first &= j >= i || all[j].summed != all[i].summed;

@@ -42,10 +42,10 @@ static kg_pullback pull_term(kg_instance *at, const kg_term *term)
 {
     const kg_problem *p = at->w->p;
     kg_pullback pull = kg_pullback_begin(at->w);
-    kg_values reduced = {0};
+    kg_value **reduced = KG_NEW_ARRAY(p->work, kg_value *, p->s->values.count);
     for (size_t i = 0; i < p->s->values.count && term->is_pipe; i++)
-        KG_PUSH(p->work, reduced, kg_build_read_as(at, p->saved_results[i], p->kinds[i]));
-    at->inputs = reduced.items;
+        reduced[i] = kg_build_read_as(at, p->saved_results[i], p->kinds[i]);
+    at->inputs = reduced;
     for (size_t i = 0; i < term->nodes->count; i++) {
         kg_value *value = kg_build_as(at->w, kg_build_node(at, term->nodes->items[i]), KG_REAL);
         if (term->seeds[i])
@@ -241,8 +241,8 @@ static void differentiate_reduction(const kg_problem *p, const kg_place *const *
 static void clear_targets(const kg_problem *p, bool early)
 {
     for (size_t i = 0; i < p->s->results.count && p->s->assignment == KG_ASSIGN; i++) {
-        const kg_view *view = p->views[KG_RESULT_SLOTS + i];
-        if (view && (view->storage != p->views[KG_SEED_SLOTS + i]->storage) == early)
+        const kg_view *view = p->views[KG_RESULT_SLOTS + i], *seed = p->views[KG_SEED_SLOTS + i];
+        if (view && seed && (view->storage != seed->storage) == early)
             kg_schedule_clear(p, kg_place_in(p, p->s->results.items[i], view));
     }
 }

@@ -199,7 +199,7 @@ static void resolve_args(scope within, kg_node *node)
 
 static bool uses_reduced(const kg_node *node)
 {
-    bool found = node->kind == KG_NODE_REDUCED;
+    bool found = node->kind == KG_NODE_REDUCED || node->kind == KG_NODE_ARGUMENT;
     for (size_t i = 0; !found && i < node->args.count; i++)
         found = uses_reduced(node->args.items[i]);
     return found;
@@ -226,7 +226,7 @@ static kg_node *resolve(scope within, kg_node *node)
     node->is_resolved = true;
     if (node->kind == KG_NODE_ACCESS && uses_reduced(node))
         REFUSE(within.s, node->spot,
-               "a subscript cannot use the result of the reduction; use a second formula");
+               "a subscript cannot use what the reduction has computed; use a second formula");
     return node->kind == KG_NODE_ACCESS ? share_access(within.s, node) : node;
 }
 

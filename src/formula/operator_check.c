@@ -102,7 +102,7 @@ static void run_region(machine *m, const kg_region *region)
 static bool differ(const machine *m, const kg_values *x, const kg_values *y)
 {
     bool found = false;
-    for (size_t i = 0; i < x->count; i++) {
+    for (size_t i = 0; i < x->count && i < y->count; i++) {
         double first = number_of(m, x->items[i]), second = number_of(m, y->items[i]);
         if (isnan(first) || isnan(second))
             return false;

@@ -1,6 +1,7 @@
 /* Expressions as straight IR. Both arms of a condition are computed, and one is selected. */
 #include "formula/writer.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -419,6 +420,7 @@ static kg_datum build_fresh(kg_instance *at, const kg_node *node)
                                      : build_number_operand(w, node);
     case KG_NODE_ARGUMENT:
     case KG_NODE_REDUCED:
+        assert(at->inputs);
         return kg_datum_of(p->kinds[node->which % p->s->values.count], at->inputs[node->which]);
     default: return build_call(at, node);
     }

@@ -63,7 +63,7 @@ MONOIDS = [
         [DECAY, SAME],
     ),
 ]
-UNARY = [
+UNARY: list[tuple[str, Callable[[Any], Any]]] = [
     ("sin({})", np.sin),
     ("tanh({})", np.tanh),
     ("(-{})", np.negative),
@@ -71,7 +71,7 @@ UNARY = [
     ("exp(cos({}))", lambda x: np.exp(np.cos(x))),
     ("sqrt(1 + ({})^2)", lambda x: np.sqrt(1 + x**2)),
 ]
-BINARY = [
+BINARY: list[tuple[str, Callable[[Any, Any], Any]]] = [
     ("({} + {})", np.add),
     ("({} - {})", np.subtract),
     *[("({} * {})", np.multiply)] * 2,
@@ -133,7 +133,8 @@ class RandomFormula:
             pick.shuffle(order)
         base = self.numbers.uniform(-1, 1, [shape[a] * abs(steps[a]) for a in order])
         view = np.asarray(base, self.dtype).transpose(np.argsort(order))
-        return view[(*(slice(None, None, step) for step in steps), ...)]
+        where: Any = (*(slice(None, None, step) for step in steps), ...)
+        return np.asarray(view[where])
 
     def _name(self, value: Any) -> str:
         name = f"x{len(self.operands)}"
