@@ -25,7 +25,7 @@ BLOCK = re.compile(
     r"|<!-- (?P<hidden>arrays|setup):(?P<input>.*?)-->",
     re.M | re.S,
 )
-UNMARKED = {"README.md", "api.md", "command.md", "diff.md", "llvm.md"}
+UNMARKED = {"README.md", "api.md", "command.md", "llvm.md"}
 KERNEL_SUFFIXES = {"cuda": "cu", "opencl": "cl", "metal": "metal"}
 KERNEL = re.compile(
     r"(template\s*<[^;{]*?)?(?:__global__|kernel)\s+void\s+(?:__\w+\(.*?\)\s*)?(\w+)\s*\([^;{]*\{"

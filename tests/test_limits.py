@@ -93,6 +93,7 @@ SHAPES = {
     "branches": ("if (v > #.5f) v *= w; else w *= x[t + #];", "{}"),
     "loops": ("for (int j = 0; j < n; j++) v = v * w + #;", "{}"),
     "shuffles": ("v = v * __shfl_xor_sync(~0u, v, # % 31 + 1) + w;", "{}"),
+    "switch": ("case #: v *= x[#]; break;", "switch (n) {{ {} }}"),
     "loop_body": ("v = v * x[t + j + #] + w;", "for (int j = 0; j < n; j++) {{ {} }}"),
 }
 

@@ -72,12 +72,18 @@ static bool is_at_hand(const window *w, const kg_value *value)
            (place && (value->op != KG_OP_LOAD || *place >= w->first_held));
 }
 
-static kg_value *missing_operand(const window *w, const kg_value *inst)
+/* An instruction that waits for its operands, of which those before `ready` are at hand. */
+typedef struct waiter {
+    kg_value *inst;
+    kg_values operands;
+    size_t ready;
+} waiter;
+
+static kg_value *missing_operand(const window *w, waiter *waiting)
 {
-    kg_values operands = operands_of(w->module, inst);
-    for (size_t i = 0; i < operands.count; i++)
-        if (!is_at_hand(w, operands.items[i]))
-            return operands.items[i];
+    for (; waiting->ready < waiting->operands.count; waiting->ready++)
+        if (!is_at_hand(w, waiting->operands.items[waiting->ready]))
+            return waiting->operands.items[waiting->ready];
     return NULL;
 }
 
@@ -85,12 +91,13 @@ static kg_value *missing_operand(const window *w, const kg_value *inst)
 static void place(window *w, kg_value *root)
 {
     kg_arena *scratch = w->module->scratch;
-    kg_values path = {0};
-    KG_PUSH(scratch, path, root);
+    KG_VECTOR(waiter) path = {0};
+    KG_PUSH(scratch, path, (waiter){root, operands_of(w->module, root), 0});
     while (path.count) {
-        kg_value *inst = path.items[path.count - 1], *missing = missing_operand(w, inst);
+        waiter *last = &path.items[path.count - 1];
+        kg_value *inst = last->inst, *missing = missing_operand(w, last);
         if (missing) {
-            KG_PUSH(scratch, path, missing);
+            KG_PUSH(scratch, path, (waiter){missing, operands_of(w->module, missing), 0});
             continue;
         }
         size_t *at = KG_NEW(scratch, size_t);
