@@ -77,7 +77,12 @@ typedef struct kg_op_info {
 
 extern const kg_op_info kg_ops[KG_OP_COUNT];
 kg_op kg_op_named(const char *name, size_t length); /* KG_OP_COUNT if there is none */
-bool kg_op_is_pure(kg_op op);
+
+static inline bool kg_op_is_pure(kg_op op)
+{
+    return kg_ops[op].class >= KG_CLASS_INTEGER && kg_ops[op].class <= KG_CLASS_SELECT;
+}
+
 bool kg_op_is_shuffle(kg_op op);
 
 /* What an atomic or a reduction does. ADD, MUL and EXCHANGE take integers and floats. On a float,
@@ -280,7 +285,12 @@ static inline kg_value *kg_loop_limit(const kg_value *loop)
 }
 
 kg_type kg_access_type(const kg_value *access); /* what a memory op moves */
-bool kg_writes_memory(const kg_value *inst);
+
+static inline bool kg_writes_memory(const kg_value *inst)
+{
+    return kg_class(inst) == KG_CLASS_MEMORY && inst->op != KG_OP_LOAD;
+}
+
 bool kg_reads_memory(const kg_value *inst);
 bool kg_orders_memory(const kg_value *inst);          /* a barrier or a fence */
 bool kg_can_speculate(const kg_value *inst);          /* harmless where it was not going to run */
@@ -314,7 +324,12 @@ kg_values kg_free_values(kg_module *module, const kg_value *control);
 #define KG_WALK(inst, region)                                                                      \
     for (kg_value *inst = (region)->first, *inst##_next = NULL;                                    \
          inst && (inst##_next = kg_walk_next(inst, region), true); inst = inst##_next)
-kg_value *kg_walk_next(const kg_value *inst, const kg_region *root);
+kg_value *kg_walk_across(const kg_value *inst, const kg_region *root); /* in or out of a region */
+
+static inline kg_value *kg_walk_next(const kg_value *inst, const kg_region *root)
+{
+    return inst->next && !inst->regions[0] ? inst->next : kg_walk_across(inst, root);
+}
 
 /* ---- Changing the structure ---- */
 
@@ -328,7 +343,14 @@ void kg_splice(kg_region *region, kg_value *before, kg_region *from);
 /* There are no use lists. This only notes that `with` stands for `value`; operands change when
  * they are resolved. A pass resolves its function before it returns. */
 void kg_replace(kg_value *value, kg_value *with);
-kg_value *kg_resolve(kg_value *value);
+
+static inline kg_value *kg_resolve(kg_value *value)
+{
+    while (value->replacement)
+        value = value->replacement;
+    return value;
+}
+
 void kg_resolve_all(kg_values *values);
 void kg_resolve_region(kg_region *region); /* at any depth */
 
@@ -339,7 +361,12 @@ typedef struct kg_map {
     size_t capacity;
 } kg_map;
 
-void *kg_map_get(const kg_map *map, const kg_value *key); /* NULL if absent */
+/* NULL if absent. */
+static inline void *kg_map_get(const kg_map *map, const kg_value *key)
+{
+    return key->id < map->capacity ? map->items[key->id] : NULL;
+}
+
 void kg_map_set(kg_map *map, const kg_value *key, void *item);
 kg_value *kg_map_value(const kg_map *map, kg_value *key); /* `key` itself if absent */
 

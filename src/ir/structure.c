@@ -6,11 +6,6 @@ kg_type kg_access_type(const kg_value *access)
     return access->op == KG_OP_STORE ? kg_arg(access, 1)->type : access->type;
 }
 
-bool kg_writes_memory(const kg_value *inst)
-{
-    return kg_class(inst) == KG_CLASS_MEMORY && inst->op != KG_OP_LOAD;
-}
-
 bool kg_reads_memory(const kg_value *inst)
 {
     return kg_class(inst) == KG_CLASS_MEMORY && inst->op != KG_OP_STORE;
@@ -108,7 +103,7 @@ kg_values kg_free_values(kg_module *module, const kg_value *control)
     return found;
 }
 
-kg_value *kg_walk_next(const kg_value *inst, const kg_region *root)
+kg_value *kg_walk_across(const kg_value *inst, const kg_region *root)
 {
     KG_FOR_EACH_REGION (inner, inst)
         if (inner->first)
@@ -173,13 +168,6 @@ void kg_replace(kg_value *value, kg_value *with)
         with->name = value->name;
 }
 
-kg_value *kg_resolve(kg_value *value)
-{
-    while (value->replacement)
-        value = value->replacement;
-    return value;
-}
-
 void kg_resolve_all(kg_values *values)
 {
     for (size_t i = 0; i < values->count; i++)
@@ -194,11 +182,6 @@ void kg_resolve_region(kg_region *region)
             kg_resolve_all(&inner->yields);
     }
     kg_resolve_all(&region->yields);
-}
-
-void *kg_map_get(const kg_map *map, const kg_value *key)
-{
-    return key->id < map->capacity ? map->items[key->id] : NULL;
 }
 
 void kg_map_set(kg_map *map, const kg_value *key, void *item)

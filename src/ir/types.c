@@ -108,11 +108,6 @@ kg_op kg_op_named(const char *name, size_t length)
     return op;
 }
 
-bool kg_op_is_pure(kg_op op)
-{
-    return kg_ops[op].class >= KG_CLASS_INTEGER && kg_ops[op].class <= KG_CLASS_SELECT;
-}
-
 bool kg_op_is_shuffle(kg_op op)
 {
     return op >= KG_OP_SHUFFLE_INDEX && op <= KG_OP_SHUFFLE_XOR;
