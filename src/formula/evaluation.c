@@ -132,7 +132,7 @@ kg_status kg_formula_run(kg_formula *formula, kg_context *context, const kg_oper
                          size_t count, kg_array **results, kg_evaluation **saved, kg_error **error)
 {
     call c = {formula, .context = context};
-    size_t result_count = formula ? formula->statement.results.count : 0;
+    size_t result_count = formula->statement.results.count;
     for (size_t i = 0; i < result_count; i++)
         results[i] = NULL;
     KG_TRY(kg_take_operands(formula, operands, count, &c.arguments, error));
