@@ -25,7 +25,6 @@ BLOCK = re.compile(
     r"|<!-- (?P<hidden>arrays|setup):(?P<input>.*?)-->",
     re.M | re.S,
 )
-UNMARKED = {"README.md", "api.md", "command.md", "llvm.md"}
 KERNEL_SUFFIXES = {"cuda": "cu", "opencl": "cl", "metal": "metal"}
 KERNEL = re.compile(
     r"(template\s*<[^;{]*?)?(?:__global__|kernel)\s+void\s+(?:__\w+\(.*?\)\s*)?(\w+)\s*\([^;{]*\{"
@@ -193,8 +192,6 @@ def test_every_example(page, empty_folder):
             reader.follow(block)
         except Exception as error:
             failures.append(f"{page.name}:{block.line}: {type(error).__name__}: {error}")
-    if failures and page.name in UNMARKED:
-        pytest.xfail("\n".join(failures))
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)
     if reader.left_out:
