@@ -294,6 +294,11 @@ class TestDerivatives:
         x = np.ones(128, np.float32)
         check("y[t / 16] = x[i];", "x={x}", x=x).passes("jvp on cpu agrees", "grad on cpu agrees")
 
+    def test_doubles_as_floats(self, check):
+        body = "__shared__ double s[64];\ns[t] = exp(0.5 * x[i]); __syncthreads();\ny[i] = s[t ^ 1];"
+        check(body, "--profile apple --double-as-float").passes("grad on cpu agrees")
+        check(body, "--profile apple --no-derivatives").fails("64-bit floats", at="exp")
+
     def test_sign_bit(self, check):
         body = "y[i] = __int_as_float(__float_as_int(x[i]) & 0x7fffffff);"
         check(body, "x=128:-1..1").passes("jvp on cpu agrees", "grad on cpu agrees")
@@ -348,6 +353,12 @@ class TestLongLaunches:
 
     def test_all_blocks(self, watch):
         watch(self.BODY, f"{self.LINE} -DBAD=8000 --all-blocks").fails("race", at="BAD")
+
+
+    def test_endless_loop(self, watch, monkeypatch):
+        monkeypatch.setenv("KERNGRAD_TIME_LIMIT", "1")
+        body = "int k = t;\nwhile (k != x[0]) k ^= 1;\ny[0] = k;"
+        watch(body, "--block 1024").fails("is still in this loop", at="while")
 
 
 class TestMadeUpInputs:

@@ -3,6 +3,7 @@
 
 #include "ad/prepare.h"
 #include "ad/rules.h"
+#include "base/limits.h"
 #include "check/prepare.h"
 #include "lower/apple.h"
 #include "opt/opt.h"
@@ -143,34 +144,44 @@ static bool can_follow_floats(kg_examination *e, kg_function *function)
     return true;
 }
 
-static void fit_doubles(const kg_examination *e, kg_function *function)
+typedef struct preparation {
+    kg_examination *examination;
+    kg_plan *plan;
+    kg_function *watched, *plain;
+} preparation;
+
+/* It has a guard of its own, since the limits on compiling are not for the runs that follow. */
+static void prepare(void *data)
 {
+    preparation *job = data;
+    const kg_examination *e = job->examination;
+    kg_function *kernel = job->watched = e->module->functions.items[0];
+    kg_arena_limit(e->arena, kg_time_limit(KG_MOST_PASS_SECONDS), KG_MOST_PASS_MEGABYTES,
+                   kernel->position);
+    if (has_derivatives(e) && e->module->backward)
+        prepare_backward(e, job->plan);
     if (e->launch->options.settings.narrows_doubles)
-        kg_narrow_doubles(function);
-    else if (kg_launch_target(e->launch).lacks_doubles)
-        kg_refuse_doubles(function);
+        kg_prepare_as_floats(kernel);
+    job->plain = kg_clone_function(kernel, kernel->name);
+    kg_prepare_to_differ(job->plain);
+    refuse_waiting(e, job->plain);
+    if (kg_launch_target(e->launch).lacks_doubles)
+        kg_refuse_doubles(job->plain);
+    kg_prepare_to_watch(kernel);
 }
 
 static void examine(void *data)
 {
     kg_examination *e = data;
-    kg_plan *plan = kg_specialise(e->arena, e->launch, e->launch->variant);
-    e->module = plan->module;
+    preparation job = {e, .plan = kg_specialise(e->arena, e->launch, e->launch->variant)};
+    e->module = job.plan->module;
     find_own_derivatives(e);
     kg_find_subjects(e);
     open_cpu(e);
+    kg_require(e, kg_arena_guard(e->arena, prepare, &job, &e->failure));
+
+    kg_function *watched = job.watched, *plain = job.plain;
     bool compares = has_derivatives(e);
-    if (compares && e->module->backward)
-        prepare_backward(e, plan);
-
-    kg_function *watched = e->module->functions.items[0];
-    kg_function *plain = kg_clone_function(watched, watched->name);
-    kg_prepare_to_differ(plain);
-    refuse_waiting(e, plain);
-    kg_prepare_to_watch(watched);
-    fit_doubles(e, plain);
-    fit_doubles(e, watched);
-
     bool runs_once = compares && !kg_moves_float_bits(watched);
     kg_arena *room = kg_arena_scratch(e->module->scratch);
     kg_machine *machine =

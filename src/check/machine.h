@@ -117,7 +117,7 @@ typedef struct kg_job {
     const uint64_t *scalars;     /* by index, like the next */
     const double *scalar_slopes; /* NULL if no slopes are wanted */
     bool watches;                /* for races, uninitialised reads and subnormals */
-    bool has_no_limit;           /* on the work of one block */
+    uint64_t most_block_work;    /* past it, a loop is taken to be endless */
 } kg_job;
 
 /* Where a taint began. */

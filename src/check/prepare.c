@@ -4,6 +4,7 @@
 
 #include "ad/ignore_rules.h"
 #include "analysis/effects.h"
+#include "lower/apple.h"
 #include "lower/checks.h"
 #include "opt/collectives.h"
 
@@ -76,6 +77,7 @@ static void unpin_accesses(kg_function *function)
 void kg_prepare_to_watch(kg_function *function)
 {
     kg_ignore_rules(function);
+    kg_remove_dead_code(function); /* such as the importer's reads of a vector that is then set */
     expose_unset_variables(function);
     kg_order_volatile_accesses(function);
     pin_accesses(function);
@@ -95,6 +97,14 @@ static bool hides_float(const kg_value *inst)
 bool kg_moves_float_bits(const kg_function *function)
 {
     return kg_region_holds(function->body, hides_float);
+}
+
+void kg_prepare_as_floats(kg_function *function)
+{
+    kg_ignore_rules(function);
+    kg_clean_up(function);
+    run(kg_recognise_swap_loops, function);
+    run(kg_narrow_doubles, function);
 }
 
 void kg_prepare_to_differ(kg_function *function)

@@ -4,6 +4,9 @@
 
 #include "ir/ir.h"
 
+/* Computes doubles as floats. It changes the module's buffers, so it comes before any cloning. */
+void kg_prepare_as_floats(kg_function *function);
+
 /* Optimised for the machine's speed alone: each access to shared memory, or to a global buffer that
  * is written, stays where it is, and so does each use of a variable that was never set. */
 void kg_prepare_to_watch(kg_function *function);

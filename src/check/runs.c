@@ -6,8 +6,11 @@
  */
 #include "check/examination.h"
 
+#include "base/limits.h"
+
 enum { LEAST_WORK = 1 << 25, WORK_PER_BYTE = 8, SAMPLED_NEIGHBOURS = 2 };
 enum { SAMPLING_PERIOD = 127 }; /* a prime, so as not to keep to a grid's columns */
+enum { BLOCK_SECONDS = 30, WORK_PER_SECOND = 1 << 28 }; /* counted, so that the outcome repeats */
 enum { SOME_ADDRESS = 256 };
 
 static uint64_t work_allowed(const kg_examination *e)
@@ -78,7 +81,9 @@ static kg_machine *run_job(kg_examination *e, kg_arena *arena, kg_job job)
     job.remarks = &e->remarks;
     memcpy(job.grid, e->launch->grid, sizeof job.grid);
     job.scalars = e->launch->scalars;
-    job.has_no_limit = e->request.examines_all;
+    job.most_block_work = e->request.examines_all
+                              ? UINT64_MAX
+                              : (uint64_t)kg_time_limit(BLOCK_SECONDS) * WORK_PER_SECOND;
     kg_machine *machine = kg_machine_create(arena, &job);
     run_blocks(e, machine);
     return machine;

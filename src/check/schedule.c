@@ -7,7 +7,6 @@
 #include <inttypes.h>
 
 enum { ORDER_OVERHEAD = 8 }; /* decoding an order costs about as much as so many threads */
-static const uint64_t most_block_work = UINT64_C(1) << 33;
 
 /* ---- Sets of threads ---- */
 
@@ -137,7 +136,7 @@ static void next_trip(const kg_machine *machine, const kg_order *order, uint64_t
     KG_EACH_THREAD (t, machine)
         trips[t]++;
     size_t thread = machine->runs[0].first;
-    if (block_work > most_block_work && !machine->job.has_no_limit)
+    if (block_work > machine->job.most_block_work)
         kg_machine_fault(machine, order->inst, thread, machine->block,
                          kg_format(machine->arena,
                                    "is still in this loop after %" PRIu64 " trips; if it does "
