@@ -113,6 +113,7 @@ const char *run_kernel(const object *encoder)
     if ((cpu || kg_device_open("cpu", &cpu, &error) == KG_OK) &&
         kg_launch_create(encoder->pipeline->kernel, cpu, &launch, &error) == KG_OK &&
         kg_launch_set_shape(launch, encoder->grid, encoder->block, 0, &error) == KG_OK &&
+        kg_launch_set_option(launch, "disable", "fuse", &error) == KG_OK && /* as the pragma asks */
         bind_all(launch, encoder, &error) == KG_OK)
         kg_launch_run(launch, &error);
     kg_launch_destroy(launch);
