@@ -116,6 +116,7 @@ def test_an_opencl_file_is_both_kernels_and_host(tmp_path, monkeypatch):
         arguments = x, n, c_float(RATE), steps, n, y, c_size_t(y_count)
         return host.settle_forward(byref(launch), *shape, cl.queue, *arguments)
 
+    assert "#ifdef POCL_DEVICE_ADDRESS_BITS" in path.read_text()
     for blocks in 2, 1:  # tuned, then general
         launch = c_void_p()
         assert forward(launch, blocks, y, 64) is None

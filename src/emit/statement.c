@@ -1,5 +1,6 @@
 /* Prints regions as statements. What an `if` or a `loop` yields becomes a variable that is declared
  * before it; a loop's parameter and its result are one variable. */
+#include "analysis/effects.h"
 #include "analysis/range.h"
 #include "emit/printer.h"
 
@@ -221,13 +222,26 @@ static void declare_variable(kg_printer *p, const kg_value *param)
         kg_print_line(p, "(void)%s;", kg_notes(p, param)->name);
 }
 
+static bool is_fence(const kg_value *inst)
+{
+    return inst->op == KG_OP_FENCE;
+}
+
+/* A compiler may move a lock's critical section out of its loop. Where lanes run in step, the one
+ * that holds the lock then waits there for the others for ever. */
+static bool must_stay_whole(const kg_printer *p, const kg_value *loop)
+{
+    return kg_is_portable(p->dialect) && !p->target->architecture && kg_holds(loop, is_fence);
+}
+
 /* The test of `go`, or NULL if it always holds. */
 static const char *declare_go(kg_printer *p, const kg_value *loop)
 {
     if (kg_is_int(kg_arg(loop, 0), 1) && kg_is_int(loop->regions[0]->yields.items[0], 1))
         return NULL;
     const char *name = kg_names_claim(&p->names, "go");
-    kg_print_line(p, "bool %s = %s;", name, kg_spell_operand(p, kg_arg(loop, 0)).text);
+    kg_print_line(p, "%sbool %s = %s;", must_stay_whole(p, loop) ? "volatile " : "", name,
+                  kg_spell_operand(p, kg_arg(loop, 0)).text);
     return name;
 }
 

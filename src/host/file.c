@@ -8,10 +8,12 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define POCL_MACRO "POCL_DEVICE_ADDRESS_BITS"
+
 typedef struct assembly {
     kg_writer *w;
     kg_printer *printer;
-    kg_text kernels;
+    kg_text kernels, for_pocl;
     kg_strings texts, names; /* of the kernels so far; the texts lack the names */
     const kg_host_version *last_version;
     kg_strings sites; /* the rows of the table of faults */
@@ -136,8 +138,23 @@ static void print_kernel(assembly *a, const kg_host_version *version, const kg_s
     if (a->last_version != version)
         kg_text_print(&a->kernels, "\n/* ---- The %s kernels ---- */\n", version->label);
     a->last_version = version;
-    kg_text_print(&a->kernels, "\n/* %s */%s", describe_kernel(w, step, phase),
-                  kg_print_kernel(a->printer, function));
+    text = kg_format(w->arena, "/* %s */%s", describe_kernel(w, step, phase),
+                     kg_print_kernel(a->printer, function));
+    const kg_function *copy =
+        w->request->copy_for_pocl ? w->request->copy_for_pocl(function) : NULL;
+    kg_text_print(&a->kernels, copy ? "\n#ifndef " POCL_MACRO "\n%s#endif\n" : "\n%s", text);
+    if (copy)
+        kg_text_print(&a->for_pocl, "%s", kg_print_kernel(a->printer, copy));
+}
+
+static void append_copies_for_pocl(assembly *a)
+{
+    if (a->for_pocl.data)
+        kg_text_print(
+            &a->kernels,
+            "\n/* ---- Some of the same with one barrier, as PoCL miscompiles nested ones ---- */\n"
+            "\n#ifdef " POCL_MACRO "%s#endif\n",
+            a->for_pocl.data);
 }
 
 static void print_kernels(assembly *a, const kg_host_version *version)
@@ -232,12 +249,14 @@ void kg_print_host_file(kg_text *out, kg_host_request *request)
                    kg_is_portable(dialect),
                    .names = {.arena = arena},
                    .out = out};
-    assembly a = {&w, kg_printer_create(arena, request->target), .kernels = {.arena = arena}};
+    assembly a = {&w, kg_printer_create(arena, request->target), .kernels = {.arena = arena},
+                  .for_pocl = {.arena = arena}};
     w.name = kg_name_stem(arena, request->name);
     kg_name_arguments(&w);
     drop_needless_versions(&w, request);
     for (size_t i = 0; i < request->versions.count; i++)
         print_kernels(&a, &request->versions.items[i]);
+    append_copies_for_pocl(&a);
     w.has_faults = a.sites.count > 0;
 
     /* Each part is written after those that tell it what it needs. */

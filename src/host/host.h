@@ -33,6 +33,8 @@ typedef struct kg_host_request {
     const kg_target *target;
     bool is_reverse, has_dynamic_shared;
     uint64_t workspace; /* the budget, if it is not the default */
+    /* For OpenCL: a copy of a kernel that PoCL compiles rightly, or NULL if it needs none. */
+    kg_function *(*copy_for_pocl)(const kg_function *kernel);
     KG_VECTOR(kg_host_parameter) parameters;
     KG_VECTOR(kg_host_version) versions; /* in the order in which a launch tries them */
 } kg_host_request;

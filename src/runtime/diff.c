@@ -9,6 +9,8 @@
 #include "ad/rules.h"
 #include "analysis/effects.h"
 #include "host/host.h"
+#include "ir/builder.h"
+#include "lower/portable.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -337,6 +339,14 @@ static void add_tuned_versions(printing *p, kg_switches switches)
     KG_PUSH(p->arena, p->request.versions, flexible);
 }
 
+static kg_function *copy_for_pocl(const kg_function *kernel)
+{
+    kg_function *copy = kg_clone_function(kernel, kernel->name);
+    kernel->module->functions.count--; /* it is no part of the plan */
+    memcpy(copy->block, kernel->block, sizeof copy->block);
+    return kg_lower_to_one_barrier(copy, &(kg_target){.wants_one_barrier = true}) ? copy : NULL;
+}
+
 static void print(void *data)
 {
     printing *p = data;
@@ -355,6 +365,7 @@ static void print(void *data)
     kg_host_version general = compile_version(p, "general", false, switches & general_switches);
     KG_PUSH(p->arena, p->request.versions, general);
     p->request.workspace = p->launch->options.workspace;
+    p->request.copy_for_pocl = p->target.dialect == KG_DIALECT_OPENCL ? copy_for_pocl : NULL;
     kg_print_host_file(&p->text, &p->request);
 }
 
