@@ -464,10 +464,16 @@ static kg_expression spell_conversion(kg_printer *p, const kg_value *inst)
 /* On NVIDIA's OpenCL these are the instructions that CUDA uses. Elsewhere their error is unknown.
  */
 static const char *const native_spellings[KG_OP_COUNT] = {
-    [KG_OP_FAST_EXP] = "native_exp",          [KG_OP_FAST_EXP10] = "native_exp10",
-    [KG_OP_FAST_LOG] = "native_log",          [KG_OP_FAST_LOG2] = "native_log2",
-    [KG_OP_FAST_LOG10] = "native_log10",      [KG_OP_FAST_SIN] = "native_sin",
-    [KG_OP_FAST_COS] = "native_cos",          [KG_OP_FAST_DIVIDE] = "native_divide",
+    [KG_OP_FMIN] = "fmin",
+    [KG_OP_FMAX] = "fmax",
+    [KG_OP_FAST_EXP] = "native_exp",
+    [KG_OP_FAST_EXP10] = "native_exp10",
+    [KG_OP_FAST_LOG] = "native_log",
+    [KG_OP_FAST_LOG2] = "native_log2",
+    [KG_OP_FAST_LOG10] = "native_log10",
+    [KG_OP_FAST_SIN] = "native_sin",
+    [KG_OP_FAST_COS] = "native_cos",
+    [KG_OP_FAST_DIVIDE] = "native_divide",
     [KG_OP_FAST_RECIPROCAL] = "native_recip",
 };
 

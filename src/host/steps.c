@@ -273,7 +273,7 @@ static void write_launch_on(const phase_writer *p, const kg_step *step, const ch
     if (step->log)
         kg_write_line(p->w, "kg_open_stack(call, &%s, kg_volume(%s));", stack_name(p, step->log),
                       grid);
-    bool has_slots = step->tape || step->loops_over_blocks;
+    bool has_slots = step->tape || step->loops_over_blocks || step->slot_buffers.count;
     const char *slots = has_slots ? open_slots(p, step, grid) : NULL;
     (p->w->is_portable ? write_portable_dispatch : write_dispatch)(p, step, grid, slots);
     for (size_t i = 0; i < step->slot_buffers.count; i++)

@@ -278,8 +278,8 @@ static void describe_variant(const printing *p, bool is_tuned, kg_switches switc
 {
     kg_variant *variant = memset(p->launch->variant, 0, kg_variant_size(p->kernel));
     size_t shared = p->diff->shared_bytes;
-    size_t usual =
-        kg_is_portable(p->target.dialect) ? PORTABLE_SHARED_BYTES / 4 : COMMON_SHARED_BYTES;
+    bool is_tight = kg_is_portable(p->target.dialect) || p->launch->options.settings.is_apple;
+    size_t usual = is_tight ? PORTABLE_SHARED_BYTES / 4 : COMMON_SHARED_BYTES;
     if (shared < usual && (!is_tuned || shared == 0))
         shared = usual;
     variant->mode = p->request.is_reverse ? KG_MODE_GRAD : KG_MODE_JVP;
