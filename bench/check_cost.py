@@ -46,7 +46,9 @@ def processor_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(command: list[str], folder: str, options: argparse.Namespace) -> tuple[float, float, str]:
+def measure(
+    command: list[str], folder: str, options: argparse.Namespace
+) -> tuple[float, float, str]:
     """Milliseconds with a cold cache, the least with a warm one, and what was printed."""
     clock = processor_seconds if options.processor_time else time.perf_counter
     environment = os.environ | {"KERNGRAD_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
@@ -58,7 +60,9 @@ def measure(command: list[str], folder: str, options: argparse.Namespace) -> tup
     return times[0], min(times[1:]), output
 
 
-def compare(name: str, launch: str, lengths: dict[str, int], options: argparse.Namespace) -> list[str]:
+def compare(
+    name: str, launch: str, lengths: dict[str, int], options: argparse.Namespace
+) -> list[str]:
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         for buffer, length in lengths.items():

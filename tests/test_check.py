@@ -85,8 +85,12 @@ class TestRaces:
     TILE = "__shared__ float s[64];\ns[t] = x[i];\n"
 
     def test_write_after_read(self, watch):
-        body = self.TILE + "__syncthreads();\nfloat v = s[63 - t];\nSYNC;\ns[t] = 2 * v; y[i] = s[t];"
-        watch(body, "-DSYNC=").fails("writes s[0] in a race with thread (63", at="2 * v", note="63 -")
+        body = (
+            self.TILE + "__syncthreads();\nfloat v = s[63 - t];\nSYNC;\ns[t] = 2 * v; y[i] = s[t];"
+        )
+        watch(body, "-DSYNC=").fails(
+            "writes s[0] in a race with thread (63", at="2 * v", note="63 -"
+        )
         watch(body, "-DSYNC=__syncthreads()").passes()
 
     @pytest.mark.parametrize("sync", ["", "__ballot_sync(~0u,t)"])
@@ -258,6 +262,10 @@ class TestNumbers:
             "sqrt(0), whose derivative is not finite and reaches the tangent of y[0]", at="sqrtf"
         )
 
+    def test_derivative_overflows(self, check):
+        body = "float v = x[i];\nfor (int k = 0; k < 999; k++) v = 3.9f * v * (1 - v);\ny[i] = v;"
+        check(body).fails("whose derivative overflows", at="3.9f")
+
     def test_subnormal(self, watch):
         watch("y[i] = x[i] * 1e-20f * 1e-20f;").passes("warning", "computes the subnormal")
 
@@ -274,7 +282,8 @@ class TestDerivatives:
 
     def test_kinks_and_ties(self, check):
         body = """float v = x[i];
-            y[i] = fabsf(v) + fmaxf(v, x[i ^ 1]) + (v > 0 ? v : 0.1f * v) + floorf(v) + fmodf(v, 1);"""
+            y[i] = fabsf(v) + fmaxf(v, x[i ^ 1]) + (v > 0 ? v : 0.1f * v)
+                 + floorf(v) + fmodf(v, 1);"""
         x = np.float32(np.arange(128) // 2 % 5 - 2)
         check(body, "x={x}", x=x).passes("jvp on cpu agrees", "grad on cpu agrees")
 
@@ -295,7 +304,9 @@ class TestDerivatives:
         check("y[t / 16] = x[i];", "x={x}", x=x).passes("jvp on cpu agrees", "grad on cpu agrees")
 
     def test_doubles_as_floats(self, check):
-        body = "__shared__ double s[64];\ns[t] = exp(0.5 * x[i]); __syncthreads();\ny[i] = s[t ^ 1];"
+        body = (
+            "__shared__ double s[64];\ns[t] = exp(0.5 * x[i]); __syncthreads();\ny[i] = s[t ^ 1];"
+        )
         check(body, "--profile apple --double-as-float").passes("grad on cpu agrees")
         check(body, "--profile apple --no-derivatives").fails("64-bit floats", at="exp")
 
@@ -314,7 +325,8 @@ class TestDerivatives:
         check("y[i] = x[i] * kg_stop_gradient(x[i]);", before=RULES).passes("grad on cpu agrees")
 
     def test_rule_for_a_function_on_bits(self, check):
-        before = """__device__ float half_of(float v) { return __int_as_float(__float_as_int(v) - 0x800000); }
+        before = """__device__ float half_of(float v)
+            { return __int_as_float(__float_as_int(v) - 0x800000); }
             __device__ void back(float, float, float d, float &dv) { dv = d / 2; }
             KG_REVERSE_RULE(half_of, back);"""
         check("y[i] = half_of(x[i]);", before=RULES + before).passes("warning", "no derivative is")
@@ -353,7 +365,6 @@ class TestLongLaunches:
 
     def test_all_blocks(self, watch):
         watch(self.BODY, f"{self.LINE} -DBAD=8000 --all-blocks").fails("race", at="BAD")
-
 
     def test_endless_loop(self, watch, monkeypatch):
         monkeypatch.setenv("KERNGRAD_TIME_LIMIT", "1")

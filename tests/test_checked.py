@@ -44,7 +44,10 @@ def test_bad_index_in_each_mode_leaves_the_device_usable(checked, bad):
     [
         ("y[i + (i == 99 ? 1 << 28 : 0)] = x[i];", "writes y[268435555]"),
         ("atomicAdd(y + 2 * (i == 99) * i, x[i]);", "updates y[198]"),
-        ("__shared__ float s[64]; s[t + 9999 * (i == 99)] = x[i]; __syncthreads(); y[i] = s[0];", "writes s[10034]"),
+        (
+            "__shared__ float s[64]; s[t + 9999 * (i == 99)] = x[i]; __syncthreads(); y[i] = s[0];",
+            "writes s[10034]",
+        ),
         ("y[i] = *(const float *)((const char *)x + 4 * i + (i == 99));", "misaligned"),
         ("assert(i != 99); y[i] = x[i];", "assert"),
     ],

@@ -59,7 +59,9 @@ MISTAKES = {
     "does not start": on_cuda(FAKE_CUDA_START_ERROR="100"),
     "no device cuda:": on_cuda("cuda:1"),
     "cannot compile for": on_cuda(KERNGRAD_NVRTC="{here}", FAKE_CUDA_VERSION="12080"),
-    "OpenCL shows no device": setting("run --device opencl", OCL_ICD_VENDORS="{here}", OCL_ICD_FILENAMES=""),
+    "OpenCL shows no device": setting(
+        "run --device opencl", OCL_ICD_VENDORS="{here}", OCL_ICD_FILENAMES=""
+    ),
     "no Metal framework": setting("run --device metal", KERNGRAD_METAL_LIBRARY=""),
     "is out of memory": on_cuda(FAKE_CUDA_MEMORY="100"),
     "use the GPU no more": on_cuda(FAKE_CUDA_FAULT="700"),
@@ -93,7 +95,9 @@ MISTAKES = {
     "at this barrier": checking("if (t < 9) __syncthreads(); y[i] = 1; __syncthreads();"),
     "gives the mask": checking("y[i] = __shfl_sync(1, x[i], 0);"),
     "shuffles from lane": checking("if (t < 2) y[i] = __shfl_sync(3, x[i], 2); __syncthreads();"),
-    "uninitialised": checking("__shared__ float s[64]; s[t / 2] = 1; __syncthreads(); y[i] = s[t];"),
+    "uninitialised": checking(
+        "__shared__ float s[64]; s[t / 2] = 1; __syncthreads(); y[i] = s[t];"
+    ),
     "is a NaN": checking("y[i] = 0 / (x[i] - x[t]);"),
     "is infinite": checking("y[i] = 1 / (x[i] - x[0]);"),
     "derivative is not finite": checking("y[i] = sqrtf(x[i] - 1);"),

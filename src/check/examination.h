@@ -106,7 +106,7 @@ typedef enum kg_trial {
 
 /* Runs the real derivative on copies, and fills in the final tangents or the gradients. On failure
  * it sets the examination's. */
-kg_status kg_try_derivative(kg_examination *examination, kg_trial trial, bool is_forward);
+kg_status kg_try_derivative(kg_examination *examination, kg_trial kind, bool is_forward);
 
 /* ---- compare.c ---- */
 

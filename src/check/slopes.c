@@ -109,8 +109,12 @@ static partial estimate(const probe *p)
     partial wide = central(p, relative_step * fmax(size, 1));
     if (wide.error < best.error || (!isfinite(best.value) && size > 1))
         best = wide;
-    for (int i = 0; i < SHRINKINGS && !isfinite(best.value) && size > 0; i++)
-        best = central(p, small /= SHRINK_FACTOR);
+    for (int i = 0; i < SHRINKINGS && size > 0; i++) { /* near a pole, or the domain's edge */
+        partial finer = central(p, small /= SHRINK_FACTOR);
+        if (isfinite(best.value) && !(finer.error < best.error))
+            break;
+        best = finer;
+    }
     return isfinite(best.value) ? best : one_sided(p, relative_step * (size ? size : 1));
 }
 
@@ -210,8 +214,8 @@ static void differ(kg_machine *machine, const kg_order *order)
     const double rounding = roundoff(type);
     kg_slope *result = order->result->slopes;
     const kg_slope *x = order->operands[0]->slopes;
-    const kg_slope *y = order->operand_count > 1 ? order->operands[1]->slopes : NULL;
-    const kg_slope *z = order->operand_count > 2 ? order->operands[2]->slopes : NULL;
+    const kg_slope *y = order->operand_count > 1 ? order->operands[1]->slopes : x;
+    const kg_slope *z = order->operand_count > 2 ? order->operands[2]->slopes : x;
     switch (order->inst->op) {
     case KG_OP_FADD: GIVE(sum(x[t], y[t], rounding));
     case KG_OP_FSUB: GIVE(sum(x[t], scaled(y[t], -1, 0), rounding));

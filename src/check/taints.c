@@ -239,6 +239,11 @@ static const char *describe(kg_arena *arena, const kg_cause *cause, const char *
                          calculation(arena, cause), isnan(cause->numbers[0]) ? "a NaN" : "infinite",
                          consequence);
     default:
+        if (kg_class(inst) != KG_CLASS_MATH && inst->op != KG_OP_FDIV)
+            return kg_format(arena,
+                             "computes %s, whose derivative overflows and reaches %s; take "
+                             "fewer steps in one launch, or compute in double",
+                             calculation(arena, cause), consequence);
         return kg_format(arena,
                          "computes %s, whose derivative is not finite and reaches %s; keep the "
                          "operands away from that point, as by adding a small constant, or leave "
