@@ -45,12 +45,20 @@ static int64_t step_cost(const kg_place *place, int index)
     return stride;
 }
 
+/* A scattered store costs more than a scattered load, which the cache can serve. */
+static bool is_written(const kg_place *place)
+{
+    int slot = place->view ? place->view->slot : KG_NO_SLOT;
+    return (slot >= KG_RESULT_SLOTS && slot < KG_SEED_SLOTS) ||
+           (slot >= KG_GRADIENT_SLOTS && slot < KG_OWN_SLOTS);
+}
+
 static int64_t total_cost(const kg_places *places, int index, kg_index_set among, int64_t most)
 {
     int64_t total = 0;
     for (size_t i = 0; i < places->count; i++) {
         int64_t cost = places->items[i]->indices & among ? step_cost(places->items[i], index) : 0;
-        total += cost < most ? cost : most;
+        total += (cost < most ? cost : most) * (is_written(places->items[i]) ? 3 : 2);
     }
     return total;
 }
@@ -116,6 +124,16 @@ static bool shares_reads(const stage *t, const kg_order *order)
     return false;
 }
 
+/* Whether some place runs across the row, so that copies along `outer` would be its neighbours. */
+static bool is_transposing(const kg_places *places, const kg_order *order)
+{
+    for (size_t i = 0; i < places->count && order->count > 1; i++)
+        if (step_cost(places->items[i], order->items[order->count - 1]) >= SECTOR &&
+            step_cost(places->items[i], order->items[order->count - 2]) == 1)
+            return true;
+    return false;
+}
+
 static int choose_copies(const kg_problem *p, const stage *t)
 {
     const kg_spread *spread = &t->spread;
@@ -126,8 +144,9 @@ static int choose_copies(const kg_problem *p, const stage *t)
     int64_t outer = kg_count_points(&t->extents, kg_order_set(&spread->outer));
     bool pays;
     if (outer > 1)
-        pays = outer >= 4 * KG_MOST_COPIES && t->length >= LEAST_TRIPS &&
-               shares_reads(t, &spread->outer);
+        pays = outer >= 4 * KG_MOST_COPIES &&
+               (t->length == 1 ? is_transposing(&t->places, &t->kept)
+                               : t->length >= LEAST_TRIPS && shares_reads(t, &spread->outer));
     else if (t->length > 1)
         pays = !kg_is_on_cpu(p) && row >= 8192 && shares_reads(t, &spread->row);
     else /* so that enough loads are in flight */
@@ -310,7 +329,7 @@ static void schedule_stage(const kg_problem *p, stage t)
     bool takes_warps = t.length >= KG_WARP_THREADS &&
                        (points < FEW_POINTS || kg_favours_reduced(&t.places, &t.kept, &t.reduced));
     t.spread = (kg_spread){takes_warps ? KG_WARP_THREADS : 1, .row = t.kept};
-    if (!takes_warps && (kg_is_on_cpu(p) || t.length > 1))
+    if (!takes_warps && (kg_is_on_cpu(p) || t.length > 1 || is_transposing(&t.places, &t.kept)))
         kg_split_row(w, &t.spread);
     t.spread.copies = choose_copies(p, &t);
     choose_segments(p, &t, points);

@@ -8,6 +8,7 @@ import functools
 import math
 import multiprocessing
 import random
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -104,6 +105,8 @@ class RandomFormula:
         self.kept = list("ijk"[: pick.choice([1, 1, 2, 3] if is_scan else [0, 1, 1, 2, 2, 3])])
         reduced = [] if is_scan else list("mn"[: pick.choice([0, 1, 1, 1, 2])])
         self.extents = self._choose_extents(self.kept + reduced)
+        if self.monoid.text == "*" and max(self.extents.values(), default=0) > 256:
+            self.dtype = np.float64  # the rounding of each factor adds up
         self.starts = {name: pick.choice([0, 0, 0, 1, 3]) for name in self.extents}
         self.scan = (
             (pick.choice(self.kept), pick.random() < 0.4, pick.random() < 0.4) if is_scan else None
@@ -112,9 +115,11 @@ class RandomFormula:
         self.pipe = self._access(self.kept) if pick.random() < 0.2 and self._is_finite() else None
         if "theta" in self.monoid.text:
             self.operands["theta"] = np.asarray(0.7, self.dtype)
-        self.assignment = pick.choice([":=", ":=", "=", "+="])
+        self.assignment = pick.choice([":=", ":=", "=", "+=" if self._is_finite() else "="])
         self.left = self._left()
         self.text = self._write()
+        used = set(re.findall(r"\w+", self.text))  # an access may have been drawn again
+        self.operands = {name: value for name, value in self.operands.items() if name in used}
 
     def _is_finite(self) -> bool:
         return not (self.scan and self.scan[1] and np.isinf(self.monoid.identity[0]))
