@@ -86,7 +86,7 @@ def test_a_refusal_leaves_no_file(shell, rest, status, words):
     ("target", "compiler"),
     [
         ("c", ["cc", "-x", "c", "-fsyntax-only"]),
-        ("cuda", ["nvcc", "-x", "cu", "-ptx", "-o", "/dev/null"]),
+        ("cuda", ["nvcc", "-x", "cu", "-ptx"]),
     ],
 )
 def test_printed_kernels_compile(shell, tmp_path, target, compiler):
@@ -96,7 +96,7 @@ def test_printed_kernels_compile(shell, tmp_path, target, compiler):
     assert shell(line, x=X, w=W).status == 0
     text = (tmp_path / "printed").read_text()
     assert "y_totals_0<<<" in text and "d_x" in text and "d_w" not in text
-    subprocess.run([*compiler, tmp_path / "printed"], check=True)
+    subprocess.run([*compiler, "printed"], cwd=tmp_path, check=True)
 
 
 def test_matrix_products_go_to_cblas_in_a_good_order(shell, tmp_path):
