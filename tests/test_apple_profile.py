@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support import Status, assert_close, assert_equal, kernel, uneven, zeros
+from tests.support.printed import PrintedCase
 
 N = 64
 X = uneven(N, 1, 0.5, 1.5)
@@ -52,11 +53,22 @@ def test_a_printed_derivative_fits(command, tmp_path, mode):
     assert most_shared_bytes("--profile", "apple") <= 32768 < most_shared_bytes()
 
 
-def test_what_does_not_fit_moves_out_with_the_same_results(launch, apple):
+def test_the_scratch_of_a_printed_reduction_counts(apple):
+    """The tile and its shadow fill the memory, and the gradient by `a` is a sum over the block."""
+    source = tiled(4096).replace(MAP, f"{MAP}, float a").replace("y[i] =", "y[i] = a *")
+    text = apple(source).kernel.diff(options={"profile": "apple"})
+    assert "kg_block_add_f32" in text
+    backward = text[text.index("_backward") :].split("__global__")
+    assert max(k.count("[4096]") for k in backward) == 1
+
+
+@pytest.mark.parametrize("is_printed", [False, True])
+def test_what_does_not_fit_moves_out_with_the_same_results(launch, apple, is_printed):
     free, held = launch(tiled(8192), 2, 32, x=X, y=zeros(N)), apple(tiled(8192))
+    held = PrintedCase(**vars(held)) if is_printed else held
     expected, result = (case.grad({"y": X}, ["x"]) for case in (free, held))
     assert_close(result.gradients["x"], expected.gradients["x"])
-    assert result.workspace_bytes >= 32768
+    assert is_printed or result.workspace_bytes >= 32768
     assert_close(held.jvp({"x": X}).tangents["y"], free.jvp({"x": X}).tangents["y"])
 
 

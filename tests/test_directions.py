@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from kerngrad._library import CTangent, call
 from tests.fuzz.second_order import conformance_subject
 from tests.support import Status, assert_close, assert_equal, integers, kernel, uneven, zeros
 from tests.support.directions import Directed
@@ -99,3 +100,13 @@ def test_slots_from_an_atomic_keep_all_directions_in_one_run(launch):
     assert_close(result.tangents["y"], (2 * x * tangents["x"])[:, result["from"]])
     with case.refuses(Status.UNSUPPORTED, "order of the threads", "16", at="atomicAdd"):
         case.jvp_many(case.draw(["x"], 17))
+
+
+def test_tangents_must_not_overlap_in_any_direction(launch):
+    case = launch(kernel("float *y", "y[i] *= 2;"), 1, 32, y=uneven(32))
+    with case._launch() as (bound, memory, _):
+        start = memory.upload(zeros((5, 32))).pointer
+        tangent = CTangent(b"y", start, start + 2 * 32 * 4, 0)
+        call("kg_launch_jvp_many", bound.handle, tangent, 1, 2)
+        with case.refuses(Status.BAD_ARGUMENT, "overlap"):
+            call("kg_launch_jvp_many", bound.handle, tangent, 1, 3)

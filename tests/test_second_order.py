@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from kerngrad._library import call
+from kerngrad._objects import c_pointers
 from tests.fuzz.second_order import conformance_subject, random_subject
 from tests.support import Status, assert_close, assert_equal, integers, kernel, uneven, zeros
 from tests.support.directions import Directed
@@ -199,3 +201,30 @@ def test_slots_from_an_atomic_allow_one_direction(launch):
     assert_close(curvature(case), 2)
     with case.refuses(Status.UNSUPPORTED, "order of the threads", at="atomicAdd"):
         case.second(case.draw(["x"], 2), {"y": 1}, ["x"])
+
+
+def test_a_log_that_overflows_restarts_from_the_tangents_as_they_were(launch):
+    source = kernel(
+        "float *y, int *count",
+        "while (atomicAdd(&count[i], 1) < 100) y[i] += 0.01f * sinf(y[i]);",
+    )
+    case = Directed.of(launch(source, 2, 32, y=X, count=integers(N, 0, 1)))
+    result = case.second({"y": np.ones((1, N), np.float32)}, {"y": 1}, ["y"])
+    y, slope, bend = X.astype(np.float64), 1.0, 0.0
+    for _ in range(100):
+        growth = 1 + 0.01 * np.cos(y)
+        y, slope, bend = (
+            y + 0.01 * np.sin(y),
+            slope * growth,
+            bend * growth - 0.01 * np.sin(y) * slope**2,
+        )
+    assert_close(result.tangents["y"], slope)
+    assert_close(result.gradient_tangents["y"], bend)
+
+
+def test_a_record_without_tangents_gives_none(launch):
+    case = launch(kernel(MAP, "y[i] = x[i];"), 2, 32, x=X, y=zeros(N))
+    with case._launch() as (bound, memory, _), bound.record(["y"], ["x"]) as record:
+        seeds, gradients, products = (c_pointers([memory.upload(X).pointer]) for _ in range(3))
+        with case.refuses(Status.BAD_ARGUMENT, "kg_launch_record_jvp"):
+            call("kg_record_backward_jvp", record.handle, seeds, None, gradients, products, None)

@@ -32,7 +32,7 @@ static kg_value *arithmetic_tangent(const kg_direction *d, kg_builder *b, kg_val
         call.args[i] = kg_arg(inst, i);
     kg_value *sum = NULL;
     for (unsigned i = 0; i < inst->args.count; i++) {
-        kg_value *change = kg_map_get(&d->tangents, call.args[i]);
+        kg_value *change = kg_map_get(&d->tangents, kg_arg(inst, i));
         if (change && kg_has_partial(inst->op, i))
             sum = kg_build_sum(b, sum, kg_apply_partial(b, &call, i, change));
     }
@@ -204,10 +204,10 @@ void kg_add_scalar_tangents(kg_direction *d, const bool *sources, size_t layer)
     }
 }
 
-void kg_push_tangents(kg_direction *directions, size_t count)
+void kg_push_tangents(kg_module *module, const kg_activity *activity, kg_direction *directions,
+                      size_t count)
 {
-    kg_module *module = directions->shadows->plan->module;
-    forward f = {module, directions->shadows->activity, directions, directions + count};
+    forward f = {module, activity, directions, directions + count};
     for (size_t i = 0; i < module->functions.count; i++) {
         push_region(&f, module->functions.items[i]->body);
         kg_resolve_region(module->functions.items[i]->body);
@@ -266,7 +266,7 @@ void kg_forward_mode(kg_plan *plan, const kg_request *request, size_t directions
     kg_direction each[KG_MOST_DIRECTIONS], *end = each + plan->directions;
     for (size_t k = 0; k < plan->directions; k++)
         each[k] = start_direction(plan, activity, request, k);
-    kg_push_tangents(each, plan->directions);
+    kg_push_tangents(module, activity, each, plan->directions);
     kg_lock_riders(plan, KG_TEMPORARY);
 
     size_t count = module->functions.count;

@@ -17,7 +17,8 @@ void kg_add_scalar_tangents(kg_direction *direction, const bool *sources, size_t
 
 /* Adds the tangents to the module's functions, once the shadows are placed. Rule marks stay, and
  * riders are not yet locked. */
-void kg_push_tangents(kg_direction *directions, size_t count);
+void kg_push_tangents(kg_module *module, const kg_activity *activity, kg_direction *directions,
+                      size_t count);
 
 /* ---- directions.c ---- */
 

@@ -81,7 +81,7 @@ void kg_pair_with_tangents(kg_plan *plan, kg_second_order *order)
     kg_direction direction = {order->tangents, {.module = module}};
     kg_add_scalar_tangents(&direction, order->both.sources, KG_LAYER_OF_DIRECTION);
     promote_scalar_tangents(plan);
-    kg_push_tangents(&direction, 1);
+    kg_push_tangents(module, activity, &direction, 1);
     kg_open_rules(module);
 
     /* Later passes take a sum with this flag for one of adjoints. */

@@ -2,7 +2,7 @@
  * What does not fit moves to the workspace, where each running block has a copy. Barriers order
  * global memory within a block too, so nothing else changes. */
 #include "analysis/effects.h"
-#include "ir/builder.h"
+#include "ir/shape.h"
 #include "lower/workspace.h"
 
 static uint64_t padded_size(const kg_buffer *buffer)
@@ -16,12 +16,26 @@ static bool spills_before(const kg_buffer *x, const kg_buffer *y)
     return x_is_ours != y_is_ours ? x_is_ours : x->size > y->size;
 }
 
+/* A reduction that is still an op becomes a routine, with a cell for each warp. */
+static uint64_t routine_bytes(const kg_function *function)
+{
+    bool is_counted[KG_COMBINER_COUNT][KG_TYPE_COUNT] = {0};
+    uint64_t bytes = 0;
+    KG_WALK (inst, function->body) {
+        if (inst->op != KG_OP_BLOCK_REDUCE || is_counted[inst->imm][inst->type])
+            continue;
+        is_counted[inst->imm][inst->type] = true;
+        bytes += (uint64_t)KG_MOST_BLOCK_THREADS / KG_WARP_THREADS * kg_type_size(inst->type);
+    }
+    return bytes;
+}
+
 static kg_buffer *choose_spill(const kg_function *function, const kg_target *target)
 {
     kg_module *module = function->module;
     const uint8_t *uses = kg_buffer_uses(module, function->body);
     kg_buffer *choice = NULL;
-    uint64_t total = 0;
+    uint64_t total = routine_bytes(function);
     for (size_t i = 0; i < module->buffers.count; i++) {
         kg_buffer *buffer = module->buffers.items[i];
         if (!uses[i] || buffer->space != KG_SHARED)

@@ -47,8 +47,10 @@ static kg_status create(kg_launch *launch, names n, size_t directions, kg_record
     bool is_countable = directions < INT32_MAX;
     kg_record *record = *out =
         is_countable ? calloc(1, sizeof *record + (directions + 1) * sizeof(kg_frame *)) : NULL;
-    if (!record)
-        return kg_fail_memory(error);
+    if (!record) {
+        kg_fail_memory(error);
+        return KG_OUT_OF_MEMORY;
+    }
     record->kernel = kg_kernel_retain(launch->kernel);
     record->seed_count = n.seeded_count;
     record->name_count = n.seeded_count + n.wrt_count;
