@@ -249,7 +249,8 @@ TEST(every_type_survives_a_file)
     assert_bad_argument("truncated", kg_array_load(context, path, new_owned(), &error));
     unlink(path);
     assert_bad_argument("cannot be opened", kg_array_load(context, path, new_owned(), &error));
-    assert_refused(KG_SYSTEM_ERROR, "/dev/full", kg_array_save(scalar(1), "/dev/full", &error));
+    assert_refused(KG_SYSTEM_ERROR, "cannot write",
+                   kg_array_save(scalar(1), KG_SOURCE_DIR, &error));
 }
 
 static bool shares_memory(void)
