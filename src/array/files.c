@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 static kg_status upload(kg_context *context, const kg_npy *npy, const char *path, kg_array **out,
                         kg_error **error)
@@ -36,6 +37,9 @@ static kg_status write_file(const kg_npy *npy, const char *path, kg_error **erro
         failure = errno;
     if (file && !failure)
         return KG_OK;
+    struct stat facts;
+    if (file && lstat(path, &facts) == 0 && S_ISREG(facts.st_mode))
+        remove(path);
     errno = failure;
     return kg_fail(error, KG_SYSTEM_ERROR, "cannot write %s: %m; choose another path", path);
 }
