@@ -172,6 +172,16 @@ class TestBarriersAndMasks:
             if (t < 32) { __syncthreads(); y[i] = s[t + 32]; } else s[t] = x[i];"""
         watch(body).passes()
 
+    @pytest.mark.parametrize(("value", "line"), [("5", "--no-derivatives"), ("x[i] + 1e-5f", "")])
+    def test_leaver_of_two_statements_with_barriers(self, check, value, line):
+        """kerngrad runs the last line too late, which changes a result, or only a derivative."""
+        body = f"""__shared__ float s[64]; s[t] = 1; __syncthreads();
+            if (t < 32) {{ __syncthreads(); y[i] = s[t + 32]; }} // first
+            if (t < 16) {{ __syncthreads(); y[i] += s[t + 16]; }}
+            s[t] = {value}; // last"""
+        x = np.ones(128, np.float32)
+        check(body, line + " x={x}", x=x).fails("skips this barrier", at="first", note="last")
+
     def test_mask_names_lanes_that_wait_elsewhere(self, watch):
         body = "if (t % 32 < 16) y[i] = __shfl_xor_sync(MASK, x[i], 1);\n__syncthreads();"
         watch(body, "-DMASK=~0u").fails("0xffffffff", "thread (16,0,0)", at="MASK", note="__synct")

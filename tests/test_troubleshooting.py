@@ -93,6 +93,11 @@ MISTAKES = {
     "assertion": Mistake(body="assert(i < 9);"),
     "in a race": checking("y[0] = x[i];"),
     "at this barrier": checking("if (t < 9) __syncthreads(); y[i] = 1; __syncthreads();"),
+    "skips this barrier": checking(
+        """if (t < 32) { __syncthreads(); y[t] = y[t + 32]; }
+        if (t < 16) __syncthreads();
+        if (t >= 32) y[t] = 0;"""
+    ),
     "gives the mask": checking("y[i] = __shfl_sync(1, x[i], 0);"),
     "shuffles from lane": checking("if (t < 2) y[i] = __shfl_sync(3, x[i], 2); __syncthreads();"),
     "uninitialised": checking(

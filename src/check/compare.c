@@ -28,6 +28,8 @@ static _Noreturn void refuse(const kg_comparison *c, kg_outcome v, bool is_forwa
         kg_raise(e->arena, KG_KERNEL_FAULT, e->own_position,
                  "with %s, %s gives %s; correct it, unless it is meant to differ",
                  e->own_derivatives, mode, describe(e->arena, v, is_forward));
+    kg_blame_leavers(c->machine,
+                     kg_format(e->arena, "%s gives %s", mode, describe(e->arena, v, is_forward)));
     kg_raise(e->arena, KG_KERNEL_FAULT, kernel->position,
              "in `%s`, %s gives %s; unless the derivative overflows, this is a fault in kerngrad: "
              "try --disable all, and please report it",

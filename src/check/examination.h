@@ -108,6 +108,16 @@ typedef enum kg_trial {
  * it sets the examination's. */
 kg_status kg_try_derivative(kg_examination *examination, kg_trial kind, bool is_forward);
 
+/* The same for the kernel itself, bit for bit. `results` is by subject; an entry may be NULL. */
+kg_status kg_try_kernel(kg_examination *examination, uint8_t *const *results);
+
+/* ---- leavers.c ---- */
+
+/* Faults if threads that skip barriers make kerngrad's results differ from the machine's. */
+void kg_check_leavers(kg_examination *examination, const kg_machine *machine);
+/* Faults, for such threads, with `miss`, such as "jvp gives 1 ...". Returns if there are none. */
+void kg_blame_leavers(const kg_machine *machine, const char *miss);
+
 /* ---- compare.c ---- */
 
 /* `machine` has run with slopes. It lives in an arena whose scratch is free. */

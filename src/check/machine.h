@@ -162,6 +162,13 @@ typedef struct kg_machine {
     size_t lasting_causes; /* those up to here may be referred to from global memory */
     kg_cause first_steep;  /* the first infinite partial, used or not; `inst` is NULL if none */
     bool has_met_subnormal;
+
+    const kg_value *awaited; /* the barrier at which some threads wait, or NULL */
+    struct {                 /* the first access that a thread has made meanwhile */
+        const kg_value *barrier, *access;
+        size_t thread;
+        uint64_t block;
+    } leaver;
 } kg_machine;
 
 /* ---- machine.c ---- */

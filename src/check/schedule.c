@@ -167,6 +167,7 @@ static void open_barrier(kg_machine *machine, const kg_order *order)
 static bool wait_at_barrier(kg_machine *machine, const kg_order *order, kg_crowd *crowd)
 {
     crowd->is_waiting = machine->crowd_count > 1;
+    machine->awaited = crowd->is_waiting ? order->inst : NULL;
     if (!crowd->is_waiting)
         open_barrier(machine, order);
     return !crowd->is_waiting;
@@ -234,13 +235,27 @@ static _Noreturn void report_fault(const kg_machine *machine, const kg_order *or
     kg_machine_fault(machine, order->inst, t, machine->block, text);
 }
 
+static void note_leaver(kg_machine *machine, const kg_value *access)
+{
+    if (!machine->awaited || machine->leaver.barrier || access->buffer->space == KG_PRIVATE ||
+        !machine->banks[access->buffer->id].last_access)
+        return;
+    machine->leaver.barrier = machine->awaited;
+    machine->leaver.access = access;
+    machine->leaver.thread = machine->runs[0].first;
+    machine->leaver.block = machine->block;
+}
+
 /* Returns whether the whole crowd goes on. */
 static bool perform(kg_machine *machine, const kg_order *order, kg_crowd *crowd)
 {
     switch (kg_class(order->inst)) {
     case KG_CLASS_BLOCK: return wait_at_barrier(machine, order, crowd);
     case KG_CLASS_WARP: return wait_in_warps(machine, order, crowd);
-    case KG_CLASS_MEMORY: kg_access_memory(machine, order); break;
+    case KG_CLASS_MEMORY:
+        note_leaver(machine, order->inst);
+        kg_access_memory(machine, order);
+        break;
     case KG_CLASS_EFFECT:
         if (order->inst->op == KG_OP_FAULT)
             report_fault(machine, order);

@@ -1,4 +1,4 @@
-/* Runs the real derivatives of a launch, as a user would, on copies of its buffers. */
+/* Runs a launch or its derivatives as a user would, on copies of its buffers. */
 #include "check/examination.h"
 
 /* The device's copies for one subject. */
@@ -136,6 +136,29 @@ static kg_status run(trial *t, const lists *l, kg_trial kind, bool is_forward)
     return KG_OK;
 }
 
+static trial start(kg_examination *e, kg_trial kind)
+{
+    bool is_on_cpu = kind == KG_BIT_FOR_BIT;
+    return (trial){e,
+                   is_on_cpu ? e->cpu : e->launch->device,
+                   is_on_cpu ? NULL : e->launch->stream,
+                   NULL,
+                   KG_NEW_ARRAY(e->arena, copies, e->subjects.count),
+                   &e->failure};
+}
+
+/* Hands on `status`. */
+static kg_status finish(const trial *t, kg_status status)
+{
+    for (size_t i = 0; i < t->examination->subjects.count; i++) {
+        kg_device_free(t->device, t->copies[i].contents, t->stream);
+        kg_device_free(t->device, t->copies[i].given, t->stream);
+        kg_device_free(t->device, t->copies[i].wanted, t->stream);
+    }
+    kg_launch_destroy(t->launch);
+    return status;
+}
+
 kg_status kg_try_derivative(kg_examination *e, kg_trial kind, bool is_forward)
 {
     size_t count = e->subjects.count;
@@ -143,15 +166,28 @@ kg_status kg_try_derivative(kg_examination *e, kg_trial kind, bool is_forward)
                KG_NEW_ARRAY(e->arena, const char *, count),
                KG_NEW_ARRAY(e->arena, const char *, count), KG_NEW_ARRAY(e->arena, void *, count),
                KG_NEW_ARRAY(e->arena, void *, count)};
-    bool is_on_cpu = kind == KG_BIT_FOR_BIT;
-    trial t = {e,    is_on_cpu ? e->cpu : e->launch->device, is_on_cpu ? NULL : e->launch->stream,
-               NULL, KG_NEW_ARRAY(e->arena, copies, count),  &e->failure};
-    kg_status status = run(&t, &l, kind, is_forward);
-    for (size_t i = 0; i < count; i++) {
-        kg_device_free(t.device, t.copies[i].contents, t.stream);
-        kg_device_free(t.device, t.copies[i].given, t.stream);
-        kg_device_free(t.device, t.copies[i].wanted, t.stream);
-    }
-    kg_launch_destroy(t.launch);
-    return status;
+    trial t = start(e, kind);
+    return finish(&t, run(&t, &l, kind, is_forward));
+}
+
+static kg_status run_plainly(trial *t, uint8_t *const *results)
+{
+    const kg_subject *subjects = t->examination->subjects.items;
+    size_t count = t->examination->subjects.count;
+    KG_TRY(copy_launch(t, KG_BIT_FOR_BIT));
+    for (size_t i = 0; i < count; i++)
+        if (subjects[i].buffer)
+            KG_TRY(bind_buffer(t, &subjects[i], &t->copies[i]));
+    KG_TRY(kg_launch_run(t->launch, t->error));
+    for (size_t i = 0; i < count; i++)
+        if (results[i])
+            KG_TRY(kg_device_read(t->device, results[i], t->copies[i].contents, subjects[i].size,
+                                  t->stream, t->error));
+    return KG_OK;
+}
+
+kg_status kg_try_kernel(kg_examination *e, uint8_t *const *results)
+{
+    trial t = start(e, KG_BIT_FOR_BIT);
+    return finish(&t, run_plainly(&t, results));
 }
