@@ -38,11 +38,13 @@ typedef atomic<float> atomic_float;
 
 template <class T> T atomic_load_explicit(const volatile atomic<T> *place, memory_order)
 { return place->__value; }
-template <class T> void atomic_store_explicit(volatile atomic<T> *place, __kg::same<T> x, memory_order)
+template <class T>
+void atomic_store_explicit(volatile atomic<T> *place, __kg::same<T> x, memory_order)
 { place->__value = x; }
 
 #define __KG_UPDATE(name, operation) \
-    template <class T> T atomic_##name##_explicit(volatile atomic<T> *place, __kg::same<T> x, memory_order) \
+    template <class T> \
+    T atomic_##name##_explicit(volatile atomic<T> *place, __kg::same<T> x, memory_order) \
     { return __kg::atomics::operation(&place->__value, x); }
 __KG_UPDATE(exchange, exchange) __KG_UPDATE(fetch_add, fetch_add) __KG_UPDATE(fetch_sub, fetch_sub)
 __KG_UPDATE(fetch_min, fetch_min) __KG_UPDATE(fetch_max, fetch_max) __KG_UPDATE(fetch_or, fetch_or)

@@ -14,8 +14,8 @@
         __kg::fmod, __kg::fract, __kg::frexp, __kg::ilogb, __kg::ldexp, __kg::length, __kg::log, \
         __kg::log10, __kg::log2, __kg::max, __kg::max3, __kg::median3, __kg::min, __kg::min3, \
         __kg::modf, __kg::nextafter, __kg::normalize, __kg::pow, __kg::powr, __kg::rint, \
-        __kg::round, __kg::rsqrt, __kg::saturate, __kg::sin, __kg::sincos, __kg::sinh, __kg::sinpi, \
-        __kg::sqrt, __kg::tan, __kg::tanh, __kg::tanpi, __kg::trunc;
+        __kg::round, __kg::rsqrt, __kg::saturate, __kg::sin, __kg::sincos, __kg::sinh, \
+        __kg::sinpi, __kg::sqrt, __kg::tan, __kg::tanh, __kg::tanpi, __kg::trunc;
 
 namespace metal {
 

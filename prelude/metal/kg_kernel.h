@@ -10,7 +10,8 @@ namespace __kg::attributes {
 template <class Declared> auto fit(uint x, uint y = 0, uint z = 0)
 {
     typedef plain<Declared> T;
-    if constexpr (is_vector<T>) return T(indices<shape<T>::lanes>(), [=](int i) { return i == 0 ? x : i == 1 ? y : z; });
+    if constexpr (is_vector<T>)
+        return T(indices<shape<T>::lanes>(), [=](int i) { return i == 0 ? x : i == 1 ? y : z; });
     else return T(x);
 }
 

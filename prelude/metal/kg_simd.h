@@ -18,7 +18,8 @@
         T own = __kg::shuffle_up(x, by, run), other = __kg::shuffle_down(fill, run - by, run); \
         return __kg::own_lane() % run >= by ? own : other; \
     } \
-    __KG_ANY T group##_shuffle_and_fill_down(T x, __kg::same<T> fill, ushort by, ushort run = width) \
+    __KG_ANY T group##_shuffle_and_fill_down(T x, __kg::same<T> fill, ushort by, \
+                                             ushort run = width) \
     { \
         T own = __kg::shuffle_down(x, by, run), other = __kg::shuffle_up(fill, run - by, run); \
         return __kg::own_lane() % run + by < run ? own : other; \
@@ -39,7 +40,8 @@
     }; \
     inline uint __##group##_votes(bool holds) \
     { return __kg::ballot(holds) >> (__kg::own_lane() & -width) & ~0u >> (32 - width); } \
-    inline group##_vote group##_ballot(bool holds) { return group##_vote(__##group##_votes(holds)); } \
+    inline group##_vote group##_ballot(bool holds) \
+    { return group##_vote(__##group##_votes(holds)); } \
     inline group##_vote group##_active_threads_mask() { return group##_ballot(true); } \
     inline bool group##_any(bool holds) { return __##group##_votes(holds) != 0; } \
     inline bool group##_all(bool holds) { return !group##_any(!holds); } \
@@ -52,7 +54,8 @@
     __KG_ANY T simd_##name(T x) { return __kg::reduce<__kg::by_##name>(x); } \
     __KG_ANY T quad_##name(T x) { return __kg::reduce_cluster<__kg::by_##name>(x, 4); }
 #define __KG_SCAN(kind, name, is_inclusive) \
-    __KG_ANY T simd_prefix_##kind##_##name(T x) { return __kg::scan<__kg::by_##name, is_inclusive>(x); }
+    __KG_ANY T simd_prefix_##kind##_##name(T x) \
+    { return __kg::scan<__kg::by_##name, is_inclusive>(x); }
 
 namespace metal {
 __KG_MOVES(simd, 32) __KG_MOVES(quad, 4) __KG_VOTES(simd, 32, ulong) __KG_VOTES(quad, 4, ushort)

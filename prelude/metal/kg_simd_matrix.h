@@ -30,8 +30,10 @@ template <class T, int C, int R = C> struct simdgroup_matrix {
 
     simdgroup_matrix() = default;
     simdgroup_matrix(T diagonal)
-        : __own(__kg::indices<2>(),
-                [=](int i) { return __kg::tile::row() == __kg::tile::column() + i ? diagonal : T(0); }) {}
+    {
+        int place = __kg::tile::row() - __kg::tile::column();
+        __own = storage_type(place == 0 ? diagonal : T(0), place == 1 ? diagonal : T(0));
+    }
     storage_type &thread_elements() { return __own; }
     const storage_type &thread_elements() const { return __own; }
 };
@@ -52,7 +54,8 @@ void simdgroup_load(simdgroup_matrix<T, 8> &to, const T *from, ulong stride = 8,
                     bool is_transposed = false)
 {
     __kg_warp_barrier(~0u);
-    __kg::each<2>([&](int i) { to.__own[i] = from[__kg::tile::place(i, stride, origin, is_transposed)]; });
+    using __kg::tile::place;
+    __kg::each<2>([&](int i) { to.__own[i] = from[place(i, stride, origin, is_transposed)]; });
     __kg_warp_barrier(~0u);
 }
 
@@ -61,7 +64,8 @@ void simdgroup_store(simdgroup_matrix<T, 8> from, T *to, ulong stride = 8, ulong
                      bool is_transposed = false)
 {
     __kg_warp_barrier(~0u);
-    __kg::each<2>([&](int i) { to[__kg::tile::place(i, stride, origin, is_transposed)] = from.__own[i]; });
+    using __kg::tile::place;
+    __kg::each<2>([&](int i) { to[place(i, stride, origin, is_transposed)] = from.__own[i]; });
     __kg_warp_barrier(~0u);
 }
 
@@ -73,8 +77,9 @@ void simdgroup_multiply_accumulate(simdgroup_matrix<D, 8> &d, simdgroup_matrix<A
 {
     using namespace __kg::tile;
     vec<float, 2> left(a.__own), right(b.__own), sum(c.__own);
-    auto from = [](auto own, int distance) { return distance ? __kg::shuffle_xor(own, distance) : own; };
-    vec<float, 8> factors(__kg::indices<8>(), [&](int k) { return from(left[k % 2], holder(0, k)); });
+    auto from = [](auto own, int mask) { return mask ? __kg::shuffle_xor(own, mask) : own; };
+    vec<float, 8> factors(__kg::indices<8>(),
+                          [&](int k) { return from(left[k % 2], holder(0, k)); });
     __kg::each<3>([&](int bit) {
         bool swaps = (row() ^ column()) >> bit & 1;
         factors = vec<float, 8>(__kg::indices<8>(), [&](int k) {
@@ -87,7 +92,8 @@ void simdgroup_multiply_accumulate(simdgroup_matrix<D, 8> &d, simdgroup_matrix<A
 }
 
 template <class D, class A, class B>
-void simdgroup_multiply(simdgroup_matrix<D, 8> &d, simdgroup_matrix<A, 8> a, simdgroup_matrix<B, 8> b)
+void simdgroup_multiply(simdgroup_matrix<D, 8> &d, simdgroup_matrix<A, 8> a,
+                        simdgroup_matrix<B, 8> b)
 { simdgroup_multiply_accumulate(d, a, b, make_filled_simdgroup_matrix<D, 8>(0)); }
 
 template <class T> auto operator*(simdgroup_matrix<T, 8> a, simdgroup_matrix<T, 8> b)

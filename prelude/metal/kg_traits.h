@@ -39,7 +39,8 @@ template <class T> T &&declval();
     template <class... A> struct name : bool_constant<name##_v<A...>> {}; \
     template <class... A> struct _##name : name<A...> {};
 
-__KG_QUESTION(is_integral, __is_integral(T)) __KG_QUESTION(is_floating_point, __is_floating_point(T))
+__KG_QUESTION(is_integral, __is_integral(T))
+__KG_QUESTION(is_floating_point, __is_floating_point(T))
 __KG_QUESTION(is_arithmetic, __is_arithmetic(T)) __KG_QUESTION(is_signed, __is_signed(T))
 __KG_QUESTION(is_unsigned, __is_unsigned(T)) __KG_QUESTION(is_scalar, __is_scalar(T))
 __KG_QUESTION(is_void, __is_void(T)) __KG_QUESTION(is_enum, __is_enum(T))
@@ -67,7 +68,7 @@ template <class T> struct numeric_limits {
     static constexpr int digits = __is_same(T, bool) ? 1 : __kg::bits<T> - is_signed;
     static constexpr T max()
     {
-        static_assert(!__kg::is_vector<T>, "a vector's limits are not supported; take its element's");
+        static_assert(!__kg::is_vector<T>, "a vector has no limits here; take its element's");
         if constexpr (is_integer) return T(~0ul >> (64 - digits));
         else return T();
     }

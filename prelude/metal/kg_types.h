@@ -47,7 +47,8 @@ typedef float __kg_double __KG_ABSENT("Metal has no double; use float");
 namespace metal {
 enum class access { sample, read, write, read_write };
 #define __KG_NO_TEXTURE \
-    __KG_ABSENT("textures are not supported; pass the data as a buffer, and interpolate in the kernel")
+    __KG_ABSENT("textures are not supported; pass the data as a buffer, and interpolate in " \
+                "the kernel")
 #define __KG_TEXTURE(name) template <class, access = access::sample> struct __KG_NO_TEXTURE name {};
 __KG_TEXTURE(texture1d) __KG_TEXTURE(texture1d_array) __KG_TEXTURE(texture2d)
 __KG_TEXTURE(texture2d_array) __KG_TEXTURE(texture2d_ms) __KG_TEXTURE(texture3d)

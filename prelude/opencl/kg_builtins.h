@@ -1,6 +1,6 @@
 /* OpenCL C's built-in functions, as C++. No user's source reads this: import/opencl_builtins.c
- * writes a call for each overload that a kernel uses, in the namespace __kg::opencl. A function that
- * is not here is taken from __kg, where Metal's have the same name and meaning. */
+ * writes a call for each overload that a kernel uses, in the namespace __kg::opencl. A function
+ * that is not here is taken from __kg, where Metal's has the same name and meaning. */
 #pragma once
 
 #include "kg_conversions.h"

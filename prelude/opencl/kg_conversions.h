@@ -22,7 +22,8 @@ template <class To, class From> int compare_rounded(To rounded, From exact)
 template <class To, rounding mode, class From> To to_float(From x)
 {
     To nearest = To(x);
-    if constexpr (mode == usual || mode == rte || (__is_floating_point(From) && sizeof(To) >= sizeof x)) {
+    constexpr bool is_exact = __is_floating_point(From) && sizeof(To) >= sizeof x;
+    if constexpr (is_exact || mode == usual || mode == rte) {
         return nearest;
     } else {
         bool goes_up = mode == rtp || (mode == rtz && x < 0);
@@ -39,7 +40,9 @@ template <class To, bool saturates, rounding mode, class From> To to_integer(Fro
         if constexpr (!saturates)
             return To(whole);
         wide<From> low = lowest<To>, past = wide<From>(highest<To> / 2 + 1) * 2;
-        return whole != whole ? 0 : whole <= low ? lowest<To> : whole >= past ? highest<To> : To(whole);
+        if (whole != whole)
+            return 0;
+        return whole <= low ? lowest<To> : whole >= past ? highest<To> : To(whole);
     } else if constexpr (saturates) {
         return x < 0 ? (long(x) < long(lowest<To>) ? lowest<To> : To(x))
                      : ulong(x) > ulong(highest<To>) ? highest<To> : To(x);

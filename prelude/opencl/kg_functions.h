@@ -5,7 +5,8 @@
 
 // clang-format off
 #define __KG_ALIAS(name, ...) template <class... A> auto name(A... a) { return __VA_ARGS__(a...); }
-#define __KG_GENERIC(name, n, ...) template <class T> auto name(__KG_PARAMETERS##n(T)) { return __VA_ARGS__; }
+#define __KG_GENERIC(name, n, ...) \
+    template <class T> auto name(__KG_PARAMETERS##n(T)) { return __VA_ARGS__; }
 
 namespace __kg::opencl {
 
@@ -31,7 +32,10 @@ template <class T> T rootn(T x, int n)
     return n % 2 ? copysign(size, x) : n == 0 || x < 0 ? T(__builtin_nanf("")) : size;
 }
 template <class T> int gamma_sign(T x)
-{ return x == 0 ? (signbit(x) ? -1 : 1) : x < 0 && x != floor(x) && fmod(floor(x), T(2)) != 0 ? -1 : 1; }
+{
+    bool is_negative = x == 0 ? signbit(x) : x < 0 && x != floor(x) && fmod(floor(x), T(2)) != 0;
+    return is_negative ? -1 : 1;
+}
 
 /* The quotient's sign and seven lowest bits. */
 template <class T> int low_quotient(T x, T y)
@@ -60,7 +64,8 @@ template <class T, class E> T remquo(T x, T y, E *quotient)
 { *quotient = low_quotient(x, y); return remainder(x, y); }
 
 /* The device's own approximations, where the IR has them. */
-#define __KG_NATIVE(name, n) __KG_RENAMED(native_##name, fast_##name, n) __KG_ALIAS(half_##name, name)
+#define __KG_NATIVE(name, n) \
+    __KG_RENAMED(native_##name, fast_##name, n) __KG_ALIAS(half_##name, name)
 #define __KG_ACCURATE(name) __KG_ALIAS(native_##name, name) __KG_ALIAS(half_##name, name)
 __KG_NATIVE(exp, 1) __KG_NATIVE(exp10, 1) __KG_NATIVE(log, 1) __KG_NATIVE(log2, 1)
 __KG_NATIVE(log10, 1) __KG_NATIVE(sin, 1) __KG_NATIVE(cos, 1) __KG_NATIVE(tan, 1)
@@ -90,7 +95,10 @@ template <class A> auto bitfield_insert(A base, A insert, uint offset, uint coun
 template <class A> auto bitfield_extract_signed(A a, uint offset, uint count)
 { return apply([=](auto x) { return extract_bits(integer<sizeof x>(x), offset, count); }, a); }
 template <class A> auto bitfield_extract_unsigned(A a, uint offset, uint count)
-{ return apply([=](auto x) { return extract_bits(unsigned_of<decltype(x)>(x), offset, count); }, a); }
+{
+    typedef unsigned_of<element<A>> Unsigned;
+    return apply([=](auto x) { return extract_bits(Unsigned(x), offset, count); }, a);
+}
 
 /* ---- Geometry; the plain forms do not overflow on the way ---- */
 
@@ -103,7 +111,8 @@ template <class T> auto length(T x)
 __KG_GENERIC(distance, 2, opencl::length(x - y))
 __KG_GENERIC(fast_length, 1, sqrt(opencl::dot(x, x)))
 __KG_GENERIC(fast_distance, 2, fast_length(x - y))
-template <class T> T normalize(T x) { auto size = opencl::length(x); return size == 0 ? x : x / size; }
+template <class T> T normalize(T x)
+{ auto size = opencl::length(x); return size == 0 ? x : x / size; }
 template <class T> T fast_normalize(T x)
 { auto square = opencl::dot(x, x); return square == 0 ? x : x * rsqrt(square); }
 
@@ -119,7 +128,8 @@ __KG_RELATION(isequal, 2, x == y) __KG_RELATION(isnotequal, 2, x != y)
 __KG_RELATION(isgreater, 2, x > y) __KG_RELATION(isgreaterequal, 2, x >= y)
 __KG_RELATION(isless, 2, x < y) __KG_RELATION(islessequal, 2, x <= y)
 __KG_RELATION(islessgreater, 2, x < y || x > y)
-__KG_RELATION(isordered, 2, __kg::isordered(x, y)) __KG_RELATION(isunordered, 2, __kg::isunordered(x, y))
+__KG_RELATION(isordered, 2, __kg::isordered(x, y))
+__KG_RELATION(isunordered, 2, __kg::isunordered(x, y))
 __KG_RELATION(isnan, 1, __kg::isnan(x)) __KG_RELATION(isinf, 1, __kg::isinf(x))
 __KG_RELATION(isfinite, 1, __kg::isfinite(x)) __KG_RELATION(isnormal, 1, __kg::isnormal(x))
 __KG_RELATION(signbit, 1, __kg::signbit(x))
@@ -130,15 +140,17 @@ template <class T> int all(T x) { return !any(T(~x)); }
 /* A vector's lanes choose by their highest bit. */
 template <class T, class C> T select(T a, T b, C condition)
 {
-    return apply([](auto x, auto y, auto z) { return (is_vector<C> ? integer<sizeof z>(z) < 0 : z != 0) ? y : x; },
-                 a, b, condition);
+    return apply([](auto x, auto y, auto z) {
+        return (is_vector<C> ? integer<sizeof z>(z) < 0 : z != 0) ? y : x;
+    }, a, b, condition);
 }
 
 template <class T> T bitselect(T a, T b, T mask)
 {
     return apply([](auto x, auto y, auto z) {
         typedef integer<sizeof x> Bits;
-        Bits i = __builtin_bit_cast(Bits, x), j = __builtin_bit_cast(Bits, y), k = __builtin_bit_cast(Bits, z);
+        Bits i = __builtin_bit_cast(Bits, x), j = __builtin_bit_cast(Bits, y);
+        Bits k = __builtin_bit_cast(Bits, z);
         return __builtin_bit_cast(decltype(x), Bits((i & ~k) | (j & k)));
     }, a, b, mask);
 }

@@ -25,7 +25,10 @@ inline size_t get_global_offset(uint) { return 0; }
 inline uint get_work_dim() { return get_global_size(2) > 1 ? 3 : get_global_size(1) > 1 ? 2 : 1; }
 inline size_t get_local_linear_id() { return thread_rank(); }
 inline size_t get_global_linear_id()
-{ return (get_global_id(2) * get_global_size(1) + get_global_id(1)) * get_global_size(0) + get_global_id(0); }
+{
+    size_t row = get_global_id(2) * get_global_size(1) + get_global_id(1);
+    return row * get_global_size(0) + get_global_id(0);
+}
 
 inline uint get_sub_group_local_id() { return own_lane(); }
 inline uint get_sub_group_id() { return thread_rank() / 32; }
@@ -57,23 +60,27 @@ inline void atomic_work_item_fence(uint flags, int, int scope)
 
 /* ---- Copies, which are done at once; waiting for one is a barrier ---- */
 
-template <class T> void copy_together(T *to, size_t to_stride, const T *from, size_t from_stride, size_t count)
+template <class T>
+void copy_together(T *to, size_t to_stride, const T *from, size_t from_stride, size_t count)
 {
     for (size_t i = thread_rank(); i < count; i += block_threads())
         to[i * to_stride] = from[i * from_stride];
 }
 template <class T> void *async_work_group_copy(T *to, const T *from, size_t count, void *event)
 { copy_together(to, 1, from, 1, count); return event; }
-template <class T> void *async_gather(T *to, const T *from, size_t count, size_t stride, void *event)
+template <class T>
+void *async_gather(T *to, const T *from, size_t count, size_t stride, void *event)
 { copy_together(to, 1, from, stride, count); return event; }
-template <class T> void *async_scatter(T *to, const T *from, size_t count, size_t stride, void *event)
+template <class T>
+void *async_scatter(T *to, const T *from, size_t count, size_t stride, void *event)
 { copy_together(to, stride, from, 1, count); return event; }
 inline void wait_group_events(int, void *) { __kg_barrier(); }
 inline void prefetch(const void *, size_t) {}
 
 /* ---- Atomics; the arguments after the operand are an order and a scope ---- */
 
-#define __KG_OLD_ATOMIC(name, ...) __KG_ALIAS(atomic_##name, __VA_ARGS__) __KG_ALIAS(atom_##name, __VA_ARGS__)
+#define __KG_OLD_ATOMIC(name, ...) \
+    __KG_ALIAS(atomic_##name, __VA_ARGS__) __KG_ALIAS(atom_##name, __VA_ARGS__)
 #define __KG_NEW_ATOMIC(name, ...) \
     template <class T, class X, class... Order> auto atomic_##name(T *place, X x, Order...) \
     { return __VA_ARGS__; } \
@@ -84,14 +91,17 @@ inline void prefetch(const void *, size_t) {}
 __KG_ATOMIC(add) __KG_ATOMIC(sub) __KG_ATOMIC(min) __KG_ATOMIC(max) __KG_ATOMIC(and)
 __KG_ATOMIC(or) __KG_ATOMIC(xor)
 
-__KG_GENERIC(increment, 1, atomics::fetch_add(x, 1)) __KG_GENERIC(decrement, 1, atomics::fetch_sub(x, 1))
+__KG_GENERIC(increment, 1, atomics::fetch_add(x, 1))
+__KG_GENERIC(decrement, 1, atomics::fetch_sub(x, 1))
 __KG_OLD_ATOMIC(inc, increment) __KG_OLD_ATOMIC(dec, decrement)
 __KG_OLD_ATOMIC(xchg, atomics::exchange) __KG_OLD_ATOMIC(cmpxchg, atomics::compare_swap)
 __KG_NEW_ATOMIC(exchange, atomics::exchange(place, x))
 __KG_NEW_ATOMIC(store, void(*(volatile T *)place = x)) __KG_ALIAS(atomic_init, atomic_store)
 
-template <class T, class... Order> T atomic_load(T *place, Order...) { return *(volatile T *)place; }
-template <class T, class... Order> bool atomic_compare_exchange_strong(T *place, T *expected, T x, Order...)
+template <class T, class... Order> T atomic_load(T *place, Order...)
+{ return *(volatile T *)place; }
+template <class T, class... Order>
+bool atomic_compare_exchange_strong(T *place, T *expected, T x, Order...)
 { return atomics::compare_exchange(place, expected, x); }
 __KG_ALIAS(atomic_load_explicit, atomic_load)
 __KG_ALIAS(atomic_compare_exchange_strong_explicit, atomic_compare_exchange_strong)
@@ -100,7 +110,8 @@ __KG_ALIAS(atomic_compare_exchange_weak_explicit, atomic_compare_exchange_strong
 
 /* ---- Sub-groups ---- */
 
-__KG_ALIAS(sub_group_broadcast, shuffle_index) __KG_ALIAS(sub_group_non_uniform_broadcast, shuffle_index)
+__KG_ALIAS(sub_group_broadcast, shuffle_index)
+__KG_ALIAS(sub_group_non_uniform_broadcast, shuffle_index)
 __KG_ALIAS(sub_group_shuffle, shuffle_index) __KG_ALIAS(sub_group_shuffle_xor, shuffle_xor)
 __KG_ALIAS(sub_group_shuffle_up, shuffle_up) __KG_ALIAS(sub_group_shuffle_down, shuffle_down)
 __KG_GENERIC(sub_group_broadcast_first, 1, shuffle_index(x, first_active_lane()))
@@ -111,11 +122,13 @@ template <class T> T sub_group_rotate(T x, int by) { return sub_group_clustered_
 inline int sub_group_any(int holds) { return ballot(holds) != 0; }
 inline int sub_group_all(int holds) { return !sub_group_any(!holds); }
 inline int sub_group_elect() { return own_lane() == first_active_lane(); }
-__KG_ALIAS(sub_group_non_uniform_any, sub_group_any) __KG_ALIAS(sub_group_non_uniform_all, sub_group_all)
+__KG_ALIAS(sub_group_non_uniform_any, sub_group_any)
+__KG_ALIAS(sub_group_non_uniform_all, sub_group_all)
 __KG_GENERIC(sub_group_non_uniform_all_equal, 1, sub_group_all(x == sub_group_broadcast_first(x)))
 
 __KG_GENERIC(sub_group_ballot, 1, vector<T, 4>(ballot(x), 0, 0, 0))
-template <class T> int sub_group_ballot_bit_extract(T votes, uint lane) { return votes[0] >> lane & 1; }
+template <class T> int sub_group_ballot_bit_extract(T votes, uint lane)
+{ return votes[0] >> lane & 1; }
 __KG_GENERIC(sub_group_inverse_ballot, 1, sub_group_ballot_bit_extract(x, own_lane()))
 __KG_GENERIC(present, 1, x[0] & ~0u >> (32 - get_sub_group_size()))
 __KG_GENERIC(sub_group_ballot_bit_count, 1, popcount(present(x)))
@@ -157,7 +170,8 @@ template <class By, class T> T combine_warps(T x, uint warps)
 
 template <class By, class T> T reduce_block(T x)
 {
-    if constexpr (By::template code<T> >= 0) return T(carry_block_reduce<By::template code<T>>(carrier<T>(x)));
+    if constexpr (By::template code<T> >= 0)
+        return T(carry_block_reduce<By::template code<T>>(carrier<T>(x)));
     else return combine_warps<By>(scan<By, true>(x), block_warps());
 }
 

@@ -18,15 +18,15 @@ __KG_FETCH(xor)
 template <class T> T exchange(volatile T *place, same<T> x)
 { return __atomic_exchange_n(place, x, __ATOMIC_RELAXED); }
 inline float exchange(volatile float *place, float x) { return __kg_atomic_exchange_f32(place, x); }
-inline double exchange(volatile double *place, double x) { return __kg_atomic_exchange_f64(place, x); }
+inline double exchange(volatile double *place, double x)
+{ return __kg_atomic_exchange_f64(place, x); }
 
 /* Returns the old value. Floats are compared by their bits. */
 template <class T> T compare_swap(volatile T *place, same<T> expected, same<T> desired)
 {
     typedef either<sizeof(T) == 8, long, int> Bits;
-    Bits old = __sync_val_compare_and_swap((volatile Bits *)place, __builtin_bit_cast(Bits, expected),
-                                           __builtin_bit_cast(Bits, desired));
-    return __builtin_bit_cast(T, old);
+    Bits from = __builtin_bit_cast(Bits, expected), to = __builtin_bit_cast(Bits, desired);
+    return __builtin_bit_cast(T, __sync_val_compare_and_swap((volatile Bits *)place, from, to));
 }
 
 template <class T> bool compare_exchange(volatile T *place, T *expected, same<T> desired)

@@ -32,10 +32,16 @@ template <class T> constexpr T high_product(T x, T y)
 }
 
 template <class T> constexpr T saturating_sum(T x, T y)
-{ return y > 0 ? (x > highest<T> - y ? highest<T> : x + y) : x < lowest<T> - y ? lowest<T> : x + y; }
+{
+    if (y > 0) return x > highest<T> - y ? highest<T> : x + y;
+    return x < lowest<T> - y ? lowest<T> : x + y;
+}
 
 template <class T> constexpr T saturating_difference(T x, T y)
-{ return y > 0 ? (x < lowest<T> + y ? lowest<T> : x - y) : x > highest<T> + y ? highest<T> : x - y; }
+{
+    if (y > 0) return x < lowest<T> + y ? lowest<T> : x - y;
+    return x > highest<T> + y ? highest<T> : x - y;
+}
 
 /* The sum is taken in two words, and fits if the high one only repeats the sign. */
 template <class T> constexpr T saturating_product_sum(T x, T y, T z)

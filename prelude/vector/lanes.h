@@ -20,12 +20,14 @@ template <class T> using carrier =
 
 #define __KG_MOVE(op, T, suffix) \
     __KG_COLLECTIVE T __kg_##op##_##suffix(T, int lane, int width, uint mask); \
-    inline T carry_##op(T x, int lane, int width) { return __kg_##op##_##suffix(x, lane, width, ~0u); }
+    inline T carry_##op(T x, int lane, int width) \
+    { return __kg_##op##_##suffix(x, lane, width, ~0u); }
 #define __KG_SHUFFLE(op) \
     __KG_CARRIERS(__KG_MOVE, op) \
     template <class T, when<is_operand<T>> = 0> T op(T x, int lane, int width = 32) \
     { \
-        if constexpr (is_vector<T>) return map([=](auto part) { return op(part, lane, width); }, x); \
+        if constexpr (is_vector<T>) \
+            return map([=](auto part) { return op(part, lane, width); }, x); \
         else return T(carry_##op(carrier<T>(x), lane, width)); \
     }
 __KG_SHUFFLE(shuffle_index) __KG_SHUFFLE(shuffle_xor) __KG_SHUFFLE(shuffle_up)
@@ -47,7 +49,11 @@ template <class T> constexpr T top()
     if constexpr (__is_floating_point(T)) return T(__builtin_inff());
     else return highest<T>;
 }
-template <class T> constexpr T bottom() { return __is_floating_point(T) ? T(-top<T>()) : T(-top<T>() - 1) * __is_signed(T); }
+template <class T> constexpr T bottom()
+{
+    if constexpr (__is_floating_point(T)) return -top<T>();
+    else return lowest<T>;
+}
 
 __KG_COMBINER(by_sum, 0, x + y, __is_floating_point(T) || sizeof(T) <= 4 ? 0 : -1)
 __KG_COMBINER(by_product, 1, x * y, -1)
@@ -89,7 +95,8 @@ template <class By, bool is_inclusive, class T> T scan_scalar(T x)
 
 template <class By, bool is_inclusive, class T> T scan(T x)
 {
-    if constexpr (is_vector<T>) return map([](auto part) { return scan<By, is_inclusive>(part); }, x);
+    if constexpr (is_vector<T>)
+        return map([](auto part) { return scan<By, is_inclusive>(part); }, x);
     else return scan_scalar<By, is_inclusive>(x);
 }
 

@@ -15,7 +15,8 @@
 #ifdef __METAL__
 #define __KG_PRECISIONS(define, ...) define(float, f32, __VA_ARGS__)
 #else
-#define __KG_PRECISIONS(define, ...) define(float, f32, __VA_ARGS__) define(double, f64, __VA_ARGS__)
+#define __KG_PRECISIONS(define, ...) \
+    define(float, f32, __VA_ARGS__) define(double, f64, __VA_ARGS__)
 #endif
 
 /* `n` counts the operands x, y and z, whose type is T. */
@@ -68,7 +69,8 @@ __KG_RENAMED(max, fmax, 2) __KG_RENAMED(scale, ldexp, 2)
 
 template <class T> constexpr T least_normal = sizeof(T) == 2 ? 0x1p-14f : 0x1p-126f;
 template <> constexpr double least_normal<double> = __DBL_MIN__;
-template <class T> constexpr T epsilon = sizeof(T) == 2 ? 0x1p-10f : sizeof(T) == 4 ? 0x1p-23f : 0x1p-52f;
+template <class T>
+constexpr T epsilon = sizeof(T) == 2 ? 0x1p-10f : sizeof(T) == 4 ? 0x1p-23f : 0x1p-52f;
 
 __KG_TEST(isnan, 1, x != x)
 __KG_TEST(isinf, 1, fabs(x) == __builtin_inff())
@@ -97,7 +99,8 @@ __KG_COMPOSED(fmedian3, 3, median3(x, y, z))
 __KG_PRECISIONS(__KG_PRIMITIVE, nextafter, nextafter, 2)
 inline half nextafter(half x, half y)
 {
-    float unit = scale(epsilon<half> + 0.0f, logb(fmax(fabs(nextafter(float(x), float(y))), 0x1p-14f)));
+    float nudged = fmax(fabs(nextafter(float(x), float(y))), float(least_normal<half>));
+    float unit = scale(float(epsilon<half>), logb(nudged));
     return x == y || isunordered(x, y) ? x + (y - x) : isinf(x) ? copysign(half(65504), x)
                                                                 : half(x + (y > x ? unit : -unit));
 }

@@ -121,7 +121,8 @@ template <class T, int N, bool is_packed, class... Rest>
 struct first_vector<vector<T, N, is_packed>, Rest...> : __kg::identity<vector<T, N>> {};
 
 /* Exists for operands of which one at least is a vector. */
-template <class... A> using common = when<(is_operand<A> && ...), typename first_vector<A...>::type>;
+template <class... A>
+using common = when<(is_operand<A> && ...), typename first_vector<A...>::type>;
 
 /* A scalar among the operands is converted to the lanes' type. */
 template <class V, class A> constexpr auto operand_lane(const A &operand, int i)
@@ -164,7 +165,8 @@ constexpr T fold(F f, const vector<T, N, is_packed> &v)
 #define __KG_COMPARISON(sign) __KG_BINARY(sign, bool, x sign y)
 #define __KG_ASSIGNMENT(sign) \
     template <class T, int N, bool is_packed, class B> \
-    constexpr auto &operator sign##=(vector<T, N, is_packed> &a, const B &b) { return a = a sign b; }
+    constexpr auto &operator sign##=(vector<T, N, is_packed> &a, const B &b) \
+    { return a = a sign b; }
 #define __KG_ARITHMETIC(sign) __KG_BINARY(sign, element<V>, x sign y) __KG_ASSIGNMENT(sign)
 #define __KG_SHIFT(sign) \
     __KG_BINARY(sign, element<V>, x sign (y & (8 * sizeof x - 1))) __KG_ASSIGNMENT(sign)
