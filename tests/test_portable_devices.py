@@ -77,7 +77,6 @@ def checked_metal(monkeypatch, tmp_path):
     ("kind", "name", "settings"),
     [
         ("opencl", "block/barrier_in_loop", ""),  # which PoCL miscompiles as it stands
-        ("opencl", "warp/shared_histogram", ""),
         ("metal", "warp/layernorm", "leaks"),
         ("metal", "warp/ballot_compact", "leaks old"),
     ],

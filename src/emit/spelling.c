@@ -157,7 +157,7 @@ const char *kg_spell_element(const kg_printer *p, const kg_buffer *buffer)
 static const char *use_aliasing_type(kg_printer *p, kg_type type)
 {
     const char *name = kg_format(p->arena, "kg_any_%s", kg_type_name(type));
-    kg_define(p, name, "typedef $T __attribute__((may_alias)) $N;\n", type, KG_VOID);
+    kg_define(p, name, "typedef __attribute__((may_alias)) $T $N;\n", type, KG_VOID);
     return name;
 }
 
