@@ -85,8 +85,13 @@ static void write_source(const char *path, const char *source)
     }
     FILE *file = fopen(path, "we");
     bool is_written = file && fputs(source, file) >= 0;
-    if ((file && fclose(file) != 0) || !is_written)
-        cli_fail("cannot write %s: %s; name another file with -o", path, strerror(errno));
+    if ((!file || fclose(file) == 0) && is_written)
+        return;
+    int failure = errno;
+    struct stat facts;
+    if (file && lstat(path, &facts) == 0 && S_ISREG(facts.st_mode))
+        remove(path); /* half a file would look like a whole one to make */
+    cli_fail("cannot write %s: %s; name another file with -o", path, strerror(failure));
 }
 
 static bool is_same_file(const char *x, const char *y)
