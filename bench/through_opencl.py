@@ -35,7 +35,7 @@ def upload(device: kerngrad.Device, held: contextlib.ExitStack, array: Array) ->
 
 
 def on_host(tensor: torch.Tensor) -> Array:
-    return tensor.cpu().contiguous().numpy()
+    return np.asarray(tensor.cpu().contiguous())
 
 
 def describe(

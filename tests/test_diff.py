@@ -400,6 +400,12 @@ def shell(command, tmp_path):
     return Shell(command, DAMP.parent, tmp_path)
 
 
+@pytest.mark.parametrize(("name", "target"), [("d.metal", "metal"), ("d.cl", "opencl")])
+def test_the_extension_chooses_the_target(command, tmp_path, name, target):
+    subprocess.run([command, "diff", DAMP, "-o", tmp_path / name], check=True)
+    assert (tmp_path / name).read_text() == Kernel(DAMP).diff(target)
+
+
 def test_the_command_prints_what_the_library_does(shell):
     examples = [Example("x", 300), Example("n", 300), Example("y", 300)]
     expected = Kernel(DAMP).diff(

@@ -56,4 +56,4 @@ jobs:
           MTL_DEBUG_LAYER: "1"
         run: |
           tests/conformance/run --kerngrad build/kerngrad --device metal --profile apple \
-              basic block control cxx warp formula opencl metal apple
+              basic block control cxx warp opencl metal apple

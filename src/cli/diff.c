@@ -101,8 +101,20 @@ static bool is_same_file(const char *x, const char *y)
            first.st_ino == second.st_ino;
 }
 
-void cli_diff(const cli_options *options)
+/* NULL where the extension names none. */
+static const char *target_of(const char *path)
 {
+    const char *dot = strrchr(path, '.'), *extension = dot ? dot + 1 : "";
+    if (strcmp(extension, "metal") == 0 || strcmp(extension, "c") == 0)
+        return extension;
+    return strcmp(extension, "cl") == 0 ? "opencl" : NULL;
+}
+
+void cli_diff(const cli_options *given)
+{
+    cli_options chosen = *given, *options = &chosen;
+    if (!chosen.target)
+        chosen.target = target_of(chosen.out);
     struct stat facts;
     if (strchr(options->file, '=') && stat(options->file, &facts) != 0) {
         write_source(options->out, cli_print_formula(options));
