@@ -202,7 +202,7 @@ def test_a_cache_that_others_may_write_is_not_used(project):
 
 
 def test_only_its_owner_may_read_the_cache(project):
-    project.shell(LINE, y=np.ones(1, np.float32), preexec_fn=lambda: os.umask(0)).results()
+    project.shell(LINE, y=np.ones(1, np.float32), first="umask 0").results()
     paths = [project.cache, *project.cache.rglob("*")]
     assert [path for path in paths if path.stat().st_mode & 0o077] == []
 

@@ -2,7 +2,6 @@
 
 import os
 import select
-import shlex
 import signal
 import subprocess
 
@@ -58,10 +57,9 @@ def hanging(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
 def test_a_signal_ends_the_compilers_too(shell, hanging, tool, number):
     with subprocess.Popen(
-        [shell.command, *shlex.split(LINE), "-DFACTOR=2", "--out", "results"],
+        ["env", "--default-signal", shell.command, *f"{LINE} -DFACTOR=2 --out results".split()],
         cwd=shell.home,
         env=os.environ | {tool: str(hanging.path)},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert hanging.next_byte() == b"\n"
         process.send_signal(number)

@@ -1,6 +1,5 @@
 """Past each limit of docs/limits.md comes a quick refusal; below them, time grows with length."""
 
-import resource
 import time
 
 import numpy as np
@@ -10,7 +9,7 @@ from kerngrad import Kernel
 from tests.support import QUICK_CC, kernel
 from tests.support.shell import Shell
 
-GIGABYTE = 1 << 30
+CAPS = "ulimit -d 1048576 && ulimit -t 20 && ulimit -c 0"
 
 
 def source(body, before=""):
@@ -22,21 +21,15 @@ def repeated(line, count):
     return "\n".join(line.replace("#", str(i)).replace("@", str(i + 1)) for i in range(count))
 
 
-def under_caps():
-    resource.setrlimit(resource.RLIMIT_DATA, (GIGABYTE, GIGABYTE))
-    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-
 @pytest.fixture
 def differentiate(command, tmp_path):
     """Runs `grad` on a source, with a gigabyte and 20 s of processor time for each process."""
 
-    def run(text, caps=under_caps, **environment):
+    def run(text, caps=CAPS, **environment):
         (tmp_path / "large.cu").write_text(text)
         shell = Shell(command, tmp_path, tmp_path, **{"KERNGRAD_CC": QUICK_CC} | environment)
         line = "grad large.cu --device cpu --grid 1 --block 1 x={x} y={x} n=1 --seed y={x} --wrt x"
-        return shell(f"{line} --out {{out}}", x=np.ones(2, np.float32), preexec_fn=caps)
+        return shell(f"{line} --out {{out}}", x=np.ones(2, np.float32), first=caps)
 
     return run
 
@@ -79,12 +72,8 @@ def test_a_request_to_unroll_a_trillion_trips_is_not_followed(differentiate):
 
 def test_a_cap_on_memory_is_reported(differentiate):
     text = source(repeated("if (n == #) v *= w; else w *= v;", 600))
-
-    def little_memory():
-        resource.setrlimit(resource.RLIMIT_DATA, (16 << 20, 16 << 20))
-
     differentiate(text, KERNGRAD_CC="false").assert_refused(1, "C compiler")  # it is now imported
-    differentiate(text, little_memory).assert_refused(1, "out of memory")
+    differentiate(text, "ulimit -d 16384").assert_refused(1, "out of memory")
 
 
 SHAPES = {

@@ -166,7 +166,7 @@ void *kg_allocate(kg_arena *arena, size_t count, size_t size)
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
         raise_no_memory(arena);
-    if (bytes >= CHUNK_BYTES / 4)
+    if (CHUNK_BYTES == 0 || bytes > CHUNK_BYTES / 4)
         return add_chunk(arena, bytes);
     bytes = bytes ? (bytes + alignment - 1) / alignment * alignment : alignment;
     if (bytes > arena->free_bytes) {

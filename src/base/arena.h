@@ -41,8 +41,10 @@ void *kg_allocate(kg_arena *arena, size_t count, size_t size);
         size_t count, capacity;                                                                    \
     }
 #define KG_PUSH(arena, vector, ...)                                                                \
-    ((vector).items = kg_reserve(arena, (void *)(vector).items, &(vector).capacity,                \
-                                 (vector).count + 1, sizeof *(vector).items),                      \
+    ((vector).items = (vector).count < (vector).capacity                                           \
+                          ? (void *)(vector).items                                                 \
+                          : kg_reserve(arena, (void *)(vector).items, &(vector).capacity,          \
+                                       (vector).count + 1, sizeof *(vector).items),                \
      (vector).items[(vector).count] = (__VA_ARGS__), (void)(vector).count++)
 
 /* Returns `items`, or a larger copy with room for `wanted`. */

@@ -108,17 +108,26 @@ static int write_all(int file, const char *data, size_t length)
     return 0;
 }
 
+static int write_and_close(int file, const void *data, size_t length)
+{
+    int failure = write_all(file, data, length);
+    return close(file) != 0 && !failure ? errno : failure;
+}
+
 int kg_file_write(const char *path, const void *data, size_t length)
 {
+    struct stat facts;
+    if (lstat(path, &facts) == 0 && !S_ISREG(facts.st_mode)) {
+        int existing = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC);
+        return existing < 0 ? errno : write_and_close(existing, data, length);
+    }
     kg_path temporary;
     if (kg_path_print(&temporary, "%s.XXXXXX", path) != 0)
         return ENAMETOOLONG;
     int file = mkostemp(temporary.text, O_CLOEXEC);
     if (file < 0)
         return errno;
-    int failure = write_all(file, data, length);
-    if (close(file) != 0 && !failure)
-        failure = errno;
+    int failure = write_and_close(file, data, length);
     if (!failure && rename(temporary.text, path) != 0)
         failure = errno;
     if (failure)

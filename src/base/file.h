@@ -28,7 +28,7 @@ int kg_environment_number(const char *name, int usual);
 int kg_file_read(const char *path, char **data, size_t *length);
 
 /* Writes a temporary beside `path` and renames it, so that no reader sees a part. Only the owner
- * may read the file. */
+ * may read the file. A device, a pipe or a link is written through instead, and never replaced. */
 int kg_file_write(const char *path, const void *data, size_t length);
 
 bool kg_file_exists(const char *path); /* and is not a folder */

@@ -12,6 +12,7 @@ typedef struct marker {
     kg_values pending;
     kg_values *buffer_writes; /* by buffer id */
     KG_VECTOR(kg_values) edges;
+    bool has_counts;
 } marker;
 
 static void mark(marker *m, kg_value *value)
@@ -62,6 +63,7 @@ static void mark_needs(marker *m, kg_value *value)
 static void mark_if_observable(marker *m, kg_value *inst)
 {
     kg_arena *scratch = m->module->scratch;
+    m->has_counts |= inst->op == KG_OP_BARRIER_COUNT;
     if (inst->op == KG_OP_SAVE || inst->op == KG_OP_RESTORE || inst->op == KG_OP_LOG_READ) {
         while (m->edges.count <= inst->imm)
             KG_PUSH(scratch, m->edges, (kg_values){0});
@@ -135,5 +137,8 @@ bool kg_remove_dead_code(kg_function *function)
     while (m.pending.count)
         mark_needs(&m, m.pending.items[--m.pending.count]);
     bool changed = sweep(&m, function->body);
-    return drop_unused_counts(function) || changed;
+    if (!m.has_counts || !drop_unused_counts(function))
+        return changed;
+    kg_remove_dead_code(function); /* what was counted */
+    return true;
 }

@@ -41,7 +41,7 @@ static uint32_t bucket_of(const simplifier *s, const expression *key)
     uint64_t hash = key->op + key->version * 257;
     for (int i = 0; i < 3; i++)
         hash = hash * 1000003 + (key->args[i] ? key->args[i]->id : 0);
-    return (uint32_t)(hash * UINT64_C(0x9e3779b97f4a7c15) >> 40) % s->bucket_count;
+    return (uint32_t)((hash * UINT64_C(0x9e3779b97f4a7c15) >> 32) * s->bucket_count >> 32);
 }
 
 /* The value that is already known for `key`; if there is none, `value` becomes it. */
@@ -215,17 +215,16 @@ bool kg_simplify(kg_function *function)
     s->buffer_uses = kg_buffer_uses(module, function->body);
     s->versions = KG_NEW_ARRAY(module->scratch, uint64_t, module->buffers.count);
     simplify_region(s, function->body);
-    kg_resolve_region(function->body);
+    if (s->changed)
+        kg_resolve_region(function->body);
     return s->changed;
 }
 
 bool kg_clean_up(kg_function *function)
 {
     bool changed = kg_remove_dead_code(function);
-    for (int round = 0; round < MOST_ROUNDS; round++) {
-        bool simplified = kg_simplify(function);
-        if (!kg_remove_dead_code(function) && !simplified)
-            break;
+    for (int round = 0; round < MOST_ROUNDS && kg_simplify(function); round++) {
+        kg_remove_dead_code(function);
         changed = true;
     }
     return changed;

@@ -50,12 +50,16 @@ class Shell:
             np.save(path, contents)
         return path
 
-    def __call__(self, line, /, preexec_fn=None, **arrays):
-        """Runs `line`, in which {out} is a new folder and {name} the file of a keyword's array."""
+    def __call__(self, line, /, preexec_fn=None, first=None, **arrays):
+        """Runs `line`, in which {out} is a new folder and {name} the file of a keyword's array.
+
+        `first` is a shell command, such as `ulimit`, that sets up the process.
+        """
+        start = ["sh", "-c", f'{first} && exec "$0" "$@"'] if first else []
         out = self.scratch / f"out{next(self._numbers)}"
         paths = {name: self.save(array) for name, array in arrays.items()}
         done = subprocess.run(
-            [self.command, *(word.format(out=out, **paths) for word in shlex.split(line))],
+            [*start, self.command, *(word.format(out=out, **paths) for word in shlex.split(line))],
             cwd=self.home,
             env=os.environ | {name: str(value) for name, value in self.environment.items()},
             capture_output=True,

@@ -3,10 +3,12 @@
 #include "base/process.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -43,6 +45,25 @@ static void files_come_back_whole_and_folders_go(void **state)
 
     kg_folder_remove(root.text);
     assert_int_equal(access(root.text, F_OK), -1);
+}
+
+static void a_pipe_or_a_link_is_written_through(void **state)
+{
+    (void)state;
+    kg_path root, pipe, link;
+    assert_int_equal(kg_folder_make_temporary(NULL, &root), 0);
+    kg_path_print(&pipe, "%s/pipe", root.text);
+    kg_path_print(&link, "%s/link", root.text);
+    assert_int_equal(mkfifo(pipe.text, S_IRWXU), 0);
+    assert_int_equal(symlink(pipe.text, link.text), 0);
+    int reader = open(pipe.text, O_RDONLY | O_NONBLOCK);
+    assert_int_equal(kg_file_write(pipe.text, "a", 1), 0);
+    assert_int_equal(kg_file_write(link.text, "b", 1), 0);
+    char got[3] = {0};
+    assert_int_equal(read(reader, got, sizeof got), 2);
+    assert_string_equal(got, "ab");
+    close(reader);
+    kg_folder_remove(root.text);
 }
 
 static kg_hash_text hash_pair(const char *first, const char *second)
@@ -111,6 +132,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(files_come_back_whole_and_folders_go),
+        cmocka_unit_test(a_pipe_or_a_link_is_written_through),
         cmocka_unit_test(hashed_items_keep_their_order_and_bounds),
         cmocka_unit_test(both_streams_are_captured_past_a_full_pipe),
         cmocka_unit_test(a_signal_is_told_from_a_time_out),
