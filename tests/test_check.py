@@ -96,7 +96,7 @@ class TestRaces:
     @pytest.mark.parametrize("sync", ["", "__ballot_sync(~0u,t)"])
     def test_within_a_warp(self, watch, sync):
         body = self.TILE + f"{sync};\ny[i] = s[t ^ 1];"
-        watch(body).fails("race", "__syncwarp()", at="t ^ 1", note="s[t] =")
+        watch(body).fails("race", at="t ^ 1", note="s[t] =")
 
     def test_warp_barrier_orders_its_warp_alone(self, watch):
         body = self.TILE + "__syncwarp();\ny[i] = s[t ^ FAR];"

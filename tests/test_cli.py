@@ -97,6 +97,13 @@ def test_grad(axpy, device):
     assert_close(results["y"], Y + 0.5 * X * X)
 
 
+def test_a_seed_on_an_input_draws_a_warning(axpy):
+    swapped = axpy("grad", "--seed x={dy} --wrt y")
+    assert not swapped.results()["y.grad"].any()
+    assert "warning: --seed names `x`, which the kernel never writes" in swapped.stderr
+    assert not axpy("grad", "--seed y={dy} --wrt x").stderr
+
+
 def test_jvp(axpy, device):
     results = axpy("jvp", "--tangent x={dy} --tangent a=-2", device=device.kind).results()
     assert list(results) == ["y", "y.tangent"]

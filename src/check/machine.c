@@ -11,11 +11,20 @@ static bool is_device_fence(const kg_value *inst)
     return inst->op == KG_OP_FENCE && inst->imm == KG_FENCE_DEVICE;
 }
 
-/* The importer gives full masks to the collectives of Metal and OpenCL. */
-static bool has_masks(const kg_function *function)
+/* The last is CUDA's. The importer gives full masks to the collectives of the others. */
+static const kg_language languages[] = {
+    {".metal", "threadgroup_barrier()", false},
+    {".cl", "barrier()", false},
+    {"", "__syncthreads()", true},
+};
+
+static const kg_language *language_of(const kg_function *function)
 {
     const char *extension = function->position.file ? strrchr(function->position.file, '.') : NULL;
-    return !extension || (strcmp(extension, ".metal") != 0 && strcmp(extension, ".cl") != 0);
+    const kg_language *language = languages;
+    while (*language->extension && (!extension || strcmp(extension, language->extension) != 0))
+        language++;
+    return language;
 }
 
 kg_machine *kg_machine_create(kg_arena *arena, const kg_job *job)
@@ -27,7 +36,7 @@ kg_machine *kg_machine_create(kg_arena *arena, const kg_job *job)
     machine->warp_count = (machine->thread_count + KG_WARP_THREADS - 1) / KG_WARP_THREADS;
     machine->crowds = KG_NEW_ARRAY(arena, kg_crowd, machine->thread_count + 1);
     machine->blocks_may_meet = kg_region_holds(job->function->body, is_device_fence);
-    machine->has_masks = has_masks(job->function);
+    machine->language = language_of(job->function);
     kg_open_banks(machine);
     kg_write_orders(machine);
     kg_arena_clear(job->function->module->scratch);

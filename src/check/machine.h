@@ -133,8 +133,14 @@ typedef struct kg_block_start {
     uint64_t time, rank;
 } kg_block_start;
 
+typedef struct kg_language {
+    const char *extension, *barrier;
+    bool has_masks; /* on shuffles and votes */
+} kg_language;
+
 typedef struct kg_machine {
     kg_job job;
+    const kg_language *language;
     kg_arena *arena;
     uint32_t thread_count, warp_count;
     KG_VECTOR(kg_order) orders;
@@ -155,7 +161,6 @@ typedef struct kg_machine {
     uint64_t met[KG_MOST_THREADS];    /* at a shuffle, a vote or a warp barrier */
     uint64_t synced[KG_MOST_THREADS]; /* at a warp barrier */
     KG_VECTOR(kg_block_start) block_starts;
-    bool has_masks;       /* its language gives them to shuffles and votes */
     bool blocks_may_meet; /* the kernel has a device-wide fence */
 
     KG_VECTOR(kg_cause) causes;

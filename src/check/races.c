@@ -92,15 +92,14 @@ static uint64_t block_at(const kg_machine *machine, uint64_t time)
     return machine->block_starts.items[i].rank;
 }
 
-static const char *remedy(const arrival *a, size_t other, uint64_t block, bool both_write)
+static const char *remedy(const arrival *a, uint64_t block, bool both_write)
 {
     if (both_write)
         return "give each thread its own element, or use an atomic";
     if (block != a->machine->block)
         return "nothing orders two blocks, so use a second buffer, atomics or a second launch";
-    return (other ^ thread_of(a->visitor)) < KG_WARP_THREADS
-               ? "put a barrier between the two: __syncwarp() will do within a warp"
-               : "put a barrier, such as __syncthreads(), between the two";
+    return kg_format(a->machine->arena, "put a barrier, such as %s, between the two",
+                     a->machine->language->barrier);
 }
 
 static _Noreturn void refuse_race(const arrival *a, const kg_visit *visit)
@@ -123,7 +122,7 @@ static _Noreturn void refuse_race(const arrival *a, const kg_visit *visit)
     kg_machine_fault(machine, own, t, machine->block,
                      kg_format(machine->arena, "%s %s in a race with %s, which %s it; %s",
                                kg_access_verb(own), place, name, kg_access_verb(other),
-                               remedy(a, thread_of(visitor), block, both_write)));
+                               remedy(a, block, both_write)));
 }
 
 /* ---- Accesses ---- */

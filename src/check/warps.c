@@ -22,7 +22,7 @@ static size_t lowest_lane(size_t thread, uint32_t lanes)
 /* __activemask(), and what stands for a warp running in step, take the lanes that are here. */
 static bool waits_for_none(const kg_machine *machine, const kg_value *inst)
 {
-    if (!machine->has_masks || inst->op == KG_OP_WARP_REDUCE)
+    if (!machine->language->has_masks || inst->op == KG_OP_WARP_REDUCE)
         return true;
     if (inst->op == KG_OP_BALLOT)
         return kg_is_int(kg_arg(inst, 0), 1) && kg_is_int(kg_arg(inst, 1), -1);

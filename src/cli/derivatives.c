@@ -124,6 +124,11 @@ static named_list load_seeds(cli_session *session)
         if (!argument->parameter->is_buffer)
             cli_fail("--seed names `%s`, which is a scalar and so not an output; name a buffer",
                      given->name);
+        if (!value->is_written)
+            fprintf(stderr,
+                    "warning: --seed names `%s`, which the kernel never writes, so the seed "
+                    "reaches that buffer's own gradient alone; seed an output\n",
+                    given->name);
         bool is_first = !value->seed;
         load_direction(session, given, "seed", argument, &value->seed);
         if (is_first)

@@ -31,6 +31,8 @@ static const char *remedy(const kg_buffer *buffer)
 {
     if (buffer->is_dynamic)
         return "guard the index or ask for more dynamic shared memory with --shared";
+    if (buffer->space == KG_SHARED)
+        return "guard the index or make the shared array larger";
     return buffer->space == KG_GLOBAL && buffer->size == 0
                ? "guard the index or pass a larger array"
                : "guard the index or declare a larger array";
