@@ -8,7 +8,7 @@
  *   A whole program, on arrays. Apply kernels and formulas to them (kg_launch_apply,
  *   kg_formula_eval). Tangents ride on the arrays, and a kg_tape gives gradients.
  *
- * The last section prints derivatives as source.
+ * Other sections check a launch, read and write .npy files, and print derivatives as source.
  *
  * Errors.   A function that can fail returns a status. Unless `error` is NULL, a failure also sets
  *           `*error` to a message that the caller frees with kg_error_destroy; success leaves
@@ -16,11 +16,14 @@
  * Threads.  Any number of threads may share a kg_device, a kg_kernel and a kg_formula. A kg_launch
  *           or a kg_record belongs to one thread at a time, and so does a kg_context with its
  *           arrays and tapes. Any thread may destroy an array.
- * Lifetime. Objects may be destroyed in any order: each keeps alive what it needs. Every destroy
- *           function accepts NULL.
+ * Lifetime. The caller destroys each object that it is given, unless that is const. Any order will
+ *           do: each keeps alive what it needs. Every destroy function accepts NULL.
  * Memory.   Buffers are the caller's own pointers on the launch's device (host pointers on `cpu`)
  *           and are used where they lie. Work is queued on the launch's stream, so a fault in a
- *           kernel may be reported only by the next call that waits or reads.
+ *           kernel may be reported only by the next call that waits or reads. On `opencl` and
+ *           `metal`, memory comes from kg_device_allocate alone.
+ * Versions. A struct that the caller fills in never changes; new settings come as named options.
+ *           Enums may gain values.
  */
 #ifndef KERNGRAD_H
 #define KERNGRAD_H
@@ -121,7 +124,8 @@ typedef struct kg_allocator {
 
 typedef struct kg_kernel kg_kernel;
 
-/* Reads the kernel called `name` (NULL where the file has one) from the file at `path`.
+/* Reads the kernel called `name` (NULL where the file has one) from the file at `path`, whose
+ * extension gives the language: .cu or .cuh, .cl, .metal, .ll or .bc.
  * `options` is NULL, or a NULL-ended list of "-DNAME", "-DNAME=VALUE" and "-IDIR". */
 KG_API kg_status kg_kernel_load(const char *path, const char *name, const char *const *options,
                                 kg_kernel **out, kg_error **error);
@@ -180,6 +184,7 @@ typedef struct kg_parameter {
 } kg_parameter;
 
 KG_API size_t kg_kernel_parameter_count(const kg_kernel *kernel);
+/* NULL past the last. */
 KG_API const kg_parameter *kg_kernel_parameter(const kg_kernel *kernel, size_t index);
 /* KG_BAD_ARGUMENT lists the names that exist. */
 KG_API kg_status kg_kernel_find_parameter(const kg_kernel *kernel, const char *name,
@@ -462,7 +467,7 @@ enum { KG_SCAN_EXCLUSIVE = 1, KG_SCAN_REVERSED = 2 };
 KG_API kg_status kg_formula_scan(const char *op, const char *expression, int axis, unsigned flags,
                                  kg_formula **out, kg_error **error);
 /* Functions that the formula calls, and that are not built in, are the device functions of this
- * file. Call it before the first use. `options` are as for kg_kernel_load. */
+ * file. Call it before the formula is used or shared. `options` are as for kg_kernel_load. */
 KG_API kg_status kg_formula_use_file(kg_formula *formula, const char *path,
                                      const char *const *options, kg_error **error);
 KG_API void kg_formula_destroy(kg_formula *formula);
@@ -512,7 +517,7 @@ KG_API void kg_tape_destroy(kg_tape *tape);
 KG_API kg_status kg_tape_watch(kg_tape *tape, kg_array *array, kg_error **error);
 /* Ends the recording, and pulls `seeds` back from the present contents of `outputs`, freeing the
  * tape as it goes. A seed broadcasts to its output; a NULL seed, or list, is all ones. No array
- * changes. It can be called once. */
+ * changes. It can be called once, and is refused if no output depends on a watched array. */
 KG_API kg_status kg_tape_backward(kg_tape *tape, kg_array *const *outputs, kg_array *const *seeds,
                                   size_t count, kg_error **error);
 /* The gradient of a watched array, with its type, shape and strides. Where arrays had tangents, so
@@ -607,7 +612,7 @@ KG_API kg_status kg_kernel_diff(kg_kernel *kernel, const kg_diff *diff, char **o
 /* The same for a formula: in reverse mode, for these layouts alone, and with no host function. */
 KG_API kg_status kg_formula_diff(kg_formula *formula, const kg_operand *operands, size_t count,
                                  const kg_diff *diff, char **out, kg_error **error);
-KG_API void kg_source_destroy(char *source);
+KG_API void kg_source_destroy(char *source); /* also the report of a check */
 
 #ifdef __cplusplus
 }

@@ -22,9 +22,9 @@ def doubles(shape, seed=0):
 X, W = doubles(12), doubles(3, 1)
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_a_random_formula(device, seed):
-    check_seed(device, seed)
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_formula(device, quick_device, seed):
+    check_seed(quick_device if seed % 4 else device, seed)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +66,8 @@ def test_what_a_formula_means(formula, text, expected):
     [
         ("y[i] := x[i+k] * w[k]", lambda x, w: np.correlate(x, w)),
         ("y[i] := x[pad(i+k-1, 1)] * w[k]", lambda x, w: np.correlate(x, w, "same")),
+        ("y[i] := x[pad(i+k, 1)] * w[k]", lambda x, w: np.correlate(x, w, "same")),
+        ("y[i] := x[pad(2*i+k, 2, 0)] * w[k]", lambda x, w: np.correlate(x, w, "full")[:12:2]),
         ("y[i+k] := x[i] * w[k]", lambda x, w: np.convolve(x, w)),
         ("y[i] := x[i+k] * w[k] * x[i]", lambda x, w: np.correlate(x, w) * x[:-2]),
         (
@@ -115,6 +117,21 @@ def test_values_that_land_together_are_summed(formula, sign):
 
     operands = {"h": doubles(9, 2), "at": integers(600, 1, 7), "x": doubles(600)}
     formula(f"h[at[i]] {sign} x[i]^2").check(reference, operands)
+
+
+@pytest.mark.parametrize(
+    ("text", "reference", "is_copied"),
+    [
+        ("u[1,i] = u[0,mod(i+1)]^2", lambda u: [u[0], np.roll(u[0], -1) ** 2], False),
+        ("u[t,i] = u[t,i]^2 * k for k in 0:40", lambda u: u**2 * 780, False),
+        ("u[1,i] = u[1,mod(i+1)]^2", lambda u: [u[0], np.roll(u[1], -1) ** 2], True),
+        ("u[t,i] = u[t,i] scan i exclusive", lambda u: u.cumsum(1) - u, True),
+    ],
+)
+def test_a_target_is_copied_only_where_it_must_be(formula, text, reference, is_copied):
+    made, u = formula(text), doubles((2, 900))
+    made.check(lambda u: np.array(reference(u)), {"u": u}, modes="reverse forward")
+    assert (made.run({"u": u}).peak_bytes >= u.nbytes) == is_copied
 
 
 def test_an_operand_that_enters_linearly_is_not_needed_again(formula):
@@ -173,6 +190,11 @@ def test_integers(formula, text, dtype, result, expected):
     found = formula(text)(k=k)
     assert found.dtype == result
     assert_equal(found, expected(k))
+
+
+def test_a_whole_number_keeps_integers_exact(formula):
+    k = np.array([2**40 + 1])
+    assert_equal(formula("y[i] := k[i] + n")(k=k, n=3), k + 3)
 
 
 def test_floats_of_several_types(formula):

@@ -21,26 +21,27 @@ typedef struct call {
     kg_array **slots;
 } call;
 
-static bool share_memory(const kg_array *x, const kg_array *y)
+/* Whether `slot` shares memory with one of the `count` slots from `first` on. With `is_wrapped`,
+ * only memory that is wrapped twice counts. */
+static bool overlaps(const call *c, size_t slot, size_t first, size_t count, bool is_wrapped)
 {
-    return x && y &&
-           (x->storage == y->storage ||
-            kg_ranges_overlap(x->storage->data, kg_storage_bytes(x->storage), y->storage->data,
-                              kg_storage_bytes(y->storage)));
+    kg_array *const *slots = c->arguments.slots;
+    for (size_t i = first; i < first + count && slots[slot]; i++) {
+        const kg_storage *x = slots[slot]->storage, *y = slots[i] ? slots[i]->storage : NULL;
+        if (x == y ? !is_wrapped
+                   : y && kg_ranges_overlap(x->data, kg_storage_bytes(x), y->data,
+                                            kg_storage_bytes(y)))
+            return true;
+    }
+    return false;
 }
 
-/* What is read while one of the `count` slots from `first` on is written is read from a copy. */
-static kg_status keep_apart(call *c, size_t slot, size_t first, size_t count, kg_error **error)
+static kg_status read_from_copy(call *c, size_t slot, kg_error **error)
 {
-    kg_array **slots = c->arguments.slots, *copy;
-    for (size_t i = first; i < first + count; i++) {
-        if (!share_memory(slots[slot], slots[i]))
-            continue;
-        KG_TRY(kg_storage_clone(slots[slot], &copy, error));
-        slots[slot] = copy;
-        c->is_copy[slot] = true;
-        break;
-    }
+    kg_array *copy;
+    KG_TRY(kg_storage_clone(c->arguments.slots[slot], &copy, error));
+    c->arguments.slots[slot] = copy;
+    c->is_copy[slot] = true;
     return KG_OK;
 }
 
@@ -52,7 +53,11 @@ static kg_status find_recipe(call *c, kg_recipe *value, bool is_saving, kg_error
     signature.allows_blas =
         !c->context->options.settings.is_apple && !(value && !value->signature->allows_blas);
     kg_sign_call(c->formula, &c->arguments, &signature);
-    KG_TRY(kg_find_recipe(c->formula, value, &signature, &c->recipe, error));
+    return kg_find_recipe(c->formula, value, &signature, &c->recipe, error);
+}
+
+static kg_status fill_slots(call *c, kg_error **error)
+{
     const kg_schedule *schedule = &c->recipe->schedule;
     c->slots = (kg_array **)calloc((size_t)schedule->first_slot + schedule->arrays.count,
                                    sizeof *c->slots);
@@ -108,14 +113,33 @@ static kg_status check_operands(const call *c, kg_error **error)
     return KG_OK;
 }
 
+/* The right side sees the targets as they were. */
+static kg_status copy_overwritten(call *c, bool is_saving, kg_error **error)
+{
+    const kg_statement *s = &c->formula->statement;
+    int64_t offsets[KG_SEED_SLOTS] = {0};
+    for (size_t i = 0; i < KG_SEED_SLOTS; i++)
+        offsets[i] = c->arguments.slots[i] ? c->arguments.slots[i]->offset : 0;
+    bool has_copies = false;
+    for (size_t i = 0; i < s->operands.count; i++) {
+        if (!s->operands.items[i].is_read ||
+            (!overlaps(c, i, KG_RESULT_SLOTS, s->results.count, true) &&
+             kg_can_read_in_place(&c->recipe->problem, i, offsets)))
+            continue;
+        KG_TRY(read_from_copy(c, i, error));
+        has_copies = true;
+    }
+    return has_copies ? find_recipe(c, NULL, is_saving, error) : KG_OK;
+}
+
 static kg_status evaluate(call *c, kg_array **results, kg_evaluation **saved, kg_error **error)
 {
     const kg_statement *s = &c->formula->statement;
     KG_TRY(check_operands(c, error));
-    for (size_t i = 0; i < s->operands.count && s->assignment != KG_DEFINE; i++)
-        if (s->operands.items[i].is_read)
-            KG_TRY(keep_apart(c, i, KG_RESULT_SLOTS, s->results.count, error));
     KG_TRY(find_recipe(c, NULL, saved != NULL, error));
+    if (s->assignment != KG_DEFINE)
+        KG_TRY(copy_overwritten(c, saved != NULL, error));
+    KG_TRY(fill_slots(c, error));
     for (size_t i = 0; i < s->results.count; i++) {
         if (s->assignment == KG_DEFINE)
             KG_TRY(
@@ -166,9 +190,11 @@ static kg_status pull(call *c, const kg_evaluation *saved, kg_array *const *seed
     for (size_t i = 0; i < s->results.count; i++) {
         arguments->slots[KG_RESULT_SLOTS + i] = s->assignment == KG_DEFINE ? NULL : seeds[i];
         arguments->slots[KG_SEED_SLOTS + i] = seeds[i];
-        KG_TRY(keep_apart(c, KG_SEED_SLOTS + i, KG_GRADIENT_SLOTS, s->operands.count, error));
+        if (overlaps(c, KG_SEED_SLOTS + i, KG_GRADIENT_SLOTS, s->operands.count, false))
+            KG_TRY(read_from_copy(c, KG_SEED_SLOTS + i, error));
     }
     KG_TRY(find_recipe(c, saved->recipe, true, error));
+    KG_TRY(fill_slots(c, error));
     memcpy((void *)&c->slots[KG_OWN_SLOTS], (const void *)saved->saved,
            saved->recipe->schedule.arrays.count * sizeof *c->slots);
     return run_schedule(c, error);

@@ -137,6 +137,8 @@ static void read_subscripts(parser *p, kg_node *access)
         access->args = read_list(p);
     if (!accept(p, "]"))
         expected(p, access->is_whole ? "`]`, since `...` stands for all axes" : "`,` or `]`");
+    if (sees(p, "["))
+        expected(p, "all subscripts in one pair of brackets, as in `x[i,j]`");
     if (access->args.count > KG_MAX_RANK)
         kg_raise_at(p->s->arena, KG_BAD_SOURCE, access->spot,
                     "`%s` has %zu subscripts, but an array has at most %d axes; merge some",
@@ -165,6 +167,8 @@ static kg_node *read_primary(parser *p)
     kg_spot spot = here(p);
     if (is_digit(text[0]) || (text[0] == '.' && is_digit(text[1])))
         return read_number(p);
+    if (sees(p, ":"))
+        expected(p, "a value; in place of a slice, name an index, as in `x[i,j]`");
     if (accept(p, "$")) {
         kg_node *scalar = read_name(p, "the name of a number");
         scalar->kind = KG_NODE_ACCESS;

@@ -192,6 +192,7 @@ static void lay_out_results(kg_problem *p)
             p->views[slot] = kg_view_create(p->schedule, left->name, slot, &layout);
             p->is_blank[slot] = true;
         }
+        p->lefts[result] = kg_place_in(p, left, p->views[slot]);
         p->results[result++] = p->views[slot]->layout;
     }
 }

@@ -72,7 +72,8 @@ typedef struct kg_problem {
     kg_index_set kept, reduced;
     int scanned; /* an index, or -1 */
 
-    const kg_place **places; /* of the accesses that are read, by node */
+    const kg_place **places;                /* of the accesses that are read, by node */
+    const kg_place *lefts[KG_MOST_RESULTS]; /* by result */
     /* What the forward pass leaves for the backward pass, where it needs to. */
     const kg_place *saved_states[2 * KG_MOST_RESULTS], *saved_results[KG_MOST_RESULTS];
     struct kg_level *levels;
@@ -88,6 +89,9 @@ void kg_place_accesses(kg_problem *p); /* again, for other views of the same sha
 void kg_check_operator(const kg_problem *p);
 bool kg_is_whole_number(double number);
 kg_dtype kg_result_dtype(const kg_problem *p, kg_kind kind);
+
+/* `offsets` are those of the views, by slot. */
+bool kg_can_read_in_place(const kg_problem *p, size_t operand, const int64_t *offsets);
 
 /* ---- ranges.c ---- */
 

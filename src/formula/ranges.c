@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 static const int64_t largest_number = INT64_C(1) << 52;
 
@@ -225,6 +226,18 @@ static void narrow(solver *v, const constraint *c, int index)
     v->ranged |= KG_INDEX(index);
 }
 
+/* Indices start at 0, unless a pad lets one start that much earlier. */
+static void extend_before_zero(const solver *v, const constraint *c)
+{
+    for (kg_index_set open = c->form.indices & ~v->ranged; open; open &= open - 1) {
+        int index = __builtin_ctz(open);
+        int64_t factor = c->form.factors[index];
+        int64_t first = floor_divide(factor > 0 ? c->low : c->length - 1 - c->high, llabs(factor));
+        if (first < v->p->starts[index])
+            v->p->starts[index] = first;
+    }
+}
+
 static bool is_single(kg_index_set set)
 {
     return set && !(set & (set - 1));
@@ -269,6 +282,8 @@ static void range_named_indices(kg_problem *p)
     take_given_ranges(&v);
     for (size_t i = 0; i < v.constraints.count; i++)
         take_plain_use(&v, &all[i]);
+    for (size_t i = 0; i < v.constraints.count; i++)
+        extend_before_zero(&v, &all[i]);
     for (size_t i = 0; i < v.constraints.count; i++)
         if (is_single(all[i].form.indices) && !(all[i].form.indices & v.given))
             narrow(&v, &all[i], __builtin_ctz(all[i].form.indices));

@@ -73,9 +73,11 @@ kg_status kg_take_operands(const kg_formula *formula, const kg_operand *operands
 static kg_fact array_fact(const kg_arguments *arguments, int slot)
 {
     const kg_array *array = arguments->slots[slot];
-    int first = slot < KG_RESULT_SLOTS ? slot : KG_RESULT_SLOTS;
-    while (!arguments->slots[first] || arguments->slots[first]->storage != array->storage)
+    int first = KG_RESULT_SLOTS, end = slot < KG_RESULT_SLOTS ? KG_SEED_SLOTS : slot;
+    while (first < end &&
+           (!arguments->slots[first] || arguments->slots[first]->storage != array->storage))
         first++;
+    first = first < end ? first : slot;
     kg_alignment alignment = array->offset == 0                     ? KG_AT_START
                              : array->offset % KG_RUN_ELEMENTS == 0 ? KG_AT_RUN
                                                                     : KG_ANYWHERE;

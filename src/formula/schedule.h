@@ -22,7 +22,7 @@ enum { KG_RUN_ELEMENTS = 8 };
 typedef struct kg_view {
     const char *name;
     int slot, offset_slot; /* whose storage, and whose offset */
-    int storage;           /* of those that may be written: the first slot that has it */
+    int storage;           /* the first slot after the operands' that has it, or else its own */
     kg_alignment alignment;
     int64_t storage_count;
     kg_layout layout;

@@ -143,8 +143,7 @@ static kg_places plan_outlet(const kg_problem *p, kg_outlet *outlet)
         const kg_node *left = s->lefts.items[i];
         if (!left)
             continue;
-        const kg_view *view = p->views[KG_RESULT_SLOTS + result++];
-        outlet->writes[i].place = kg_place_in(p, left, view);
+        outlet->writes[i].place = p->lefts[result++];
         KG_PUSH(p->work, places, outlet->writes[i].place);
         if (!kg_place_is_injective(outlet->writes[i].place, &p->extents, p->kept))
             check_scatter(p, left);

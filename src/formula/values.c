@@ -307,6 +307,11 @@ static kg_datum call_function(kg_writer *w, const kg_node *call, const kg_datum 
     if (kg_node_calls(call, "pad"))
         kg_raise_at(w->p->work, KG_BAD_SOURCE, call->spot,
                     "`pad` must be a whole subscript; write it as `x[pad(i+k, 1)]`");
+    if (!w->p->shelf->file && (kg_node_calls(call, "sum") || kg_node_calls(call, "prod")))
+        kg_raise_at(w->p->work, KG_BAD_SOURCE, call->spot,
+                    "there is no `%s`; an index that is not on the left is reduced, by `+` or by a "
+                    "reduction in front such as `(*)`",
+                    call->name);
     return call_device_function(w, call, args);
 }
 
@@ -397,6 +402,8 @@ static kg_datum build_number_operand(kg_writer *w, const kg_node *access)
     source.kind = KG_WHOLE_NUMBER;
     if (kg_is_whole_number(w->p->numbers[access->which]))
         datum.whole = kg_build_argument(w, KG_I64, source);
+    if (datum.whole && w->p->integer_dtype && !w->p->real_dtype)
+        return kg_datum_of(KG_TALLY, datum.whole); /* a float32 would round the integers */
     return datum;
 }
 

@@ -227,8 +227,15 @@ kg_status kg_tape_backward(kg_tape *tape, kg_array *const *outputs, kg_array *co
                            size_t count, kg_error **error)
 {
     KG_TRY(check_outside_loops(tape, error));
-    for (size_t i = 0; i < count; i++)
+    bool has_path = count == 0;
+    for (size_t i = 0; i < count; i++) {
         KG_TRY(check_seed(tape, outputs ? outputs[i] : NULL, seeds ? seeds[i] : NULL, error));
+        has_path |= outputs && kg_node_of(tape, outputs[i]->storage);
+    }
+    if (!has_path)
+        return kg_fail(error, KG_BAD_ARGUMENT,
+                       "no output depends on a watched array; call kg_tape_watch before the array "
+                       "is used");
     tape->context->tape = NULL;
     kg_status status = KG_OK;
     for (size_t i = 0; i < count && status == KG_OK; i++)

@@ -50,8 +50,8 @@ class Session(ExitStack):
         reaches = [stride * (n - 1) for stride, n in zip(strides, array.shape, strict=True)]
         below = -sum(reach for reach in reaches if reach < 0) if array.size else 0
         count = sum(map(abs, reaches)) + 1 if array.size else 0
-        lowest = array[(*(slice(None, None, -1 if s < 0 else 1) for s in strides), ...)]
-        stretch = np.array(as_strided(lowest, (count,), (array.itemsize,)))
+        ascending: Any = (*(slice(None, None, -1 if s < 0 else 1) for s in strides), ...)
+        stretch = np.ascontiguousarray(as_strided(array[ascending], (count,), (array.itemsize,)))
         base = create("kg_device_allocate", self.device, stretch.nbytes, None)
         self.callback(library().kg_device_free, self.device, base, None)
         call("kg_device_write", self.device, base, stretch.ctypes.data, stretch.nbytes, None)
@@ -134,7 +134,7 @@ class Formula:
             COperand(name.encode(), handles[name], 0.0 if handles[name] else value)
             for name, value in operands.items()
         ]
-        names = []
+        names: list[str] = []
         while name := library().kg_formula_result(self.handle, len(names)):
             names.append(name.decode())
         results = (ctypes.c_void_p * len(names))()

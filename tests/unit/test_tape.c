@@ -455,6 +455,7 @@ TEST(a_tape_says_what_it_needs)
     assert_bad_argument("(3,), but its output is float64 of shape (70,)",
                         kg_tape_backward(tape, &x, &seed, 1, &error));
     assert_bad_argument("twice", kg_tape_backward(tape, &repeated, NULL, 1, &error));
+    assert_bad_argument("no output depends", kg_tape_backward(tape, &seed, NULL, 1, &error));
     backward(x, NULL);
     assert_bad_argument("records no more", kg_tape_backward(tape, &x, NULL, 1, &error));
     assert_bad_argument("does not watch", kg_tape_gradient(tape, seed, new_owned(), &error));
