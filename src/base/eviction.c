@@ -66,21 +66,20 @@ static int compare_uses(const void *left, const void *right)
     return (first->used > second->used) - (first->used < second->used);
 }
 
-static void cut_to(DIR *folder, uint64_t pages)
+static void cut_to(DIR *items, int folder, uint64_t pages)
 {
     listing list = {0};
     struct stat facts;
-    for (const struct dirent *item; (item = readdir(folder));)
+    for (const struct dirent *item; (item = readdir(items));)
         if (is_entry_name(item->d_name) &&
-            fstatat(dirfd(folder), item->d_name, &facts, AT_SYMLINK_NOFOLLOW) == 0)
+            fstatat(folder, item->d_name, &facts, AT_SYMLINK_NOFOLLOW) == 0)
             add_entry(&list, item->d_name, &facts);
     if (list.count > 0)
         qsort(list.entries, list.count, sizeof *list.entries, compare_uses);
     time_t now = time(NULL);
     for (size_t i = 0; i < list.count && list.pages > pages; i++) {
         const entry *oldest = &list.entries[i];
-        if (llabs(now - oldest->used) >= SPARED_SECONDS &&
-            unlinkat(dirfd(folder), oldest->name, 0) == 0)
+        if (llabs(now - oldest->used) >= SPARED_SECONDS && unlinkat(folder, oldest->name, 0) == 0)
             list.pages -= oldest->pages;
     }
     free(list.entries);
@@ -101,14 +100,15 @@ static bool count_pages(int folder, uint64_t pages, uint64_t most)
 
 void kg_note_addition(const char *cache, size_t bytes)
 {
-    DIR *folder = opendir(cache);
-    if (!folder)
+    DIR *items = opendir(cache);
+    if (!items)
         return;
+    int folder = dirfd(items);
     uint64_t megabytes = kg_environment_number("KERNGRAD_CACHE_LIMIT", KG_USUAL_CACHE_MEGABYTES);
     uint64_t share = megabytes * (KG_MEGABYTE / PAGE_BYTES / SHARES);
-    if (count_pages(dirfd(folder), pages_of(bytes), share))
-        cut_to(folder, (SHARES - 1) * share);
-    closedir(folder);
+    if (folder >= 0 && count_pages(folder, pages_of(bytes), share))
+        cut_to(items, folder, (SHARES - 1) * share);
+    closedir(items);
 }
 
 void kg_note_use(const char *path)

@@ -5,6 +5,7 @@
  */
 #include "api_fixture.h"
 
+#include <assert.h>
 #include <dirent.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -24,7 +25,7 @@ typedef struct holdings {
 static size_t count_entries(const char *path)
 {
     DIR *folder = opendir(path);
-    assert_non_null(folder);
+    assert(folder);
     size_t count = 0;
     while (readdir(folder))
         count++;
@@ -38,7 +39,7 @@ static holdings measure(void)
     holdings held = {.descriptors = count_entries("/proc/self/fd"),
                      .threads = count_entries("/proc/self/task")};
     FILE *maps = fopen("/proc/self/maps", "r");
-    assert_non_null(maps);
+    assert(maps);
     for (int c; (c = fgetc(maps)) != EOF;)
         held.mappings += c == '\n';
     fclose(maps);
