@@ -6,7 +6,7 @@ from ctypes import c_void_p
 
 from ._calls import Arrays, Call, Numbers, Positions, Pullback
 from ._library import MAX_RANK, CAllocator, CLayout, COperand, bad_argument, call, create, library
-from ._objects import DTYPES, Device, Formula, c_pointers
+from ._objects import DTYPES, Device, Formula, Option, c_option, c_pointers
 from ._spaces import CALLBACKS, Array, Space, Spec
 
 
@@ -60,7 +60,7 @@ class _Evaluation(Pullback):
         call("kg_device_poll", space.device.handle, space.stream)
         call("kg_context_set_allocator", context.handle, CAllocator(*CALLBACKS, id(space)))
         for name, value in owner.options.items():
-            call("kg_context_set_option", context.handle, name.encode(), value.encode())
+            call("kg_context_set_option", context.handle, name.encode(), c_option(value))
         self._targets: dict[str, Array] = {}
         self._inputs = [self._take(i, array, i in moved) for i, array in enumerate(arrays)]
 
@@ -169,7 +169,7 @@ class FormulaCall(Call):
         formula: Formula,
         arrays: Mapping[str, Spec],
         outputs: Sequence[Spec],
-        options: Mapping[str, str],
+        options: Mapping[str, Option],
     ) -> None:
         self.formula = formula
         self.names = tuple(arrays)

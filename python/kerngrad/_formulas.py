@@ -5,14 +5,16 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ._formula_call import Context, FormulaCall, c_operands
 from ._library import CDiff, CLayout, COperand, bad_argument, call, create
-from ._objects import DTYPES, Formula, c_strings, take_source
+from ._objects import DTYPES, Formula, Option, c_strings, take_source
 from ._operator import Description, Operator, is_forward
 from ._spaces import Spec, open_device
 
 File = str | os.PathLike[str] | None
-Options = Mapping[str, str] | None
+Options = Mapping[str, Option] | None
 EXCLUSIVE, REVERSED = 1, 2  # the flags of kg_formula_scan
 
 
@@ -105,7 +107,7 @@ def reduce(
     `op` is "+", "*", "max", "min", "logsumexp", or any associative operator with its identity,
     such as "a, b -> a + b + a*b; 0".
     """
-    axes = [axis] if isinstance(axis, int) else list(axis or ())
+    axes = [] if axis is None else _axes(axis)
     listed = None if axis is None else (ctypes.c_int * len(axes))(*axes)
     handle = create("kg_formula_reduce", op.encode(), expression.encode(), listed, len(axes))
     return FormulaOperator(f"reduce ({op}) of {expression} over {axis}", handle, file, options)
@@ -123,5 +125,16 @@ def scan(
 ) -> FormulaOperator:
     """The running reduction of a mapped expression along an axis. `op` is as for `reduce`."""
     flags = EXCLUSIVE * exclusive | REVERSED * reverse
-    handle = create("kg_formula_scan", op.encode(), expression.encode(), axis, flags)
+    handle = create("kg_formula_scan", op.encode(), expression.encode(), _axis(axis), flags)
     return FormulaOperator(f"scan ({op}) of {expression} along {axis}", handle, file, options)
+
+
+def _axes(given: int | Sequence[int]) -> list[int]:
+    return [_axis(axis) for axis in np.ravel(given)]
+
+
+def _axis(given: object) -> int:
+    """ctypes would wrap a large number round into a valid one."""
+    if not isinstance(given, int | np.integer) or abs(int(given)) >= 2**31:
+        raise bad_argument(f"{given} is no axis; give its number, counted from 0")
+    return int(given)

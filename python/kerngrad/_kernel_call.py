@@ -18,6 +18,7 @@ from ._objects import (
     Example,
     Kernel,
     Launch,
+    Option,
     Shape,
     c_pointers,
     c_strings,
@@ -51,7 +52,7 @@ class Setup:
     grid: Shape
     block: Shape
     shared_bytes: int
-    options: Mapping[str, str]
+    options: Mapping[str, Option]
     constants: Mapping[str, float | None]  # scalars, and null pointers
     buffers: Sequence[Buffer]
     results: Sequence[int]  # among the buffers

@@ -10,13 +10,14 @@ from typing import Any, TypeAlias, TypeVar
 
 from ._kernel_call import Buffer, KernelCall, Setup
 from ._library import bad_argument
-from ._objects import Kernel, Parameter, Shape
+from ._objects import Kernel, Option, Parameter, Shape
 from ._operator import Description, Operator, as_names, is_forward, plain
 from ._signature import Entry, Scope, Signature, names_used, parse
 from ._spaces import FLOATS, Spec
 
 _Value = TypeVar("_Value")
 Setting: TypeAlias = _Value | Callable[..., _Value]  # or a function of arguments, axes and values
+Folder = str | os.PathLike[str]
 Reader = Callable[[str | None, tuple[str, ...]], Kernel]  # from a name and compiler options
 
 
@@ -39,7 +40,7 @@ class Settings:
     name: Setting[str] | None
     defines: Mapping[str, Setting[str | float]]
     include: Sequence[str]
-    options: Mapping[str, str]
+    options: Mapping[str, Option]
     repeatable: bool
 
 
@@ -55,8 +56,8 @@ def load(
     zeroed: bool | Collection[str] = True,
     name: Setting[str] | None = None,
     defines: Mapping[str, Setting[str | float]] | None = None,
-    include: Sequence[str | os.PathLike[str]] = (),
-    options: Mapping[str, str] | None = None,
+    include: Folder | Sequence[Folder] = (),
+    options: Mapping[str, Option] | None = None,
     repeatable: bool = False,
 ) -> "KernelOperator":
     """Makes an operator of the kernel in a file.
@@ -79,8 +80,13 @@ def load(
     """
     if isinstance(source, Source):
         read: Reader = functools.partial(Kernel.from_text, source.text, source.extension)
+    elif isinstance(source, str) and "{" in source and not os.path.exists(source):
+        raise bad_argument("the source is no file's path; give a text as kerngrad.Source(text)")
     else:
         read = functools.partial(Kernel, os.path.abspath(source))
+    if defines is not None and not isinstance(defines, Mapping):
+        raise bad_argument(f'`defines` is {defines!r}; write it as in {{"TILE": 16, "FAST": 1}}')
+    folders = [include] if isinstance(include, str | os.PathLike) else include
     settings = Settings(
         block=block,
         grid=grid,
@@ -90,7 +96,7 @@ def load(
         zeroed=zeroed if isinstance(zeroed, bool) else as_names(zeroed),
         name=name,
         defines=dict(defines or {}),
-        include=[os.path.abspath(folder) for folder in include],
+        include=[os.path.abspath(folder) for folder in folders],
         options=dict(options or {}),
         repeatable=repeatable,
     )
@@ -355,7 +361,7 @@ def _check_optional(parameter: Parameter, operator: Operator[Any]) -> None:
 
 def _sizes(what: str, value: Any) -> tuple[int, ...]:
     parts = value if isinstance(value, Sequence) else [value]
-    if not 1 <= len(parts) <= 3 or not all(hasattr(part, "__index__") for part in parts):
+    if not 1 <= len(parts) <= 3 or not all(hasattr(n, "__index__") and n >= 0 for n in parts):
         raise bad_argument(f"`{what}` is {value}; give one to three whole numbers")
     return (*map(index, parts), 1, 1)[:3]
 

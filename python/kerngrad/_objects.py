@@ -27,6 +27,7 @@ from ._library import (
 )
 
 Shape = int | Sequence[int]
+Option = str | int  # a number or a bool stands for its digits
 _Self = TypeVar("_Self", bound="_Object")
 
 # NumPy's names, in the order of kg_dtype.
@@ -119,7 +120,7 @@ def device_kinds() -> list[str]:
 
 
 class Device(_Object):
-    """Opens "cpu", "cuda" or "cuda:N"; by default the best one present."""
+    """Opens "cpu", "cuda", "opencl", "metal" or one like "cuda:1"; by default the best present."""
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(create("kg_device_open", c_optional(name)), library().kg_device_destroy)
@@ -295,8 +296,8 @@ class Launch(_Object):
         else:
             raise Error(Status.BAD_ARGUMENT, f"{value} for '{name}' does not fit 64 bits")
 
-    def set_option(self, name: str, value: str) -> None:
-        call("kg_launch_set_option", self.handle, name.encode(), value.encode())
+    def set_option(self, name: str, value: Option) -> None:
+        call("kg_launch_set_option", self.handle, name.encode(), c_option(value))
 
     def run(self) -> None:
         call("kg_launch_run", self.handle)
@@ -324,6 +325,10 @@ def take_source(source: int) -> str:
 
 def c_optional(name: str | None) -> bytes | None:
     return None if name is None else name.encode()
+
+
+def c_option(value: Option) -> bytes:
+    return str(int(value) if isinstance(value, bool) else value).encode()
 
 
 def c_strings(items: Sequence[str]) -> ctypes.Array[c_char_p]:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ._calls import Arrays, Call, Numbers, Positions
+from ._calls import Arrays, Call, Numbers, Positions, Pullback
 from ._library import bad_argument
 from ._spaces import Array, CupySpace, NumpySpace, Space, Spec
 
@@ -57,7 +57,7 @@ class Operator(abc.ABC, Generic[_Call]):
         """The results, and a function from seeds to gradients by name.
 
         That takes one seed for each floating-point result. `wrt` defaults to every floating-point
-        array. Arguments and results must stay unchanged while the function is in use.
+        array. The arguments must stay unchanged while the function is in use.
         """
         front, call, arrays, numbers, positions = self._request(given, named, wrt)
         results, pull = front.vjp(call, arrays, numbers, positions)
@@ -70,6 +70,8 @@ class Operator(abc.ABC, Generic[_Call]):
 
     def jvp(self, /, *given: Any, tangents: Mapping[str, Array], **named: Any) -> tuple[Any, Any]:
         """The results, and the tangents of the floating-point ones, from one run."""
+        if not isinstance(tangents, Mapping):
+            raise bad_argument('`tangents` go by name; write them as in {"x": array}')
         front, call, arrays, numbers, positions = self._request(given, named, list(tangents))
         directions = [tangents[call.names[i]] for i in positions]
         _check_derivatives(
@@ -132,7 +134,7 @@ class Operator(abc.ABC, Generic[_Call]):
         return [describe(name, value) if is_array(value) else plain(value) for name, value in pairs]
 
 
-NUMBERS = (int, float, np.number, np.bool_)
+NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 
 def is_array(value: object) -> bool:
@@ -214,12 +216,24 @@ class Front(abc.ABC):
             pullback.space.stream = space.stream
             return pullback.pull(seeds)
 
-        return results, pull
+        pairs = zip(results, call.outputs, strict=True)
+        return [_spare(pullback, result, spec) for result, spec in pairs], pull
 
     def jvp(
         self, call: Call, arrays: Arrays, numbers: Numbers, tangents: dict[int, Array]
     ) -> tuple[Arrays, Arrays]:
         return call.push(self.space(arrays), arrays, numbers, tangents)
+
+
+def _spare(pullback: Pullback, result: Array, spec: Spec) -> Array:
+    """A result that the caller may overwrite, as by `y -= target`, and leave the gradient right."""
+    space = pullback.space
+    address = space.address(result)
+    if address not in space.lent and not any(result is array for array in pullback.needed):
+        return result
+    copy = space.empty(spec)
+    space.copy(copy, address, spec)
+    return copy
 
 
 def wait(array: Array) -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,6 +128,7 @@ def test_opencl_with_local_memory():
         ((uniform(4), None, uniform(2)), "`a` is a scalar of float64"),
         ((uniform(4), None, None), "`a` is a scalar of float64"),
         ((uniform(4), 1.0, 1), "`bias` must be an array"),
+        ((uniform(4), None, np.complex64(1)), "`a` is a numpy.complex64"),
         (([1.0], None, 1), "`x` is a list"),
         ((uniform(2000), None, 1), "has 2000 threads"),
     ],
@@ -151,6 +153,9 @@ def test_wrong_arguments(arguments, words):
         ("x[n], bias, a -> y[m]", {"values": {"m": -1}}, "cannot have the shape"),
         ("x[n], bias, m -> y[m]", {}, "nothing for the parameter `a`"),
         ("x[n], bias, a -> y[n]", {"grid": lambda n: n / 2}, "`grid` is 2.0"),
+        ("x[n], bias, a -> y[n]", {"grid": None, "threads": -1}, "`threads` is -1"),
+        ("x[n], bias, a -> y[n]", {"defines": ["N4"]}, "`defines` is .* write it as in"),
+        ("x[n], bias, a -> y[n]", {"options": {"checked": 2}}, "checked"),
         ("x[n], bias, a -> y[n]", {"threads": 4}, "either `grid` or `threads`"),
     ],
 )
@@ -165,6 +170,34 @@ def test_wrong_seeds_and_names():
         scale().vjp(x, x, 2)[1](x[1:])
     with pytest.raises(kerngrad.Error, match=r"`a` is not among .* as a 0-d array"):
         scale().vjp(x, x, 2, wrt="a")
+    with pytest.raises(kerngrad.Error, match="`tangents` go by name"):
+        scale().jvp(x, x, 2, tangents=(x, x))
+
+
+def test_a_text_in_place_of_a_path():
+    with pytest.raises(kerngrad.Error, match=r"as kerngrad.Source\(text\)"):
+        kerngrad.load(SCALE.text, grid=1, block=1)
+
+
+@pytest.mark.parametrize("spell", [str, Path, lambda folder: [folder]])
+def test_one_folder_of_headers_and_options_that_are_no_strings(tmp_path, spell):
+    (tmp_path / "factor.h").write_text("#define FACTOR 3\n")
+    source = Source('#include "factor.h"\n__global__ void k(double *y) { *y *= FACTOR; }')
+    options = {"checked": True, "workspace": 1 << 20}
+    operator = kerngrad.load(source, grid=1, block=1, include=spell(tmp_path), options=options)
+    close(operator(np.ones(1)), [3])
+
+
+def test_the_results_of_vjp_may_be_overwritten(array):
+    chain = Source("""__global__ void chain(const double *x, double *y, int n) {
+        double h = 0;
+        for (int t = 0; t < n; t++) y[t] = h = tanh(h + x[t]);
+    }""")  # its backward pass reads `y` in place of a tape
+    x = array(uniform(9))
+    for operator in (kerngrad.load(chain, "x[n] -> y[n]", grid=1, block=1), kerngrad.scan("*")):
+        y, pull = operator.vjp(x)
+        y -= 3
+        close(pull(x)["x"], operator.vjp(x)[1](x)["x"])
 
 
 def test_errors_carry_their_position():

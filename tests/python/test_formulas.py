@@ -28,6 +28,19 @@ def test_reductions(array, axis, op, reference):
     close(kerngrad.reduce(op, axis=axis)(array(x)), reference(x, axis))
 
 
+@pytest.mark.parametrize("axis", [np.int64(0), np.int32(-2), np.array([0]), range(1)])
+def test_an_axis_need_not_be_a_python_int(axis):
+    x = uniform(2, 3)
+    close(kerngrad.reduce("+", axis=axis, options={"checked": True})(x), x.sum(0))
+
+
+@pytest.mark.parametrize("make", [kerngrad.reduce, kerngrad.scan])
+@pytest.mark.parametrize("axis", [0.0, "i", 2**32])
+def test_what_is_no_axis(make, axis):
+    with pytest.raises(kerngrad.Error, match="is no axis"):
+        make("+", axis=axis)
+
+
 def test_a_reversed_exclusive_scan(array):
     operator = kerngrad.scan("+", "x * x", 0, exclusive=True, reverse=True)
     close(operator(array(np.arange(4.0))), np.array([14, 13, 9, 0]))
