@@ -220,6 +220,7 @@ def test_a_full_cache_loses_what_was_used_longest_ago(project):
     assert project.run() == (2, WARM)
 
     project.shell.environment["KERNGRAD_CACHE_LIMIT"] = 4
+    os.truncate(folder / "added", 0)  # as just after a listing
     assert project.run("-DNEW") == (2, {"import"})
     assert all(path.exists() for path in others), "the cache is not listed for every new entry"
     os.truncate(folder / "added", 1 << 20)  # as after many more
