@@ -193,11 +193,11 @@ def test_the_results_of_vjp_may_be_overwritten(array):
         double h = 0;
         for (int t = 0; t < n; t++) y[t] = h = tanh(h + x[t]);
     }""")  # its backward pass reads `y` in place of a tape
-    x = array(uniform(9))
+    x = uniform(9)
     for operator in (kerngrad.load(chain, "x[n] -> y[n]", grid=1, block=1), kerngrad.scan("*")):
-        y, pull = operator.vjp(x)
+        y, pull = operator.vjp(array(x))
         y -= 3
-        close(pull(x)["x"], operator.vjp(x)[1](x)["x"])
+        close(pull(array(x))["x"], operator.vjp(x)[1](x)["x"])
 
 
 def test_errors_carry_their_position():
