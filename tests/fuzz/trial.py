@@ -122,7 +122,7 @@ def _draw_subset(
     program: Program, draw: int, purpose: str, parameters: list[Parameter], favourite: str
 ) -> Arrays:
     """Values for all of `parameters`, or for a random part that tends to hold `favourite`."""
-    share: float = _stream(program, 0, purpose).choice([1.0, 0.6, 0.3])
+    share = float(_stream(program, 0, purpose).choice([1.0, 0.6, 0.3]))
     chosen = [
         parameter
         for parameter in parameters
