@@ -111,8 +111,8 @@ def test_the_log(explain):
 
 def test_the_example_in_the_manual(command, tmp_path):
     section = MANUAL.read_text().split("## Explanations")[1]
-    source, session = re.findall(r"```\w*\n(.*?)```", section, re.DOTALL)[:2]
-    line, expected = session.replace("\\\n", "").removeprefix("$ kerngrad ").split("\n", 1)
+    source, session = re.findall(r"```.*?\n(.*?)```", section, re.DOTALL)[:2]
+    line, expected = session.replace("\\\n", "").split(" kerngrad ", 1)[1].split("\n", 1)
     (tmp_path / "decay.cu").write_text(source)
     for name in "rate", "y", "dy":
         np.save(tmp_path / f"{name}.npy", uneven(N, seed=1))

@@ -50,6 +50,7 @@ def refusal(device, text, **more):
         ),
         ("y[...] := x[...] * @w[...]", "`w` has length 4, but `x` has length 6"),
         ("y[i] := x[i@+1] for i in 0:6", "reaches 6, but axis 0 of `x` has length 6"),
+        ("y[i] := x[@pad(2*i+j, 1)] * w[j]", "subtract the pad's width"),
         ("y[i] := m[i,@4]", "reaches 4"),
         ("y[i] := x[@w[i]]", "whole number"),
         ("y[@k[i]] := 1", "make the array first"),

@@ -68,6 +68,7 @@ def test_what_a_formula_means(formula, text, expected):
         ("y[i] := x[pad(i+k-1, 1)] * w[k]", lambda x, w: np.correlate(x, w, "same")),
         ("y[i] := x[pad(i+k, 1)] * w[k]", lambda x, w: np.correlate(x, w, "same")),
         ("y[i] := x[pad(2*i+k, 2, 0)] * w[k]", lambda x, w: np.correlate(x, w, "full")[:12:2]),
+        ("y[i] := x[pad(2*i+k-1, 1)] * w[k]", lambda x, w: np.correlate(x, w, "same")[::2]),
         ("y[i+k] := x[i] * w[k]", lambda x, w: np.convolve(x, w)),
         ("y[i] := x[i+k] * w[k] * x[i]", lambda x, w: np.correlate(x, w) * x[:-2]),
         (

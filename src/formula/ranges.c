@@ -270,6 +270,21 @@ static void enforce(solver *v, const constraint *c)
     narrow(v, c, __builtin_ctz(free));
 }
 
+/* A convolution with a stride would come out with the usual shape, but shifted. */
+static void check_front_pad(const solver *v, const constraint *c)
+{
+    int64_t bounds[2];
+    kg_affine_bounds(v->p, &c->form, bounds);
+    int64_t missed = bounds[0] - c->low;
+    for (int i = 0; i < KG_MOST_NAMED_INDICES && c->low < 0 && missed > 0; i++)
+        if (missed < c->form.factors[i] && !(v->given & KG_INDEX(i)))
+            KG_REFUSE(v->p, c->subscript->spot,
+                      "in steps of %" PRId64
+                      ", this subscript cannot start where the pad does, at %" PRId64
+                      "; subtract the pad's width from it, or give `%s` a range with `for`",
+                      c->form.factors[i], c->low, v->p->s->indices.items[i]->name);
+}
+
 static void range_named_indices(kg_problem *p)
 {
     const kg_statement *s = p->s;
@@ -296,6 +311,8 @@ static void range_named_indices(kg_problem *p)
                       s->indices.items[i]->name, s->indices.items[i]->name);
     for (size_t i = 0; i < v.constraints.count; i++)
         enforce(&v, &all[i]);
+    for (size_t i = 0; i < v.constraints.count; i++)
+        check_front_pad(&v, &all[i]);
 }
 
 /* ---- Whole arrays ---- */

@@ -213,7 +213,7 @@ static kg_values choose(const kg_tile *t, kg_value *condition, const kg_values *
                         const kg_values *y)
 {
     kg_values chosen = {0};
-    for (size_t i = 0; i < x->count; i++)
+    for (size_t i = 0; i < x->count && i < y->count; i++)
         KG_PUSH(t->w->p->work, chosen,
                 kg_build_select(&t->w->b, condition, x->items[i], y->items[i]));
     return chosen;
