@@ -148,7 +148,9 @@ def test_a_sticky_error_is_explained(shell, code, cause):
 
 
 @pytest.mark.parametrize(("code", "remedy"), [(34, "stubs"), (100, "CUDA_VISIBLE_DEVICES")])
-def test_a_driver_that_does_not_start_leaves_cpu(bare_shell, code, remedy):
+def test_a_driver_that_does_not_start_leaves_cpu(bare_shell, tmp_path, code, remedy):
+    # A GPU that OpenCL reaches would be the default.
+    bare_shell.environment.update(OCL_ICD_VENDORS=tmp_path, OCL_ICD_FILENAMES="")
     run_reverse(bare_shell, FAKE_CUDA_START_ERROR=code).assert_refused(1, remedy)
     assert "cpu: present, the default" in bare_shell("info").stdout
 

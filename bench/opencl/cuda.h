@@ -19,11 +19,13 @@
 #define fminf fmin
 #define rsqrtf rsqrt
 
-static bool all_hold(bool holds, __local int *vote) {
+static bool all_hold(bool holds, __local int *vote)
+{
     __syncthreads();
     *vote = 1;
     __syncthreads();
-    if (!holds) *vote = 0;
+    if (!holds)
+        *vote = 0;
     __syncthreads();
     return *vote;
 }

@@ -110,9 +110,10 @@ static const char *target_of(const char *path)
     return strcmp(extension, "cl") == 0 ? "opencl" : NULL;
 }
 
-void cli_diff(const cli_options *given)
+void cli_diff(const cli_options *options)
 {
-    cli_options chosen = *given, *options = &chosen;
+    cli_options chosen = *options;
+    options = &chosen;
     if (!chosen.target)
         chosen.target = target_of(chosen.out);
     struct stat facts;

@@ -427,7 +427,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
         return not_found;
     const Elf64_Shdr *shared = find_section(module->image, ".nv.shared.", name);
     CUfunction made = track(calloc(1, sizeof *made + strlen(name) + 1));
-    made->name = memcpy(made + 1, name, strlen(name));
+    made->name = memcpy(made + 1, name, strlen(name) + 1);
     if (shared && shared->sh_size > RESERVED_SHARED)
         made->static_shared = (int)shared->sh_size - RESERVED_SHARED;
     made->dynamic_shared = STATIC_SHARED - made->static_shared;

@@ -1,5 +1,5 @@
-/* Reads a Metal kernel back through the importer, and runs it on the cpu device with what an encoder
- * has bound. Slots and limits are read from the text, as it is printed. */
+/* Reads a Metal kernel back through the importer, and runs it on the cpu device with what an
+ * encoder has bound. Slots and limits are read from the text, as it is printed. */
 #include "objects.h"
 
 #include <ctype.h>
@@ -51,8 +51,8 @@ static range find_range(const object *encoder, const char *name)
 {
     const char *kernel = encoder->pipeline->data;
     char pattern[256];
-    int length = snprintf(pattern, sizeof pattern, "%c%.*s [[buffer(", strchr(name, '.') ? '&' : '*',
-                          (int)strcspn(name, "."), name);
+    int length = snprintf(pattern, sizeof pattern, "%c%.*s [[buffer(",
+                          strchr(name, '.') ? '&' : '*', (int)strcspn(name, "."), name);
     const char *found = strstr(kernel, pattern);
     require(found, "%s has no slot", name);
     unsigned long slot = strtoul(found + length, NULL, 10);

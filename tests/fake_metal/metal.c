@@ -241,7 +241,7 @@ METHOD(copy)
 
 GIVES(set_pipeline, self->pipeline = hold(self, take_object(arguments, "MTLComputePipelineState")))
 
-static uintptr_t bind(object *encoder, object *buffer, size_t offset, size_t slot)
+static uintptr_t bind_buffer(object *encoder, object *buffer, size_t offset, size_t slot)
 {
     require(slot < SLOTS, "there is no buffer slot %zu", slot);
     require(offset <= buffer->length, "an offset lies beyond its buffer");
@@ -253,7 +253,7 @@ METHOD(set_buffer)
 {
     object *buffer = take_object(arguments, "MTLBuffer");
     size_t offset = NEXT(size_t);
-    return bind(self, buffer, offset, NEXT(size_t));
+    return bind_buffer(self, buffer, offset, NEXT(size_t));
 }
 
 METHOD(set_bytes)
@@ -263,7 +263,7 @@ METHOD(set_bytes)
     require(length > 0 && length <= 4096, "setBytes cannot take %zu bytes", length);
     object *buffer = create_buffer(length);
     memcpy(buffer->data, bytes, length);
-    bind(self, buffer, 0, NEXT(size_t));
+    bind_buffer(self, buffer, 0, NEXT(size_t));
     release(buffer);
     return 0;
 }

@@ -102,7 +102,9 @@ void objc_autoreleasePoolPop(void *pool)
     pthread_mutex_lock(&lock);
     while (pooled_count > 0 && pooled[pooled_count - 1])
         release(pooled[--pooled_count]);
-    require(pooled_count > 0 && pool == (void *)&pooled[--pooled_count], "pools are popped out of order");
+    require(pooled_count > 0 && pool == (void *)&pooled[pooled_count - 1],
+            "pools are popped out of order");
+    pooled_count--;
     pthread_mutex_unlock(&lock);
 }
 

@@ -17,8 +17,8 @@ static size_t count_lines(const char *text)
 static const char *as_preprocessed(kg_arena *arena, const char *source, const char *kernel)
 {
     bool is_template = kernel && strchr(kernel, '<');
-    return kg_format(arena, "# 1 \"<prelude>\"\nint __kg_first;\n# 1 \"kernel.cu\"\n%s\n%s%s", source,
-                     is_template ? "# 1 \"<entry>\"\n" : "",
+    return kg_format(arena, "# 1 \"<prelude>\"\nint __kg_first;\n# 1 \"kernel.cu\"\n%s\n%s%s",
+                     source, is_template ? "# 1 \"<entry>\"\n" : "",
                      is_template ? kg_entry_text(arena, kernel) : "");
 }
 
