@@ -22,6 +22,8 @@
  *           and are used where they lie. Work is queued on the launch's stream, so a fault in a
  *           kernel may be reported only by the next call that waits or reads. On `opencl` and
  *           `metal`, memory comes from kg_device_allocate alone.
+ * Lists.    A list comes with a count where other arrays follow its order. One that may be left
+ *           out, for a default, ends with NULL instead.
  * Versions. A struct that the caller fills in never changes; new settings come as named options.
  *           Enums may gain values.
  */
@@ -42,6 +44,9 @@ extern "C" {
 
 /* The version of the library in use, which may be later than KG_VERSION. */
 KG_API const char *kg_version(void);
+
+/* Frees text that the caller is given as `char *`: a printed derivative, or a check's report. */
+KG_API void kg_string_destroy(char *string);
 
 /* ---- Errors ---- */
 
@@ -320,14 +325,14 @@ typedef struct kg_check {
     /* NULL-ended lists of the outputs and the inputs whose derivatives are compared. The defaults
      * are all floating-point ones; with an empty list, no derivative is. */
     const char *const *of, *const *wrt;
-    bool examines_all; /* every block, even of a launch so long that a sample would be taken */
 } kg_check;
 
 /* Looks for bad accesses, races, divergent barriers, bad masks, uninitialised reads and the first
  * NaN, then compares both derivatives with finite differences; docs/check.md has the details. It
- * waits for the launch's stream and works on copies, so the buffers stay unchanged. `check` may be
- * NULL. KG_KERNEL_FAULT gives the first fault found. On success `*report`, unless `report` is NULL,
- * holds any warnings and a summary, which the caller frees with kg_source_destroy. */
+ * waits for the launch's stream and works on copies, so the buffers stay unchanged. A very long
+ * launch is sampled, unless its option "all_blocks" is "1". `check` may be NULL. KG_KERNEL_FAULT
+ * gives the first fault found. On success `*report`, unless `report` is NULL, holds any warnings
+ * and a summary, which the caller frees with kg_string_destroy. */
 KG_API kg_status kg_launch_check(kg_launch *launch, const kg_check *check, char **report,
                                  kg_error **error);
 
@@ -606,13 +611,12 @@ typedef struct kg_diff {
 
 /* Prints the kernel's derivative as one source file that needs nothing of kerngrad: kernels, and
  * host functions that serve any launch. It needs no device. The caller frees `*out` with
- * kg_source_destroy. */
+ * kg_string_destroy. */
 KG_API kg_status kg_kernel_diff(kg_kernel *kernel, const kg_diff *diff, char **out,
                                 kg_error **error);
 /* The same for a formula: in reverse mode, for these layouts alone, and with no host function. */
 KG_API kg_status kg_formula_diff(kg_formula *formula, const kg_operand *operands, size_t count,
                                  const kg_diff *diff, char **out, kg_error **error);
-KG_API void kg_source_destroy(char *source); /* also the report of a check */
 
 #ifdef __cplusplus
 }

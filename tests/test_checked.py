@@ -5,6 +5,7 @@ import pytest
 
 from kerngrad import Status
 from tests.support import assert_close, kernel, uneven
+from tests.support.shell import Shell
 
 GATHER = kernel("const float *x, const int *index, float *y", "y[i] = x[index[i]] * x[i];")
 COUNT = 128
@@ -56,3 +57,14 @@ def test_fault(checked, statement, words):
     case = checked(kernel("const float *x, float *y", statement))
     with case.refuses(Status.KERNEL_FAULT, "thread (35,0,0) of block (1,0,0)", words, at=statement):
         case.run()
+
+
+def test_without_the_option_a_gpu_names_the_launch(device, command, tmp_path):
+    if device.kind != "cuda":
+        pytest.skip("only cuda is sure to notice an unchecked access")
+    (tmp_path / "gather.cu").write_text(GATHER)
+    line = "run gather.cu --device cuda --grid 2 --block 64 x={x} index={index} y={x} --out {out}"
+    outcome = Shell(command, tmp_path, tmp_path)(
+        line, x=uneven(COUNT), index=np.full(COUNT, 2**31 - 1, np.int32)
+    )
+    outcome.assert_refused(1, "--checked", "last launch was `kernel`, with grid 2,1,1 and block 64")

@@ -144,7 +144,9 @@ def test_running_out_of_memory_gives_both_sizes(shell):
 
 @pytest.mark.parametrize(("code", "cause"), [(700, "out of bounds"), (716, "misaligned")])
 def test_a_sticky_error_is_explained(shell, code, cause):
-    run_reverse(shell, FAKE_CUDA_FAULT=code).assert_refused(1, cause, "device cpu")
+    run_reverse(shell, FAKE_CUDA_FAULT=code).assert_refused(
+        1, cause, "device cpu", "the last launch was `reverse`, with grid 1,1,1 and block 64,1,1"
+    )
 
 
 @pytest.mark.parametrize(("code", "remedy"), [(34, "stubs"), (100, "CUDA_VISIBLE_DEVICES")])

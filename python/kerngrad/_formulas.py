@@ -9,7 +9,7 @@ import numpy as np
 
 from ._formula_call import Context, FormulaCall, c_operands
 from ._library import CDiff, CLayout, COperand, bad_argument, call, create
-from ._objects import DTYPES, Formula, Option, c_strings, take_source
+from ._objects import DTYPES, Formula, Option, c_strings, take_string
 from ._operator import Description, Operator, is_forward
 from ._spaces import Spec, open_device
 
@@ -49,7 +49,7 @@ class FormulaOperator(Operator[FormulaCall]):
         names = c_strings([bound.names[i] for i in positions])
         request = CDiff(target.encode(), is_forward(mode), wrt=names)
         handle = self._formula.handle
-        return take_source(create("kg_formula_diff", handle, operands, len(operands), request))
+        return take_string(create("kg_formula_diff", handle, operands, len(operands), request))
 
     def _operands(
         self, context: Context, descriptions: Sequence[Description]

@@ -22,7 +22,7 @@ from ._objects import (
     Shape,
     c_pointers,
     c_strings,
-    take_source,
+    take_string,
 )
 from ._spaces import CALLBACKS, FLOATS, Array, Space, Spec
 
@@ -224,7 +224,7 @@ class KernelCall(Call):
         self._separate(space, buffers, wrt)
         request = CCheck(c_strings(self._seeded), c_strings([self.names[i] for i in wrt]))
         self.launch(space, buffers, arrays, numbers, "kg_launch_check", request, report)
-        return take_source(report.value or 0)
+        return take_string(report.value or 0)
 
     def _prepare(self, space: Space, arrays: Arrays, into: Arrays | None = None) -> list[Array]:
         places = dict(zip(self.setup.results, into, strict=True)) if into else {}

@@ -140,7 +140,7 @@ class CExample(ctypes.Structure):
 class CCheck(ctypes.Structure):
     """kg_check."""
 
-    _fields_ = (("of", POINTER(c_char_p)), ("wrt", POINTER(c_char_p)), ("examines_all", c_bool))
+    _fields_ = (("of", POINTER(c_char_p)), ("wrt", POINTER(c_char_p)))
 
 
 class CDiff(ctypes.Structure):
@@ -201,7 +201,7 @@ _INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "kg_formula_operand": (c_char_p, c_void_p, c_size_t),
     "kg_formula_result": (c_char_p, c_void_p, c_size_t),
     "kg_tape_destroy": (None, c_void_p),
-    "kg_source_destroy": (None, c_void_p),
+    "kg_string_destroy": (None, c_void_p),
 }
 
 # Functions that return a status: the arguments before `error`.

@@ -222,7 +222,7 @@ class Kernel(_Object):
             len(items),
             c_strings([f"{name}={value}" for name, value in (options or {}).items()]),
         )
-        return take_source(create("kg_kernel_diff", self.handle, request))
+        return take_string(create("kg_kernel_diff", self.handle, request))
 
 
 class Formula(_Object):
@@ -316,11 +316,11 @@ def _listed(name_at: Callable[[int], bytes]) -> list[str]:
     return [text(name) for name in itertools.takewhile(bool, map(name_at, itertools.count()))]
 
 
-def take_source(source: int) -> str:
+def take_string(address: int) -> str:
     try:
-        return text(ctypes.string_at(source))
+        return text(ctypes.string_at(address))
     finally:
-        library().kg_source_destroy(source)
+        library().kg_string_destroy(address)
 
 
 def c_optional(name: str | None) -> bytes | None:

@@ -15,7 +15,7 @@ enum { SOME_ADDRESS = 256 };
 
 static uint64_t work_allowed(const kg_examination *e)
 {
-    if (e->request.examines_all || e->module->backward)
+    if (e->launch->options.checks_all_blocks || e->module->backward)
         return UINT64_MAX;
     uint64_t work = LEAST_WORK;
     for (size_t i = 0; i < e->subjects.count; i++)
@@ -81,7 +81,7 @@ static kg_machine *run_job(kg_examination *e, kg_arena *arena, kg_job job)
     job.remarks = &e->remarks;
     memcpy(job.grid, e->launch->grid, sizeof job.grid);
     job.scalars = e->launch->scalars;
-    job.most_block_work = e->request.examines_all
+    job.most_block_work = e->launch->options.checks_all_blocks
                               ? UINT64_MAX
                               : (uint64_t)kg_time_limit(BLOCK_SECONDS) * WORK_PER_SECOND;
     kg_machine *machine = kg_machine_create(arena, &job);

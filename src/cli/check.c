@@ -22,8 +22,7 @@ void cli_run_check(cli_session *session)
     static const char *const none[] = {NULL};
     const cli_options *options = session->options;
     kg_check check = {.of = cli_pairs_words(&options->of),
-                      .wrt = options->skips_derivatives ? none : cli_pairs_words(&options->wrt),
-                      .examines_all = options->examines_all};
+                      .wrt = options->skips_derivatives ? none : cli_pairs_words(&options->wrt)};
     char *report;
     kg_status status = kg_launch_check(session->launch, &check, &report, &session->error);
     const char *made_up = list_made_up(session);
@@ -34,5 +33,5 @@ void cli_run_check(cli_session *session)
                                    made_up));
     cli_check(status, &session->error);
     fputs(report, stdout);
-    kg_source_destroy(report);
+    kg_string_destroy(report);
 }

@@ -145,7 +145,7 @@ void cli_diff(const cli_options *options)
     char *source;
     cli_check(kg_kernel_diff(session.kernel, &diff, &source, error), error);
     const char *text = cli_format("%s", source);
-    kg_source_destroy(source);
+    kg_string_destroy(source);
     write_source(options->out, text);
     cli_session_close(&session);
 }

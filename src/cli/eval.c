@@ -289,7 +289,7 @@ const char *cli_print_formula(const cli_options *options)
     check(e, kg_formula_diff(e->formula, e->operands, options->arguments.count, &diff, &source,
                              &e->session.error));
     const char *text = cli_format("%s", source);
-    kg_source_destroy(source);
+    kg_string_destroy(source);
     close_evaluation(e);
     return text;
 }

@@ -219,7 +219,7 @@ static void apply_flag(cli_options *options, flag_id id, const char *value)
         add_pair(&options->launch_options, "the option", "double", "float");
         break;
     case CHECKED: add_pair(&options->launch_options, "the option", "checked", "1"); break;
-    case ALL_BLOCKS: options->examines_all = true; break;
+    case ALL_BLOCKS: add_pair(&options->launch_options, "the option", "all_blocks", "1"); break;
     case NO_DERIVATIVES: options->skips_derivatives = true; break;
     case CAST: options->casts = true; break;
     case TIME: options->times = true; break;

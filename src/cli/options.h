@@ -36,7 +36,7 @@ typedef struct cli_options {
     size_t source_option_count;
     cli_pairs arguments, seeds, tangents, offsets, launch_options;
     cli_pairs of, wrt; /* without values */
-    bool casts, times, explains, is_json, is_forward, examines_all, skips_derivatives;
+    bool casts, times, explains, is_json, is_forward, skips_derivatives;
 } cli_options;
 
 /* Exits if the command line is wrong. */

@@ -34,12 +34,18 @@ static cuda_backend *as_cuda(kg_backend *backend)
 /* The device whose context this thread has pushed for a run of calls. */
 static _Thread_local const cuda_backend *begun;
 
+static kg_status report(const cuda_backend *cuda, int result, const char *action, kg_error **error)
+{
+    kg_status status = kg_cuda_check(&cuda->driver, result, action, error);
+    return kg_history_blame(&cuda->base.history, status, error);
+}
+
 static kg_status enter(const cuda_backend *cuda, kg_error **error)
 {
     if (begun == cuda)
         return KG_OK;
     int result = cuda->driver.cuCtxPushCurrent(cuda->context);
-    return kg_cuda_check(&cuda->driver, result, "use its context on this thread", error);
+    return report(cuda, result, "use its context on this thread", error);
 }
 
 /* Undoes `enter`, and reports the `result` of what was done in between. */
@@ -48,7 +54,7 @@ static kg_status leave(const cuda_backend *cuda, int result, const char *action,
     void *popped;
     if (begun != cuda)
         cuda->driver.cuCtxPopCurrent(&popped);
-    return kg_cuda_check(&cuda->driver, result, action, error);
+    return report(cuda, result, action, error);
 }
 
 static kg_status cuda_begin(kg_backend *backend, kg_error **error)

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/target.h"
+#include "device/history.h"
 
 enum { KG_LONGEST_COMPILER_LOG = 4000 }; /* bytes of it in a message */
 
@@ -98,6 +99,7 @@ struct kg_backend {
      * call is complete when it returns, so that a launch can have a record of its own. */
     kg_fault *fault_on_host;
     void *fault_on_device;
+    kg_history history; /* empty where there is no such record */
 };
 
 /* For devices that cannot ask: the blocks that a processor holds at once. No result depends on it.

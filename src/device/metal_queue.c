@@ -83,7 +83,7 @@ kg_status kg_metal_finish(kg_metal *metal, kg_error **error)
                                "device cpu, which name the line of a bad access",
                                metal->base.name, metal->failure);
     *metal->failure = '\0';
-    return status;
+    return kg_history_blame(&metal->base.history, status, error);
 }
 
 /* ---- Copies ---- */

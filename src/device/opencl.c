@@ -290,7 +290,18 @@ static kg_status opencl_wait(kg_backend *backend, void *stream, kg_error **error
 {
     (void)stream;
     opencl_backend *cl = as_opencl(backend);
-    KG_TRY(kg_opencl_check(cl->driver.clFinish(cl->queue), "finish its work", error));
+    /* Drivers differ in the code that they give for a kernel's fault. */
+    int result = cl->driver.clFinish(cl->queue);
+    if (result == KG_CL_OUT_OF_HOST_MEMORY || result == KG_CL_MEM_OBJECT_ALLOCATION_FAILURE)
+        return kg_opencl_check(result, "finish its work", error);
+    if (result != KG_CL_SUCCESS) {
+        kg_status status =
+            kg_fail(error, KG_KERNEL_FAULT,
+                    "work on %s has failed (error %d); run the launch with --checked "
+                    "or on the device cpu, which name the line of a bad access",
+                    backend->name, result);
+        return kg_history_blame(&backend->history, status, error);
+    }
     return kg_collect_fault(&cl->handles, error);
 }
 

@@ -162,9 +162,11 @@ kg_status kg_device_poll(kg_device *device, void *stream, kg_error **error)
 kg_status kg_device_wait(kg_device *device, void *stream, kg_error **error)
 {
     kg_backend *backend = device->backend;
+    uint64_t time = kg_history_time(&backend->history);
     KG_TRY(backend->functions->wait(backend, stream, error));
     if (!backend->fault_on_host)
         return KG_OK;
+    kg_history_acquit(&backend->history, stream, time);
     pthread_mutex_lock(&device->lock);
     kg_fault fault = *backend->fault_on_host;
     if (fault.site)

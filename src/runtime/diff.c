@@ -407,7 +407,7 @@ kg_status kg_kernel_diff(kg_kernel *kernel, const kg_diff *diff, char **out, kg_
     return status == KG_OK && !*out ? kg_fail_memory(error) : status;
 }
 
-void kg_source_destroy(char *source)
+void kg_string_destroy(char *string)
 {
-    free(source);
+    free(string);
 }

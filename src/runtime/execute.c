@@ -17,6 +17,7 @@ typedef struct execution {
     kg_frame *frame;
     kg_backend *backend;
     const kg_plan *plan;
+    const char *title;
     bool overflowed;
     kg_fault fault;
 } execution;
@@ -198,6 +199,9 @@ static kg_status dispatch_step(execution *e, const kg_step *step, kg_dispatch *d
     kg_status status = e->backend->functions->launch(e->backend, &whole, e->frame->stream, error);
     if (arguments != few)
         free(arguments);
+    if (status == KG_OK && e->backend->fault_on_host)
+        kg_history_add(&e->backend->history, e->title, e->frame->grid, e->plan->module->block,
+                       e->frame->stream);
     if (status == KG_OK && e->fault.site)
         return kg_report_fault(e->frame->program->device, &e->fault, error);
     return status;
@@ -322,7 +326,8 @@ static kg_status run_phase(execution *e, kg_phase phase, kg_provider provider, k
 kg_status kg_execute(kg_frame *frame, kg_phase phase, kg_error **error)
 {
     const kg_plan *plan = frame->program->plan;
-    execution e = {.frame = frame, .backend = frame->program->device->backend, .plan = plan};
+    execution e = {frame, frame->program->device->backend, plan,
+                   .title = frame->program->titles[phase]};
     if (e.backend->functions->begin)
         KG_TRY(e.backend->functions->begin(e.backend, error));
     if (plan->faults)

@@ -87,6 +87,8 @@ kg_status kg_launch_set_option(kg_launch *launch, const char *name, const char *
         return set_flag(&settings->narrows_doubles, name, value, "double", "float", error);
     if (strcmp(name, "checked") == 0)
         return set_flag(&settings->is_checked, name, value, "0", "1", error);
+    if (strcmp(name, "all_blocks") == 0)
+        return set_flag(&launch->options.checks_all_blocks, name, value, "0", "1", error);
     if (strcmp(name, "disable") == 0)
         return set_disabled(&launch->options, value, error);
     if (strcmp(name, "workspace") == 0)
@@ -96,7 +98,7 @@ kg_status kg_launch_set_option(kg_launch *launch, const char *name, const char *
     if (strcmp(name, "dump_file") == 0)
         return set_string(&launch->options.dump_file, value, error);
     return kg_fail(error, KG_BAD_ARGUMENT,
-                   "no option is called `%s`; choose from profile, double, checked, disable, "
-                   "workspace, dump, dump_file",
+                   "no option is called `%s`; choose from profile, double, checked, all_blocks, "
+                   "disable, workspace, dump, dump_file",
                    name);
 }

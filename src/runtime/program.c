@@ -23,6 +23,10 @@ static void translate(void *data)
     program->variant = memcpy(kg_allocate(program->arena, 1, size), job->variant, size);
     program->plan = kg_specialise(program->arena, job->launch, program->variant);
     kg_module *module = program->plan->module;
+    const char *name = kg_kernel_name(kernel);
+    program->titles[KG_FORWARD] = kg_format(
+        program->arena, "%s`%s`", job->variant->mode == KG_MODE_JVP ? "the jvp of " : "", name);
+    program->titles[KG_BACKWARD] = kg_format(program->arena, "the gradient of `%s`", name);
     kg_run_passes(program, job->launch, &job->source);
     kg_plan_finish(program->plan);
     program->verdict = kg_sample_verdict(module->quantities);

@@ -66,8 +66,9 @@ typedef struct kg_settings {
 typedef struct kg_options {
     kg_switches switches;
     kg_settings settings;
-    uint64_t workspace;  /* the budget for memory that each running block needs; 0: the default */
-    bool trusts_indices; /* cpu: no access is checked */
+    uint64_t workspace; /* the budget for memory that each running block needs; 0: the default */
+    bool checks_all_blocks; /* kg_launch_check takes no sample */
+    bool trusts_indices;    /* cpu: no access is checked */
     char *dump, *dump_file;
 } kg_options;
 
@@ -145,7 +146,8 @@ struct kg_program {
     kg_target target; /* set by kg_run_passes */
     kg_arena *arena;
     kg_plan *plan;
-    kg_verdict verdict; /* under the kernel's lock */
+    const char *titles[KG_PHASE_COUNT]; /* for the device's history */
+    kg_verdict verdict;                 /* under the kernel's lock */
     kg_fault_sites sites;
     kg_findings *findings; /* NULL unless the passes run for an explanation */
     kg_binary *binary;

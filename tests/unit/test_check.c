@@ -30,12 +30,12 @@ TEST(a_sound_launch_gets_a_report_and_keeps_its_buffers)
     assert_ok(kg_launch_check(launch, NULL, &report, &error));
     assert_non_null(strstr(report, "in its 4 blocks\njvp on"));
     assert_non_null(strstr(report, "\ngrad on"));
-    kg_source_destroy(report);
+    kg_string_destroy(report);
     assert_array(product, element(UNSET, i));
 
     assert_ok(kg_launch_check(launch, &(kg_check){.wrt = (const char *[]){NULL}}, &report, &error));
     assert_null(strstr(report, "jvp"));
-    kg_source_destroy(report);
+    kg_string_destroy(report);
     assert_bad_argument(
         "`n`",
         kg_launch_check(launch, &(kg_check){.wrt = (const char *[]){"n", NULL}}, NULL, &error));
