@@ -78,6 +78,10 @@ target_include_directories(kerngrad_core PRIVATE include src)
 target_include_directories(kerngrad_core SYSTEM PRIVATE ${header_folders})
 set_source_files_properties(src/runtime/import.c PROPERTIES
                             COMPILE_DEFINITIONS KG_LLVM_MAJOR="${llvm_major}")
+# At -O2, gcc leaves the interpreter's loops over threads without vectors.
+file(GLOB interpreter_sources src/check/*.c)
+set_source_files_properties(${interpreter_sources} PROPERTIES
+                            COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 if(NOT SKBUILD) # a wheel's build folder is temporary, and anyone could make it again
     target_compile_definitions(kerngrad_core PRIVATE KG_IMPORTER_PATH="${importer_path}")
 endif()

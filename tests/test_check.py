@@ -93,6 +93,14 @@ class TestRaces:
         )
         watch(body, "-DSYNC=__syncthreads()").passes()
 
+    @pytest.mark.parametrize("writer", [0, 40, 63])
+    def test_write_after_a_broadcast(self, watch, writer):
+        body = (
+            self.TILE + "__syncthreads();\ny[i] = s[5];\n__syncwarp();\nif (t == WRITER) s[5] = 7;"
+        )
+        body += "\n__syncthreads(); y[i] += s[t];"
+        watch(body, f"-DWRITER={writer}").fails("writes s[5] in a race", at="= 7", note="= s[5]")
+
     @pytest.mark.parametrize("sync", ["", "__ballot_sync(~0u,t)"])
     def test_within_a_warp(self, watch, sync):
         body = self.TILE + f"{sync};\ny[i] = s[t ^ 1];"

@@ -23,7 +23,7 @@ static _Noreturn void refuse(const access *a, size_t t, const char *text, int64_
 }
 
 /* Fills in the machine's places. */
-static void locate(const access *a)
+KG_VECTORISED static void locate(const access *a)
 {
     kg_machine *machine = a->machine;
     const kg_value *inst = a->order->inst;
@@ -32,13 +32,24 @@ static void locate(const access *a)
     const uint64_t alignment = claims ? inst->imm : a->bytes, start = a->bank->address;
     const uint64_t end = a->bank->size & -(uint64_t)a->bytes, stride = a->bank->stride;
     const uint64_t *offsets = a->order->operands[0]->bits;
+    const uint64_t odd_bits = a->bytes - 1;
+    uint64_t *places = machine->places, flaws = 0;
     KG_EACH_THREAD (t, machine) {
-        if ((start + offsets[t]) & (alignment - 1) || offsets[t] & (a->bytes - 1))
+        flaws |= ((start + offsets[t]) & (alignment - 1)) | (offsets[t] & odd_bits) |
+                 (offsets[t] >= end);
+        places[t] = offsets[t];
+    }
+    if (stride)
+        KG_EACH_THREAD (t, machine)
+            places[t] += t * stride;
+    if (!flaws)
+        return;
+    KG_EACH_THREAD (t, machine) {
+        if ((start + offsets[t]) & (alignment - 1) || offsets[t] & odd_bits)
             refuse(a, t, kg_misaligned_text(machine->arena, inst, (unsigned)alignment), 1);
         if (offsets[t] >= end)
             refuse(a, t, kg_out_of_bounds_text(machine->arena, inst),
                    kg_counts_elements(inst) ? a->bytes : 1);
-        machine->places[t] = t * stride + offsets[t];
     }
 }
 
@@ -82,26 +93,35 @@ static bool may_read_taints(const access *a)
     return !are_written;
 }
 
+/* Inlined, this has loops of their own for a `type` that is a constant. */
+static inline __attribute__((always_inline)) void gather(const access *a, kg_type type,
+                                                         unsigned bytes)
+{
+    const kg_bank bank = *a->bank;
+    const uint64_t *places = a->machine->places;
+    uint64_t *bits = a->order->result->bits;
+    kg_slope *slopes = a->order->result->slopes;
+    KG_EACH_THREAD (t, a->machine) {
+        bits[t] = kg_read_bits(bank.bytes + places[t], bytes);
+        if (slopes)
+            slopes[t] = kg_bank_slope(&bank, places[t], type);
+    }
+}
+
 static void load(const access *a)
 {
     kg_machine *machine = a->machine;
-    const kg_bank bank = *a->bank;
-    const kg_type type = a->type;
-    const unsigned bytes = a->bytes;
     kg_register *result = a->order->result;
-    uint64_t *bits = result->bits;
-    kg_slope *slopes = result->slopes;
-    if (bank.is_watched)
+    if (a->bank->is_watched)
         kg_watch_reads(machine, a->order, a->bank);
-    KG_EACH_THREAD (t, machine)
-        bits[t] = kg_read_bits(bank.bytes + machine->places[t], bytes);
-    if (slopes)
-        KG_EACH_THREAD (t, machine)
-            slopes[t] = kg_bank_slope(&bank, machine->places[t], type);
+    if (a->type == KG_F32)
+        gather(a, KG_F32, sizeof(float));
+    else
+        gather(a, a->type, a->bytes);
     if (result->is_tainted || may_read_taints(a))
         KG_EACH_THREAD (t, machine)
             kg_set_taint(machine, result, t, read_taint(a, t));
-    if (bank.buffer->space == KG_GLOBAL)
+    if (a->bank->buffer->space == KG_GLOBAL)
         kg_watch_subnormals(machine, a->order->inst, result);
 }
 

@@ -19,7 +19,7 @@
 #define SIGNED(operand) ((int64_t)((operand)[t] << spare_bits) >> spare_bits)
 #define NUMBER(operand) kg_number_of(type, (operand)[t])
 
-static bool compute_integers(const kg_machine *machine, const kg_order *order)
+KG_VECTORISED static bool compute_integers(const kg_machine *machine, const kg_order *order)
 {
     OPERANDS(order);
     const uint64_t mask = kg_type_mask(order->result->type);
@@ -77,6 +77,11 @@ compute_floats(const kg_machine *machine, const kg_order *order, kg_type type)
     }
 }
 
+KG_VECTORISED static bool compute_singles(const kg_machine *machine, const kg_order *order)
+{
+    return compute_floats(machine, order, KG_F32);
+}
+
 static uint64_t evaluate(kg_op op, kg_type type, kg_type operand_type, const uint64_t *operands)
 {
     uint64_t result = 0; /* also that of a division by zero */
@@ -95,8 +100,7 @@ void kg_compute(kg_machine *machine, const kg_order *order)
 {
     kg_type type = order->operands[0]->type;
     if (!compute_integers(machine, order) &&
-        !(type == KG_F32 ? compute_floats(machine, order, KG_F32)
-                         : compute_floats(machine, order, type)))
+        !(type == KG_F32 ? compute_singles(machine, order) : compute_floats(machine, order, type)))
         compute_any(machine, order);
     kg_spread_taints(machine, order, order->result->slopes && !kg_compute_slopes(machine, order));
 }

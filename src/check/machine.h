@@ -81,6 +81,7 @@ typedef struct kg_bank {
     kg_taint *taints;     /* NULL until needed */
     bool is_watched;      /* for races */
     struct kg_visit *visits[KG_ACCESS_COUNT];
+    uint64_t write_time; /* of the last store or atomic, if it is watched */
 } kg_bank;
 
 /* ---- Threads ---- */
@@ -105,6 +106,15 @@ typedef struct kg_crowd {
     for (const kg_thread_run *t##_run = (machine)->runs, *t##_runs_end = (machine)->runs_end;      \
          t##_run < t##_runs_end; t##_run++)                                                        \
         for (size_t t = t##_run->first, t##_end = t##_run->end; t < t##_end; t++)
+
+/* For a function of such loops: all that it calls is inlined, and a copy uses AVX2 where that is
+ * present. The choice is made before a sanitizer's runtime has started. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
+    !defined(__SANITIZE_THREAD__)
+#define KG_VECTORISED __attribute__((flatten, target_clones("avx2", "default")))
+#else
+#define KG_VECTORISED
+#endif
 
 /* ---- The machine ---- */
 

@@ -217,9 +217,31 @@ static size_t cells_of(const kg_order *order, const kg_bank *bank)
     return kg_type_size(kg_access_type(order->inst)) >> bank->cell_shift;
 }
 
+/* Shared memory that nothing has written since the last barrier holds no rival. Of the neighbouring
+ * threads that read one cell of it, only the first and the last can change its visit. */
+static void record_reads(kg_machine *machine, const kg_order *order, kg_bank *bank, size_t part)
+{
+    const uint64_t *places = machine->places;
+    kg_visit *visits = bank->visits[KG_READ] + part;
+    const unsigned shift = bank->cell_shift;
+    for (const kg_thread_run *run = machine->runs; run < machine->runs_end; run++) {
+        for (size_t t = run->first, first = t, last = run->end - 1; t <= last; t++) {
+            if (t > first && t < last && places[t - 1] == places[t] && places[t] == places[t + 1])
+                continue;
+            arrival a = arrive(machine, order, bank, t);
+            record(&a, &visits[places[t] >> shift], KG_READ);
+        }
+    }
+}
+
 void kg_watch_reads(kg_machine *machine, const kg_order *order, kg_bank *bank)
 {
+    bool is_settled = bank->buffer->space == KG_SHARED && bank->write_time < machine->barrier_time;
     for (size_t i = 0, count = cells_of(order, bank); i < count; i++) {
+        if (is_settled) {
+            record_reads(machine, order, bank, i);
+            continue;
+        }
         KG_EACH_THREAD (t, machine) {
             arrival a = arrive(machine, order, bank, t);
             watch_read(&a, (machine->places[t] >> bank->cell_shift) + i);
@@ -231,6 +253,7 @@ void kg_watch_write(kg_machine *machine, const kg_order *order, kg_bank *bank, s
                     size_t cell, bool changes_nothing)
 {
     arrival a = arrive(machine, order, bank, thread);
+    bank->write_time = machine->time;
     if (order->inst->op == KG_OP_STORE)
         watch_store(&a, cell, changes_nothing);
     else

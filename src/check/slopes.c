@@ -165,12 +165,12 @@ static bool differ_sums(const kg_machine *machine, const kg_order *order, double
 {
     kg_slope *result = order->result->slopes;
     const kg_slope *x = order->operands[0]->slopes, *y = order->operands[1]->slopes;
-    bool are_finite = true;
+    uint64_t unusual = 0;
     KG_EACH_THREAD (t, machine) {
         result[t] = sum(x[t], (kg_slope){sign * y[t].value, y[t].variance}, FLT_EPSILON);
-        are_finite &= result[t].variance < usual_variance;
+        unusual += !(result[t].variance < usual_variance);
     }
-    return are_finite;
+    return unusual == 0;
 }
 
 static bool differ_products(const kg_machine *machine, const kg_order *order)
@@ -178,19 +178,19 @@ static bool differ_products(const kg_machine *machine, const kg_order *order)
     kg_slope *result = order->result->slopes;
     const kg_slope *dx = order->operands[0]->slopes, *dy = order->operands[1]->slopes;
     const uint64_t *x_bits = order->operands[0]->bits, *y_bits = order->operands[1]->bits;
-    bool are_finite = true;
+    uint64_t unusual = 0;
     KG_EACH_THREAD (t, machine) {
         double x = kg_number_of(KG_F32, x_bits[t]), y = kg_number_of(KG_F32, y_bits[t]);
         double first = dx[t].value * y, second = dy[t].value * x;
         double variance = dx[t].variance * y * y + dy[t].variance * x * x +
                           (double)FLT_EPSILON * FLT_EPSILON * (first * first + second * second);
         result[t] = (kg_slope){first + second, variance};
-        are_finite &= variance < usual_variance;
+        unusual += !(variance < usual_variance);
     }
-    return are_finite;
+    return unusual == 0;
 }
 
-static bool differ_quickly(const kg_machine *machine, const kg_order *order)
+KG_VECTORISED static bool differ_quickly(const kg_machine *machine, const kg_order *order)
 {
     kg_op op = order->inst->op;
     if (order->result->type != KG_F32)

@@ -147,7 +147,7 @@ static void start_taint(kg_machine *machine, const kg_order *order, size_t t)
 }
 
 /* The quick test that nearly always fails: for a NaN, an infinity or a subnormal float. */
-static bool has_extremes(const kg_machine *machine, const kg_register *value)
+KG_VECTORISED static bool has_extremes(const kg_machine *machine, const kg_register *value)
 {
     const uint32_t least_normal = 0x00800000, infinity = 0x7f800000;
     const uint64_t *bits = value->bits;
