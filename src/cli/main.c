@@ -47,7 +47,7 @@ static const char help[] =
     "  --wrt x,w             the inputs; by default all that are floating-point\n"
     "  --of y,z              the outputs; by default all that are floating-point\n"
     "  --mode MODE           reverse, the default, or forward\n"
-    "  --target TARGET       cuda, the default, or c\n"
+    "  --target TARGET       cuda, the default, metal, opencl or c\n"
     "  --name NAME           what the host functions' names start with\n"
     "  --block, --shared     add kernels that are tuned for this block\n"
     "  --grid, ARG...        and for launches like this one; a buffer may be just its length\n"
