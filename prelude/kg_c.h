@@ -1,6 +1,8 @@
 /* The parts of the C library that device code may use, apart from maths. */
 #pragma once
 
+#include "kg_limits.h"
+
 typedef __SIZE_TYPE__ size_t;
 typedef __PTRDIFF_TYPE__ ptrdiff_t, ssize_t;
 typedef signed char int8_t;
@@ -15,21 +17,6 @@ typedef unsigned long uint64_t, uintptr_t, uintmax_t, ulong;
 #define NULL __null
 #define offsetof(__type, __member) __builtin_offsetof(__type, __member)
 
-#define CHAR_BIT 8
-#define SCHAR_MAX 127
-#define SCHAR_MIN (-128)
-#define UCHAR_MAX 255
-#define CHAR_MAX SCHAR_MAX
-#define CHAR_MIN SCHAR_MIN
-#define SHRT_MAX 32767
-#define SHRT_MIN (-32768)
-#define USHRT_MAX 65535
-#define INT_MAX __INT_MAX__
-#define INT_MIN (-INT_MAX - 1)
-#define UINT_MAX (INT_MAX * 2U + 1)
-#define LONG_MAX __LONG_MAX__
-#define LONG_MIN (-LONG_MAX - 1)
-#define ULONG_MAX (LONG_MAX * 2UL + 1)
 #define LLONG_MAX __LONG_LONG_MAX__
 #define LLONG_MIN (-LLONG_MAX - 1)
 #define ULLONG_MAX (LLONG_MAX * 2ULL + 1)

@@ -8,18 +8,12 @@
  */
 #pragma once
 
-#define INFINITY (__builtin_inff())
-#define NAN (__builtin_nanf(""))
-#define HUGE_VALF (__builtin_inff())
 #define HUGE_VAL (__builtin_inf())
-#define MAXFLOAT __FLT_MAX__
 #define FP_NAN 0
 #define FP_INFINITE 1
 #define FP_ZERO 2
 #define FP_SUBNORMAL 3
 #define FP_NORMAL 4
-#define FP_ILOGB0 (-__INT_MAX__ - 1)
-#define FP_ILOGBNAN (-__INT_MAX__ - 1)
 
 #define M_E 2.71828182845904523536
 #define M_LOG2E 1.44269504088896340736
@@ -35,15 +29,7 @@
 #define M_SQRT2 1.41421356237309504880
 #define M_SQRT1_2 0.70710678118654752440
 
-#define FLT_RADIX __FLT_RADIX__
-#define FLT_MAX __FLT_MAX__
-#define FLT_MIN __FLT_MIN__
-#define FLT_EPSILON __FLT_EPSILON__
-#define FLT_MANT_DIG __FLT_MANT_DIG__
-#define FLT_DIG __FLT_DIG__
 #define FLT_DECIMAL_DIG __FLT_DECIMAL_DIG__
-#define FLT_MIN_EXP __FLT_MIN_EXP__
-#define FLT_MAX_EXP __FLT_MAX_EXP__
 #define FLT_MIN_10_EXP __FLT_MIN_10_EXP__
 #define FLT_MAX_10_EXP __FLT_MAX_10_EXP__
 #define FLT_TRUE_MIN __FLT_DENORM_MIN__

@@ -8,63 +8,18 @@ namespace std {
 
 /* ---- <type_traits> ---- */
 
-template <class __T, __T __v> struct integral_constant {
-    static constexpr __T value = __v;
-    typedef __T value_type;
-    typedef integral_constant type;
-    __KG_CONSTEXPR operator __T() const { return __v; }
-    __KG_CONSTEXPR __T operator()() const { return __v; }
-};
-template <bool __v> using bool_constant = integral_constant<bool, __v>;
-typedef bool_constant<true> true_type;
-typedef bool_constant<false> false_type;
-template <class...> using void_t = void;
+#include "kg_type_traits.h"
 
-template <bool, class = void> struct enable_if {};
-template <class __T> struct enable_if<true, __T> { typedef __T type; };
-template <bool __v, class __T = void> using enable_if_t = typename enable_if<__v, __T>::type;
-template <bool, class __T, class> struct conditional { typedef __T type; };
-template <class __T, class __U> struct conditional<false, __T, __U> { typedef __U type; };
-template <bool __v, class __T, class __U>
-using conditional_t = typename conditional<__v, __T, __U>::type;
-
-#define __KG_TEST(__name) \
-    template <class __T> struct __name : bool_constant<__##__name(__T)> {}; \
-    template <class __T> constexpr bool __name##_v = __##__name(__T);
-__KG_TEST(is_void) __KG_TEST(is_integral) __KG_TEST(is_floating_point) __KG_TEST(is_arithmetic)
-__KG_TEST(is_signed) __KG_TEST(is_unsigned) __KG_TEST(is_pointer) __KG_TEST(is_reference)
-__KG_TEST(is_const) __KG_TEST(is_enum) __KG_TEST(is_class) __KG_TEST(is_array) __KG_TEST(is_empty)
-__KG_TEST(is_scalar) __KG_TEST(is_fundamental) __KG_TEST(is_trivial) __KG_TEST(is_pod)
-__KG_TEST(is_trivially_copyable) __KG_TEST(is_standard_layout) __KG_TEST(is_volatile)
-__KG_TEST(is_lvalue_reference) __KG_TEST(is_rvalue_reference) __KG_TEST(is_function)
-
-#define __KG_VALUE(__name, __Type, ...) \
-    template <class __T> constexpr __Type __name##_v = __VA_ARGS__; \
-    template <class __T> struct __name : integral_constant<__Type, __name##_v<__T>> {};
-__KG_VALUE(negation, bool, !__T::value) __KG_VALUE(alignment_of, size_t, alignof(__T))
-__KG_VALUE(extent, size_t, __array_extent(__T, 0))
-
-#define __KG_JUNCTION(__name, __sign) \
-    template <class... __T> constexpr bool __name##_v = (bool(__T::value) __sign ...); \
-    template <class... __T> struct __name : bool_constant<__name##_v<__T...>> {};
-__KG_JUNCTION(conjunction, &&) __KG_JUNCTION(disjunction, ||)
-
-#define __KG_RELATION(__name) \
-    template <class __T, class __U> struct __name : bool_constant<__##__name(__T, __U)> {}; \
-    template <class __T, class __U> constexpr bool __name##_v = __##__name(__T, __U);
-__KG_RELATION(is_same) __KG_RELATION(is_base_of) __KG_RELATION(is_convertible)
-
-#define __KG_TRANSFORM(__name, ...) \
-    template <class __T> struct __name { typedef __VA_ARGS__ type; }; \
-    template <class __T> using __name##_t = typename __name<__T>::type;
-__KG_TRANSFORM(remove_cv, __remove_cv(__T)) __KG_TRANSFORM(remove_const, __remove_const(__T))
-__KG_TRANSFORM(remove_reference, __remove_reference_t(__T)) __KG_TRANSFORM(decay, __decay(__T))
-__KG_TRANSFORM(remove_pointer, __remove_pointer(__T)) __KG_TRANSFORM(add_const, const __T)
-__KG_TRANSFORM(remove_cvref, __remove_cvref(__T)) __KG_TRANSFORM(type_identity, __T)
-__KG_TRANSFORM(make_signed, __make_signed(__T)) __KG_TRANSFORM(make_unsigned, __make_unsigned(__T))
-__KG_TRANSFORM(underlying_type, __underlying_type(__T)) __KG_TRANSFORM(add_pointer, __T *)
-__KG_TRANSFORM(remove_extent, __remove_extent(__T))
-__KG_TRANSFORM(remove_volatile, __remove_volatile(__T))
+__KG_TYPE_TEST(is_class) __KG_TYPE_TEST(is_empty) __KG_TYPE_TEST(is_fundamental)
+__KG_TYPE_TEST(is_trivial) __KG_TYPE_TEST(is_trivially_copyable) __KG_TYPE_TEST(is_standard_layout)
+__KG_TYPE_TEST(is_volatile) __KG_TYPE_TEST(is_lvalue_reference) __KG_TYPE_TEST(is_rvalue_reference)
+__KG_TYPE_TEST(is_function) __KG_TYPE_TEST(is_pod)
+__KG_TYPE_RELATION(is_convertible, __is_convertible(__T, __U))
+__KG_TYPE_VALUE(alignment_of, size_t, alignof(__T))
+__KG_TYPE_VALUE(extent, size_t, __array_extent(__T, 0))
+__KG_TYPE_TRANSFORM(remove_cvref, __remove_cvref(__T)) __KG_TYPE_TRANSFORM(type_identity, __T)
+__KG_TYPE_TRANSFORM(underlying_type, __underlying_type(__T)) __KG_TYPE_TRANSFORM(add_pointer, __T *)
+__KG_TYPE_TRANSFORM(add_const, const __T)
 
 template <size_t __bytes, size_t __alignment = 16> struct aligned_storage {
     struct alignas(__alignment) type { unsigned char __room[__bytes]; };

@@ -7,56 +7,18 @@
 // clang-format off
 namespace metal {
 
-template <class T, T constant> struct integral_constant {
-    static constexpr T value = constant;
-    typedef T value_type;
-    typedef integral_constant type;
-    constexpr operator T() const { return value; }
-    constexpr T operator()() const { return value; }
-};
-template <bool value> using bool_constant = integral_constant<bool, value>;
-typedef bool_constant<true> true_type;
-typedef bool_constant<false> false_type;
+#define __KG_CONSTEXPR constexpr
+#include "../kg_type_traits.h"
 
-template <bool holds, class T = void> struct enable_if : __kg::enable<holds, T> {};
-template <bool holds, class T = void> using enable_if_t = __kg::when<holds, T>;
-template <bool first, class A, class B> struct conditional : __kg::choice<first, A, B> {};
-template <bool first, class A, class B> using conditional_t = __kg::either<first, A, B>;
-template <class...> using void_t = void;
+__KG_TYPE_VALUE(is_vector, bool, __kg::is_vector<__remove_cv(__T)>)
+__KG_TYPE_VALUE(is_class, bool, __is_class(__T) && !is_vector_v<__T>)
+__KG_TYPE_RELATION(is_convertible,
+    __is_convertible(__T, __U) && (!__is_same(__U, bfloat) || __is_same(__T, __U)))
+__KG_TYPE_TRANSFORM(remove_addrspace, __T)
+__KG_TYPE_TRANSFORM(make_scalar, __kg::element<__remove_cv(__T)>)
 template <class T> T &&declval();
-
-#define __KG_QUESTION(name, ...) \
-    template <class T> constexpr bool name##_v = __VA_ARGS__; \
-    template <class T> struct name : bool_constant<name##_v<T>> {};
-#define __KG_RELATION(name, ...) \
-    template <class A, class B> constexpr bool name##_v = __VA_ARGS__; \
-    template <class A, class B> struct name : bool_constant<name##_v<A, B>> {};
-#define __KG_CHANGE(name, ...) \
-    template <class T> struct name { typedef __VA_ARGS__ type; }; \
-    template <class T> using name##_t = typename name<T>::type;
-#define __KG_LOGIC(name, sign) \
-    template <class... A> constexpr bool name##_v = (bool(A::value) sign ...); \
-    template <class... A> struct name : bool_constant<name##_v<A...>> {}; \
-    template <class... A> struct _##name : name<A...> {};
-
-__KG_QUESTION(is_integral, __is_integral(T))
-__KG_QUESTION(is_floating_point, __is_floating_point(T))
-__KG_QUESTION(is_arithmetic, __is_arithmetic(T)) __KG_QUESTION(is_signed, __is_signed(T))
-__KG_QUESTION(is_unsigned, __is_unsigned(T)) __KG_QUESTION(is_scalar, __is_scalar(T))
-__KG_QUESTION(is_void, __is_void(T)) __KG_QUESTION(is_enum, __is_enum(T))
-__KG_QUESTION(is_class, __is_class(T) && !__kg::is_vector<__remove_cv(T)>)
-__KG_QUESTION(is_pointer, __is_pointer(T)) __KG_QUESTION(is_reference, __is_reference(T))
-__KG_QUESTION(is_array, __is_array(T)) __KG_QUESTION(is_const, __is_const(T))
-__KG_QUESTION(is_vector, __kg::is_vector<__remove_cv(T)>) __KG_QUESTION(negation, !T::value)
-__KG_RELATION(is_same, __is_same(A, B)) __KG_RELATION(is_base_of, __is_base_of(A, B))
-__KG_RELATION(is_convertible, __is_convertible(A, B) && (!__is_same(B, bfloat) || __is_same(A, B)))
-__KG_CHANGE(remove_const, __remove_const(T)) __KG_CHANGE(remove_volatile, __remove_volatile(T))
-__KG_CHANGE(remove_cv, __remove_cv(T)) __KG_CHANGE(remove_reference, __remove_reference_t(T))
-__KG_CHANGE(remove_pointer, __remove_pointer(T)) __KG_CHANGE(remove_extent, __remove_extent(T))
-__KG_CHANGE(remove_addrspace, T) __KG_CHANGE(decay, __decay(T))
-__KG_CHANGE(make_signed, __make_signed(T)) __KG_CHANGE(make_unsigned, __make_unsigned(T))
-__KG_CHANGE(make_scalar, __kg::element<__remove_cv(T)>)
-__KG_LOGIC(conjunction, &&) __KG_LOGIC(disjunction, ||)
+template <class... T> struct _conjunction : conjunction<T...> {};
+template <class... T> struct _disjunction : disjunction<T...> {};
 template <class T> struct vec_elements : integral_constant<int, __kg::shape<T>::lanes> {};
 
 /* ---- Limits ---- */

@@ -1,6 +1,7 @@
 /* Metal's scalar and vector types, their limits, and the types that kerngrad lacks. */
 #pragma once
 
+#include "../kg_limits.h"
 #include "../vector/vector.h"
 
 // clang-format off
@@ -60,38 +61,8 @@ struct __KG_NO_TEXTURE sampler {};
 #define NULL __null
 #define assert(...) ((void)0)
 
-#define CHAR_BIT 8
-#define SCHAR_MAX 127
-#define SCHAR_MIN (-128)
-#define UCHAR_MAX 255
-#define CHAR_MAX SCHAR_MAX
-#define CHAR_MIN SCHAR_MIN
-#define SHRT_MAX 32767
-#define SHRT_MIN (-32768)
-#define USHRT_MAX 65535
-#define INT_MAX __INT_MAX__
-#define INT_MIN (-INT_MAX - 1)
-#define UINT_MAX (INT_MAX * 2U + 1)
-#define LONG_MAX __LONG_MAX__
-#define LONG_MIN (-LONG_MAX - 1)
-#define ULONG_MAX (LONG_MAX * 2UL + 1)
-
-#define INFINITY (__builtin_inff())
-#define NAN (__builtin_nanf(""))
-#define HUGE_VALF INFINITY
 #define HUGE_VALH (half(INFINITY))
-#define MAXFLOAT __FLT_MAX__
 #define MAXHALF (half(65504))
-#define FP_ILOGB0 INT_MIN
-#define FP_ILOGBNAN INT_MAX
-#define FLT_RADIX 2
-#define FLT_MAX __FLT_MAX__
-#define FLT_MIN __FLT_MIN__
-#define FLT_EPSILON __FLT_EPSILON__
-#define FLT_DIG __FLT_DIG__
-#define FLT_MANT_DIG __FLT_MANT_DIG__
-#define FLT_MIN_EXP __FLT_MIN_EXP__
-#define FLT_MAX_EXP __FLT_MAX_EXP__
 #define HALF_MAX MAXHALF
 #define HALF_MIN (half(0x1p-14f))
 #define HALF_EPSILON (half(0x1p-10f))

@@ -241,8 +241,7 @@ static kg_value *build_load_twin(kg_field_builder *f, const kg_field *field)
         return NULL;
     kg_builder b = kg_builder_after(f->module, last);
     kg_byte first = field->bytes[0];
-    kg_value *offset = kg_build2_int(&b, KG_OP_ADD, kg_arg(first.value, 0), first.index);
-    offset->flags = KG_NO_WRAP;
+    kg_value *offset = kg_build_unwrapped_int(&b, KG_OP_ADD, kg_arg(first.value, 0), first.index);
     kg_value *load = kg_build_load(&b, field->type, last->buffer, offset);
     load->flags = last->flags;
     return load;

@@ -101,8 +101,7 @@ static void store_field(rewriter *r, kg_value *before, const kg_value *first, un
                         kg_field field)
 {
     kg_builder b = kg_builder_before(r->module, before);
-    kg_value *offset = kg_build2_int(&b, KG_OP_ADD, kg_arg(first, 0), distance);
-    offset->flags = KG_NO_WRAP;
+    kg_value *offset = kg_build_unwrapped_int(&b, KG_OP_ADD, kg_arg(first, 0), distance);
     field.is_number = !kg_is_untyped(first->buffer);
     kg_value *value = kg_build_field(r->fields, &b, field);
     kg_build_store(&b, first->buffer, offset, value)->flags = first->flags;

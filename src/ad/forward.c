@@ -16,7 +16,7 @@ typedef struct forward {
 
 static kg_value *tangent_of(const kg_direction *d, const kg_value *value)
 {
-    return kg_or_zero(d->tangents.module, kg_map_get(&d->tangents, value), value->type);
+    return kg_derivative_of(&d->tangents, value);
 }
 
 static void set_tangent(kg_direction *d, const kg_value *value, kg_value *tangent)
@@ -25,48 +25,28 @@ static void set_tangent(kg_direction *d, const kg_value *value, kg_value *tangen
     kg_map_set(&d->tangents, value, tangent);
 }
 
-static kg_value *arithmetic_tangent(const kg_direction *d, kg_builder *b, kg_value *inst)
-{
-    kg_call call = {.op = inst->op, .result = inst};
-    for (size_t i = 0; i < inst->args.count; i++)
-        call.args[i] = kg_arg(inst, i);
-    kg_value *sum = NULL;
-    for (unsigned i = 0; i < inst->args.count; i++) {
-        kg_value *change = kg_map_get(&d->tangents, kg_arg(inst, i));
-        if (change && kg_has_partial(inst->op, i))
-            sum = kg_build_sum(b, sum, kg_apply_partial(b, &call, i, change));
-    }
-    return sum;
-}
-
 static kg_value *value_tangent(const kg_direction *d, kg_builder *b, kg_value *inst)
 {
-    kg_type type = kg_derivative_type(inst->type);
     switch (inst->op) {
     case KG_OP_LOAD: {
         const kg_shadow *shadow = kg_shadow_of(d->shadows, inst->buffer);
-        return kg_build_load(b, type, shadow->buffer,
+        return kg_build_load(b, kg_derivative_type(inst->type), shadow->buffer,
                              kg_build_shadow_offset(b, shadow, kg_arg(inst, 0)));
     }
-    case KG_OP_SELECT:
-        return kg_build_select(b, kg_arg(inst, 0), tangent_of(d, kg_arg(inst, 1)),
-                               tangent_of(d, kg_arg(inst, 2)));
-    case KG_OP_FCONVERT:
-        return kg_build_convert(b, KG_OP_FCONVERT, type, tangent_of(d, kg_arg(inst, 0)));
     case KG_OP_WARP_REDUCE:
     case KG_OP_BLOCK_REDUCE: {
         kg_value *tangent = tangent_of(d, kg_arg(inst, 0));
         if (inst->imm == KG_COMBINE_ADD)
             return kg_build_reduce(b, inst->op, KG_COMBINE_ADD, tangent);
         kg_value *wins = kg_build2(b, KG_OP_FEQ, kg_arg(inst, 0), inst);
-        tangent = kg_build_select(b, wins, tangent, kg_zero(b->module, tangent->type));
+        tangent = kg_build_only_if(b, wins, tangent);
         return kg_build_winners_share(b, inst->op, tangent, wins);
     }
     default:
         if (kg_op_is_shuffle(inst->op))
             return kg_build_shuffle(b, inst->op, tangent_of(d, kg_arg(inst, 0)), kg_arg(inst, 1),
                                     (int)kg_arg(inst, 2)->imm);
-        return arithmetic_tangent(d, b, inst);
+        return kg_build_tangent(b, &d->tangents, inst);
     }
 }
 

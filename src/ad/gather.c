@@ -170,8 +170,7 @@ static kg_value *build_amount_in_case(const gatherer *g, const part *p)
             expected = kg_build2(
                 &b, KG_OP_ADD, expected,
                 kg_build_resize(&b, expected->type, quantity_value(g, "apart", e->apart), true));
-        amount = kg_build_select(&b, kg_build2(&b, KG_OP_EQ, e->value, expected), amount,
-                                 kg_zero(g->module, amount->type));
+        amount = kg_build_only_if(&b, kg_build2(&b, KG_OP_EQ, e->value, expected), amount);
     }
     return amount;
 }

@@ -47,8 +47,8 @@ static void merge_with_neighbour(kg_builder *b, kg_add *taken, kg_add *given)
     kg_value *takes = kg_build_convert(b, KG_OP_TRUNC, KG_BOOL, own);
     kg_value *gives = kg_build2_int(b, KG_OP_NE, kg_build2_int(b, KG_OP_AND, own, 2), 0);
     given->last = given->on = kg_build2(b, KG_OP_AND, given->on, kg_build_not(b, gives));
-    taken->last = taken->amount = kg_build_sum(
-        b, taken->amount, kg_build_select(b, takes, amount, kg_zero(module, amount->type)));
+    taken->last = taken->amount =
+        kg_build_sum(b, taken->amount, kg_build_only_if(b, takes, amount));
 }
 
 typedef struct pair {

@@ -171,8 +171,7 @@ static bool widen_to_cover(owner *o, const kg_values *adds, const kg_quantity *b
             all = kg_build2(&b, KG_OP_AND, all,
                             test.holds ? test.value : kg_build_not(&b, test.value));
         }
-        add->args.items[1] =
-            kg_build_select(&b, kg_arg(guard, 0), kg_arg(add, 1), kg_zero(o->module, add->type));
+        add->args.items[1] = kg_build_only_if(&b, kg_arg(guard, 0), kg_arg(add, 1));
         guard->args.items[0] = all;
     }
     return true;

@@ -6,6 +6,8 @@
  */
 #include "ad/partials.h"
 
+#include "ad/shadows.h"
+
 #include <assert.h>
 #include <math.h>
 
@@ -583,4 +585,30 @@ kg_value *kg_apply_partial(kg_builder *b, const kg_call *call, unsigned index, k
     assert(kg_has_partial(call->op, index));
     site s = {b, call, index, call->args[index], call->result, change};
     return rules[call->op](&s);
+}
+
+kg_call kg_call_of(kg_value *inst)
+{
+    kg_call call = {.op = inst->op, .result = inst};
+    for (size_t i = 0; i < inst->args.count && i < KG_LENGTH(call.args); i++)
+        call.args[i] = kg_arg(inst, i);
+    return call;
+}
+
+kg_value *kg_build_tangent(kg_builder *b, const kg_map *tangents, kg_value *inst)
+{
+    if (inst->op == KG_OP_SELECT)
+        return kg_build_select(b, kg_arg(inst, 0), kg_derivative_of(tangents, kg_arg(inst, 1)),
+                               kg_derivative_of(tangents, kg_arg(inst, 2)));
+    if (inst->op == KG_OP_FCONVERT)
+        return kg_build_convert(b, KG_OP_FCONVERT, kg_derivative_type(inst->type),
+                                kg_derivative_of(tangents, kg_arg(inst, 0)));
+    kg_call call = kg_call_of(inst);
+    kg_value *sum = NULL;
+    for (unsigned i = 0; i < inst->args.count; i++) {
+        kg_value *change = kg_map_get(tangents, kg_arg(inst, i));
+        if (change && kg_has_partial(inst->op, i))
+            sum = kg_build_sum(b, sum, kg_apply_partial(b, &call, i, change));
+    }
+    return sum;
 }

@@ -11,11 +11,17 @@ typedef struct kg_call {
     kg_value *result;
 } kg_call;
 
+kg_call kg_call_of(kg_value *inst); /* with its own operands and result */
+
 /* Whether the partial by operand `index` can be other than zero. */
 bool kg_has_partial(kg_op op, unsigned index);
 
 /* Builds `change` times the partial by operand `index`, zero if either is zero whatever the other
  * holds. Needs kg_has_partial. */
 kg_value *kg_apply_partial(kg_builder *b, const kg_call *call, unsigned index, kg_value *change);
+
+/* The tangent of `inst`, from those of its operands in `tangents`; NULL is zero. It is arithmetic,
+ * a maths function, a select or a conversion, and any other op gives zero. */
+kg_value *kg_build_tangent(kg_builder *b, const kg_map *tangents, kg_value *inst);
 
 #endif

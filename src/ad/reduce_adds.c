@@ -98,8 +98,7 @@ static kg_value *build_place(const batch *s)
         return kg_build2_int(s->b, KG_OP_AND, kg_build_lane(s->b), s->free_bits);
     for (size_t i = 0; i < s->bit_count; i++)
         place = kg_build2(s->b, KG_OP_OR, place,
-                          kg_build_select(s->b, s->bit_is_set[i], kg_int(module, KG_I32, 1 << i),
-                                          kg_zero(module, KG_I32)));
+                          kg_build_only_if(s->b, s->bit_is_set[i], kg_int(module, KG_I32, 1 << i)));
     return place;
 }
 

@@ -7,11 +7,6 @@
 #include "ad/sweep.h"
 #include "ir/shape.h"
 
-static kg_value *only_if(kg_builder *b, kg_value *condition, kg_value *amount)
-{
-    return kg_build_select(b, condition, amount, kg_zero(b->module, amount->type));
-}
-
 /* At one distance for all lanes, a lane has at most one reader besides itself. */
 static kg_value *scatter_by_distance(kg_builder *b, kg_op op, kg_value *adjoint, kg_value *distance,
                                      kg_value *width)
@@ -26,11 +21,12 @@ static kg_value *scatter_by_distance(kg_builder *b, kg_op op, kg_value *adjoint,
     kg_value *lane = kg_build_lane(b), *whole_warp = kg_int(b->module, KG_I32, KG_WARP_THREADS);
     kg_value *keeps =
         kg_build2(b, KG_OP_EQ, kg_build_shuffle_source(b, op, lane, distance, width), lane);
-    kg_value *sent = only_if(b, kg_build_not(b, keeps), adjoint);
+    kg_value *sent = kg_build_only_if(b, kg_build_not(b, keeps), adjoint);
     kg_value *received = kg_build_shuffle(b, opposite, sent, distance, KG_WARP_THREADS);
     kg_value *has_reader = kg_build2(
         b, KG_OP_NE, kg_build_shuffle_source(b, opposite, lane, distance, whole_warp), lane);
-    return kg_build_sum(b, only_if(b, keeps, adjoint), only_if(b, has_reader, received));
+    return kg_build_sum(b, kg_build_only_if(b, keeps, adjoint),
+                        kg_build_only_if(b, has_reader, received));
 }
 
 /* One lane of each segment is read by the whole segment. */
@@ -43,7 +39,7 @@ static kg_value *scatter_to_one(kg_builder *b, kg_value *adjoint, kg_value *sour
         sum = kg_build_sum(b, sum,
                            kg_build_shuffle(b, KG_OP_SHUFFLE_XOR, sum,
                                             kg_int(b->module, KG_I32, bit), KG_WARP_THREADS));
-    return only_if(b, kg_build2(b, KG_OP_EQ, source, kg_build_lane(b)), sum);
+    return kg_build_only_if(b, kg_build2(b, KG_OP_EQ, source, kg_build_lane(b)), sum);
 }
 
 /* Any pattern: each lane of the segment in turn tells the others whom it read. */
@@ -60,7 +56,8 @@ static kg_value *scatter_anywhere(kg_builder *b, kg_value *adjoint, kg_value *so
         kg_build_shuffle(&body, KG_OP_SHUFFLE_INDEX, adjoint, kg_loop_trip(loop), width);
     kg_loop_set_next(
         sum,
-        kg_build_sum(&body, sum, only_if(&body, kg_build2(&body, KG_OP_EQ, target, lane), amount)));
+        kg_build_sum(&body, sum,
+                     kg_build_only_if(&body, kg_build2(&body, KG_OP_EQ, target, lane), amount)));
     return kg_loop_final(sum);
 }
 
@@ -86,7 +83,7 @@ static kg_value *spread(const kg_sweep *s, kg_builder *b, kg_value *reduce, kg_v
     if (reduce->imm == KG_COMBINE_ADD)
         return kg_build_reduce(b, reduce->op, KG_COMBINE_ADD, adjoint);
     kg_value *wins = kg_build2(b, KG_OP_FEQ, kg_primal(s, kg_arg(reduce, 0)), kg_primal(s, reduce));
-    return only_if(b, wins, kg_build_winners_share(b, reduce->op, adjoint, wins));
+    return kg_build_only_if(b, wins, kg_build_winners_share(b, reduce->op, adjoint, wins));
 }
 
 void kg_reverse_collective(kg_sweep *s, kg_builder *b, kg_value *collective)

@@ -25,6 +25,11 @@ kg_value *kg_or_zero(kg_module *module, kg_value *derivative, kg_type primal_typ
     return derivative ? derivative : kg_zero(module, kg_derivative_type(primal_type));
 }
 
+kg_value *kg_derivative_of(const kg_map *derivatives, const kg_value *value)
+{
+    return kg_or_zero(derivatives->module, kg_map_get(derivatives, value), value->type);
+}
+
 void kg_name_derivative(kg_module *module, kg_value *derivative, const kg_value *primal)
 {
     if (derivative && !derivative->name && primal->name && kg_class(derivative) != KG_CLASS_LEAF)
@@ -258,7 +263,7 @@ void kg_build_zero_fill(kg_builder *b, kg_buffer *buffer, kg_type cell)
 kg_value *kg_build_winners_share(kg_builder *b, kg_op reduce, kg_value *amount, kg_value *wins)
 {
     kg_value *one = kg_float(b->module, amount->type, 1);
-    kg_value *vote = kg_build_select(b, wins, one, kg_zero(b->module, amount->type));
+    kg_value *vote = kg_build_only_if(b, wins, one);
     kg_value *sum = kg_build_reduce(b, reduce, KG_COMBINE_ADD, amount);
     kg_value *winners = kg_build_reduce(b, reduce, KG_COMBINE_ADD, vote);
     /* Nobody equals a NaN. */

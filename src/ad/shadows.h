@@ -31,6 +31,7 @@ typedef struct kg_shadows {
 kg_type kg_derivative_type(kg_type type);
 kg_value *kg_build_sum(kg_builder *b, kg_value *x, kg_value *y); /* NULL stands for zero */
 kg_value *kg_or_zero(kg_module *module, kg_value *derivative, kg_type primal_type);
+kg_value *kg_derivative_of(const kg_map *derivatives, const kg_value *value); /* maybe a zero */
 void kg_name_derivative(kg_module *module, kg_value *derivative, const kg_value *primal);
 
 /* Finds each buffer's layout, and adds the caller's buffers to the plan. `given` and `wanted` are

@@ -2,6 +2,8 @@
  * wrap. */
 #include "analysis/offsets.h"
 
+#include "base/integers.h"
+
 #include <stdlib.h>
 
 enum { MAX_DEPTH = 8, LARGEST = 1 << 30 };
@@ -11,11 +13,6 @@ typedef struct congruence {
 } congruence;
 
 static const congruence any_number = {1, 0};
-
-static int64_t common_divisor(int64_t x, int64_t y)
-{
-    return y == 0 ? llabs(x) : common_divisor(y, x % y);
-}
 
 static bool is_small(int64_t number)
 {
@@ -45,11 +42,11 @@ static congruence find_congruence(const kg_value *value, int depth)
         return any_number;
     congruence x = find_congruence(kg_arg(value, 0), depth + 1);
     congruence y = find_congruence(kg_arg(value, 1), depth + 1);
-    congruence result = {common_divisor(x.stride, y.stride), x.remainder + y.remainder};
+    congruence result = {kg_common_divisor(x.stride, y.stride), x.remainder + y.remainder};
     if (value->op == KG_OP_MUL) {
-        int64_t mixed = common_divisor(x.stride * y.remainder, y.stride * x.remainder);
+        int64_t mixed = kg_common_divisor(x.stride * y.remainder, y.stride * x.remainder);
         result =
-            (congruence){common_divisor(x.stride * y.stride, mixed), x.remainder * y.remainder};
+            (congruence){kg_common_divisor(x.stride * y.stride, mixed), x.remainder * y.remainder};
     }
     return is_small(result.stride) && is_small(result.remainder) ? result : any_number;
 }
@@ -70,7 +67,7 @@ bool kg_footprints_meet(const kg_footprint *x, const kg_footprint *y)
 {
     if (lies_below(x, y) || lies_below(y, x))
         return false;
-    int64_t stride = common_divisor(x->stride, y->stride);
+    int64_t stride = kg_common_divisor(x->stride, y->stride);
     if (stride == 0)
         return true;
     int64_t ahead = ((y->remainder - x->remainder) % stride + stride) % stride;

@@ -58,7 +58,7 @@ kg_status kg_array_create(kg_context *context, kg_dtype dtype, size_t rank, cons
     KG_TRY(kg_layout_make(dtype, rank, shape, &layout, error));
     KG_TRY(kg_array_allocate(context, &layout, out, error));
     return kg_array_keep_if(
-        host ? kg_array_upload(*out, host, error) : kg_storage_zero(*out, error), out);
+        host ? kg_array_upload(*out, host, error) : kg_array_clear_storage(*out, error), out);
 }
 
 /* An axis along which nothing is reached may come with any stride, and keeps the one it has. */
@@ -139,12 +139,12 @@ bool kg_array_covers_storage(const kg_array *array)
            kg_layout_is_injective(&array->layout);
 }
 
-kg_status kg_storage_zero(kg_array *array, kg_error **error)
+kg_status kg_array_clear_storage(kg_array *array, kg_error **error)
 {
     return kg_storage_clear(array->storage, error);
 }
 
-kg_status kg_storage_clone(kg_array *array, kg_array **out, kg_error **error)
+kg_status kg_array_copy_storage(kg_array *array, kg_array **out, kg_error **error)
 {
     kg_storage *copy;
     *out = NULL;

@@ -150,9 +150,9 @@ kg_extent kg_array_extent(const kg_array *array);
 bool kg_array_covers_storage(const kg_array *array);
 
 /* Zeroes the array's whole storage, tangents too. */
-kg_status kg_storage_zero(kg_array *array, kg_error **error);
+kg_status kg_array_clear_storage(kg_array *array, kg_error **error);
 /* The same view of a copy of the storage, tangents too. */
-kg_status kg_storage_clone(kg_array *array, kg_array **out, kg_error **error);
+kg_status kg_array_copy_storage(kg_array *array, kg_array **out, kg_error **error);
 
 /* Returns `status`. Unless that is KG_OK, it first destroys the array and leaves NULL. */
 kg_status kg_array_keep_if(kg_status status, kg_array **array);

@@ -1,4 +1,5 @@
 /* Reading and writing the element of a place at a point. No access leaves its array. */
+#include "array/array.h"
 #include "formula/writer.h"
 
 #include <assert.h>
@@ -131,7 +132,7 @@ static coordinate build_coordinate(kg_instance *at, const kg_place *place, const
                              kg_build2_int(b, KG_OP_SUB, length, 1));
     } else {
         c.is_inside = kg_build2(b, KG_OP_ULT, c.value, length);
-        c.within = kg_build_select(b, c.is_inside, c.value, zero);
+        c.within = kg_build_only_if(b, c.is_inside, c.value);
     }
     c.within = kg_build_resize(b, at->w->index, c.within, true);
     return c;
@@ -193,25 +194,17 @@ static kg_value *pack(kg_writer *w, kg_dtype dtype, kg_datum datum)
     return kg_build_resize(b, stored_type(dtype), value, false);
 }
 
-static bool is_empty(const kg_layout *layout)
-{
-    for (size_t axis = 0; axis < layout->rank; axis++)
-        if (layout->shape[axis] == 0)
-            return true;
-    return false;
-}
-
 kg_datum kg_build_read(kg_instance *at, const kg_place *place)
 {
     kg_writer *w = at->w;
     kg_dtype dtype = place->view->layout.dtype;
     kg_value *is_inside, *offset = build_offset(at, place, &is_inside);
     kg_value *zero = kg_zero(w->module, stored_type(dtype));
-    kg_value *stored = is_empty(&place->view->layout)
+    kg_value *stored = kg_layout_count(&place->view->layout) == 0
                            ? zero
                            : kg_build_load(&w->b, zero->type, kg_buffer_of(w, place->view), offset);
     if (is_inside)
-        stored = kg_build_select(&w->b, is_inside, stored, zero);
+        stored = kg_build_only_if(&w->b, is_inside, stored);
     return unpack(w, dtype, stored);
 }
 

@@ -39,7 +39,7 @@ static bool overlaps(const call *c, size_t slot, size_t first, size_t count, boo
 static kg_status read_from_copy(call *c, size_t slot, kg_error **error)
 {
     kg_array *copy;
-    KG_TRY(kg_storage_clone(c->arguments.slots[slot], &copy, error));
+    KG_TRY(kg_array_copy_storage(c->arguments.slots[slot], &copy, error));
     c->arguments.slots[slot] = copy;
     c->is_copy[slot] = true;
     return KG_OK;

@@ -93,9 +93,8 @@ static void seed_tuple(kg_writer *w, reversal *r, const kg_values *values, kg_va
 {
     for (size_t i = 0; i < values->count; i++)
         if (seeds[i])
-            kg_pullback_seed(
-                &r->pull, values->items[i],
-                kg_build_select(&w->b, condition, seeds[i], kg_zero(w->module, w->p->real)));
+            kg_pullback_seed(&r->pull, values->items[i],
+                             kg_build_only_if(&w->b, condition, seeds[i]));
 }
 
 static void seed_from(kg_writer *w, reversal *r, const kg_point *point, const kg_values *values,

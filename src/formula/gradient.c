@@ -134,7 +134,6 @@ static void try_gather(const kg_problem *p, const kg_term *term, kg_nodes *acces
 {
     group g = {.term = term};
     kg_nodes others = {0};
-    bool collides = false;
     for (size_t i = 0; i < accesses->count; i++) {
         kg_node *access = accesses->items[i];
         if (access->which != operand) {
@@ -144,7 +143,7 @@ static void try_gather(const kg_problem *p, const kg_term *term, kg_nodes *acces
         KG_PUSH(p->work, g.accesses, access);
         KG_PUSH(p->work, g.writes, (kg_write){.place = kg_gradient_place(p, access)});
     }
-    collides = !kg_writes_are_exclusive(g.writes.items, g.writes.count, &p->extents, 0);
+    bool collides = !kg_writes_are_exclusive(g.writes.items, g.writes.count, &p->extents, 0);
     if (collides && kg_schedule_gather(p, term, &g.accesses))
         *accesses = others;
 }

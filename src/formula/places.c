@@ -125,18 +125,13 @@ bool kg_place_is_injective(const kg_place *place, const kg_extents *extents, kg_
     return !place->bend_count;
 }
 
-static int64_t common_divisor(int64_t x, int64_t y)
-{
-    return y == 0 ? llabs(x) : common_divisor(y, x % y);
-}
-
 bool kg_places_are_disjoint(const kg_place *x, const kg_place *y, const kg_extents *extents)
 {
     if (x->view->slot != y->view->slot || x->bend_count || y->bend_count)
         return false;
     int64_t step = 0, gap = y->start - x->start, least = gap, greatest = gap;
     for (int i = 0; i < KG_MOST_INDICES; i++) {
-        step = common_divisor(common_divisor(step, x->strides[i]), y->strides[i]);
+        step = kg_common_divisor(kg_common_divisor(step, x->strides[i]), y->strides[i]);
         int64_t reaches[] = {y->strides[i] * (extents->of[i] - 1),
                              -x->strides[i] * (extents->of[i] - 1)};
         for (size_t side = 0; side < KG_LENGTH(reaches); side++)

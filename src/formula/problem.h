@@ -3,6 +3,7 @@
 #ifndef KG_FORMULA_PROBLEM_H
 #define KG_FORMULA_PROBLEM_H
 
+#include "base/integers.h"
 #include "formula/schedule.h"
 #include "ir/ir.h"
 
@@ -19,11 +20,6 @@ typedef struct kg_extents {
 kg_order kg_order_of(kg_index_set set);
 kg_index_set kg_order_set(const kg_order *order);
 int64_t kg_count_points(const kg_extents *extents, kg_index_set set);
-
-static inline int64_t kg_divide_up(int64_t x, int64_t y)
-{
-    return (x + y - 1) / y;
-}
 
 /* What a value is. Mixing two gives the later. A tally is an integer that has no type of its own,
  * such as a literal, and takes that of the arrays. */

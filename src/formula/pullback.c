@@ -10,44 +10,7 @@ static bool can_change(const kg_value *value)
     return kg_type_is_float(value->type) && kg_class(value) != KG_CLASS_LEAF;
 }
 
-static kg_call call_of(kg_value *inst)
-{
-    kg_call call = {.op = inst->op, .result = inst};
-    for (size_t i = 0; i < inst->args.count; i++)
-        call.args[i] = kg_arg(inst, i);
-    return call;
-}
-
-static bool is_arithmetic(const kg_value *inst)
-{
-    return kg_class(inst) == KG_CLASS_FLOAT || kg_class(inst) == KG_CLASS_MATH;
-}
-
 /* ---- Forward mode, for control flow ---- */
-
-static kg_value *tangent_of(const kg_map *tangents, const kg_value *value)
-{
-    return kg_or_zero(tangents->module, kg_map_get(tangents, value), value->type);
-}
-
-static kg_value *push_value(const kg_map *tangents, kg_value *inst)
-{
-    kg_builder b = kg_builder_after(tangents->module, inst);
-    if (inst->op == KG_OP_SELECT)
-        return kg_build_select(&b, kg_arg(inst, 0), tangent_of(tangents, kg_arg(inst, 1)),
-                               tangent_of(tangents, kg_arg(inst, 2)));
-    if (inst->op == KG_OP_FCONVERT)
-        return kg_build_convert(&b, KG_OP_FCONVERT, kg_derivative_type(inst->type),
-                                tangent_of(tangents, kg_arg(inst, 0)));
-    kg_value *sum = NULL;
-    for (unsigned i = 0; is_arithmetic(inst) && i < inst->args.count; i++) {
-        kg_call call = call_of(inst);
-        kg_value *change = kg_map_get(tangents, call.args[i]);
-        if (change && kg_has_partial(inst->op, i))
-            sum = kg_build_sum(&b, sum, kg_apply_partial(&b, &call, i, change));
-    }
-    return sum;
-}
 
 static void push(kg_map *tangents, kg_value *inst)
 {
@@ -57,7 +20,7 @@ static void push(kg_map *tangents, kg_value *inst)
         if (!can_change(inst->results.items[i]))
             continue;
         kg_value *tangent =
-            kg_loop_add_variable(module, inst, tangent_of(tangents, kg_arg(inst, i)));
+            kg_loop_add_variable(module, inst, kg_derivative_of(tangents, kg_arg(inst, i)));
         kg_map_set(tangents, inst->regions[0]->params.items[i], tangent);
         kg_map_set(tangents, inst->results.items[i], kg_loop_final(tangent));
     }
@@ -67,16 +30,18 @@ static void push(kg_map *tangents, kg_value *inst)
     for (size_t i = 0; i < count; i++) {
         if (!can_change(inst->results.items[i]))
             continue;
-        kg_value *first = tangent_of(tangents, inst->regions[0]->yields.items[i]);
+        kg_value *first = kg_derivative_of(tangents, inst->regions[0]->yields.items[i]);
         if (inst->op == KG_OP_LOOP)
             kg_loop_set_next(kg_map_get(tangents, inst->regions[0]->params.items[i]), first);
         else
-            kg_map_set(tangents, inst->results.items[i],
-                       kg_if_add_result(module, inst, first,
-                                        tangent_of(tangents, inst->regions[1]->yields.items[i])));
+            kg_map_set(
+                tangents, inst->results.items[i],
+                kg_if_add_result(module, inst, first,
+                                 kg_derivative_of(tangents, inst->regions[1]->yields.items[i])));
     }
+    kg_builder after = kg_builder_after(module, inst);
     if (can_change(inst))
-        kg_map_set(tangents, inst, push_value(tangents, inst));
+        kg_map_set(tangents, inst, kg_build_tangent(&after, tangents, inst));
 }
 
 /* ---- Reverse mode ---- */
@@ -95,7 +60,7 @@ void kg_pullback_seed(kg_pullback *pull, kg_value *value, kg_value *seed)
 
 kg_value *kg_pullback_result(const kg_pullback *pull, const kg_value *value)
 {
-    return kg_or_zero(pull->w->module, kg_map_get(&pull->adjoints, value), value->type);
+    return kg_derivative_of(&pull->adjoints, value);
 }
 
 static void pull_column(kg_pullback *pull, const kg_value *control, kg_value *input)
@@ -111,7 +76,7 @@ static void pull_column(kg_pullback *pull, const kg_value *control, kg_value *in
         if (!adjoint)
             continue;
         kg_value *term =
-            kg_build2(b, KG_OP_MULZ, adjoint, tangent_of(&tangents, copy->results.items[i]));
+            kg_build2(b, KG_OP_MULZ, adjoint, kg_derivative_of(&tangents, copy->results.items[i]));
         kg_pullback_seed(pull, input, kg_build_convert(b, KG_OP_FCONVERT, type, term));
     }
 }
@@ -130,11 +95,6 @@ static void pull_control(kg_pullback *pull, const kg_value *control)
     }
 }
 
-static kg_value *only_if(kg_builder *b, kg_value *condition, kg_value *amount)
-{
-    return kg_build_select(b, condition, amount, kg_zero(b->module, amount->type));
-}
-
 /* The lanes that would read beyond the warp have no adjoint, since the code never uses them. */
 static kg_value *pull_shuffle(kg_builder *b, const kg_value *shuffle, kg_value *adjoint)
 {
@@ -144,8 +104,8 @@ static kg_value *pull_shuffle(kg_builder *b, const kg_value *shuffle, kg_value *
     kg_value *has_reader = opposite == KG_OP_SHUFFLE_DOWN
                                ? kg_build2_int(b, KG_OP_SLT, lane, KG_WARP_THREADS - distance)
                                : kg_build2(b, KG_OP_SLE, kg_arg(shuffle, 1), lane);
-    return only_if(b, has_reader,
-                   kg_build_shuffle(b, opposite, adjoint, kg_arg(shuffle, 1), KG_WARP_THREADS));
+    return kg_build_only_if(
+        b, has_reader, kg_build_shuffle(b, opposite, adjoint, kg_arg(shuffle, 1), KG_WARP_THREADS));
 }
 
 static void pull_value(kg_pullback *pull, kg_value *inst, kg_value *adjoint)
@@ -161,11 +121,10 @@ static void pull_value(kg_pullback *pull, kg_value *inst, kg_value *adjoint)
     } else if (kg_op_is_shuffle(inst->op)) {
         kg_pullback_seed(pull, kg_arg(inst, 0), pull_shuffle(b, inst, adjoint));
     }
-    for (unsigned i = 0; is_arithmetic(inst) && i < inst->args.count; i++) {
-        kg_call call = call_of(inst);
-        if (can_change(call.args[i]) && kg_has_partial(inst->op, i))
+    kg_call call = kg_call_of(inst);
+    for (unsigned i = 0; i < inst->args.count; i++)
+        if (kg_has_partial(inst->op, i) && can_change(call.args[i]))
             kg_pullback_seed(pull, call.args[i], kg_apply_partial(b, &call, i, adjoint));
-    }
 }
 
 static bool has_adjoints(const kg_pullback *pull, const kg_values *values)

@@ -36,11 +36,6 @@ static bool add_scaled(kg_affine *sum, const kg_affine *term, int64_t scale)
     return true;
 }
 
-static int64_t floor_divide(int64_t x, int64_t y)
-{
-    return x / y - (x % y != 0 && (x < 0) != (y < 0));
-}
-
 static bool find_affine_call(const kg_problem *p, const kg_node *call, kg_affine *form)
 {
     kg_affine x, y = {0};
@@ -55,7 +50,7 @@ static bool find_affine_call(const kg_problem *p, const kg_node *call, kg_affine
         return x.indices ? add_scaled(form, &x, y.constant) : add_scaled(form, &y, x.constant);
     if (!kg_node_calls(call, "//") || x.indices || y.indices || y.constant == 0)
         return false;
-    form->constant = floor_divide(x.constant, y.constant);
+    form->constant = kg_divide_down(x.constant, y.constant);
     return true;
 }
 
@@ -215,8 +210,8 @@ static void narrow(solver *v, const constraint *c, int index)
     others.factors[index] = 0;
     kg_affine_bounds(p, &others, bounds);
     int64_t low = c->low - bounds[0], high = c->high - bounds[1];
-    int64_t first = -floor_divide(-(factor > 0 ? low : high), factor);
-    int64_t end = floor_divide(factor > 0 ? high : low, factor) + 1;
+    int64_t first = -kg_divide_down(-(factor > 0 ? low : high), factor);
+    int64_t end = kg_divide_down(factor > 0 ? high : low, factor) + 1;
     int64_t old_end = p->starts[index] + p->extents.of[index];
     if (v->ranged & KG_INDEX(index) && old_end < end)
         end = old_end;
@@ -232,7 +227,8 @@ static void extend_before_zero(const solver *v, const constraint *c)
     for (kg_index_set open = c->form.indices & ~v->ranged; open; open &= open - 1) {
         int index = __builtin_ctz(open);
         int64_t factor = c->form.factors[index];
-        int64_t first = floor_divide(factor > 0 ? c->low : c->length - 1 - c->high, llabs(factor));
+        int64_t first =
+            kg_divide_down(factor > 0 ? c->low : c->length - 1 - c->high, llabs(factor));
         if (first < v->p->starts[index])
             v->p->starts[index] = first;
     }

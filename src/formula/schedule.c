@@ -114,7 +114,7 @@ kg_status kg_schedule_run(kg_schedule *schedule, kg_shelf *shelf, kg_context *co
     for (size_t i = 0; i < schedule->jobs.count; i++) {
         kg_job *job = schedule->jobs.items[i];
         if (job->kind == KG_JOB_ZERO) {
-            KG_TRY(kg_storage_zero(slots[job->slot], error));
+            KG_TRY(kg_array_clear_storage(slots[job->slot], error));
         } else if (job->kind == KG_JOB_PRODUCT) {
             KG_TRY(run_product(job, context, slots, error));
         } else {

@@ -139,18 +139,18 @@ static kg_places plan_outlet(const kg_problem *p, kg_outlet *outlet)
 {
     const kg_statement *s = p->s;
     kg_places places = {0};
+    bool collides = false;
     for (size_t i = 0, result = 0; i < s->lefts.count; i++) {
         const kg_node *left = s->lefts.items[i];
         if (!left)
             continue;
         outlet->writes[i].place = p->lefts[result++];
         KG_PUSH(p->work, places, outlet->writes[i].place);
-        if (!kg_place_is_injective(outlet->writes[i].place, &p->extents, p->kept))
+        if (!kg_place_is_injective(outlet->writes[i].place, &p->extents, p->kept)) {
             check_scatter(p, left);
+            collides = true;
+        }
     }
-    bool collides = false;
-    for (size_t i = 0; i < places.count; i++)
-        collides |= !kg_place_is_injective(places.items[i], &p->extents, p->kept);
     for (size_t i = 0; i < places.count && s->assignment == KG_ASSIGN && collides; i++)
         kg_schedule_clear(p, places.items[i]);
     if (s->assignment != KG_ASSIGN || collides)

@@ -35,8 +35,7 @@ kg_value *kg_build_as(kg_writer *w, kg_datum datum, kg_kind kind)
     if (kg_is_const(datum.whole) && datum.whole->type == KG_I64 && datum.kind != KG_UNSIGNED)
         return kg_float(w->module, w->p->real, (double)kg_const_signed(datum.whole));
     if (datum.whole->type == KG_BOOL)
-        return kg_build_select(b, datum.whole, kg_float(w->module, w->p->real, 1),
-                               kg_zero(w->module, w->p->real));
+        return kg_build_only_if(b, datum.whole, kg_float(w->module, w->p->real, 1));
     return kg_build_convert(b,
                             datum.kind == KG_UNSIGNED ? KG_OP_UINT_TO_FLOAT : KG_OP_SINT_TO_FLOAT,
                             w->p->real, datum.whole);

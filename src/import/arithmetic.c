@@ -19,7 +19,7 @@ static kg_value *extend(kg_builder *b, kg_type type, kg_value *x, bool is_signed
 {
     if (x->type != KG_BOOL || !is_signed)
         return kg_build_resize(b, type, x, is_signed);
-    return kg_build_select(b, x, kg_int(b->module, type, -1), kg_zero(b->module, type));
+    return kg_build_only_if(b, x, kg_int(b->module, type, -1));
 }
 
 static bool needs_wider_integer(kg_op op, kg_type type)

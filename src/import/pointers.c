@@ -52,19 +52,13 @@ kg_value *kg_fixed_part(kg_importer *importer, LLVMValueRef value, size_t index)
     return buffer ? selector_of(importer, buffer) : NULL;
 }
 
-static kg_value *without_wrap(kg_value *inst)
-{
-    inst->flags |= KG_NO_WRAP;
-    return inst;
-}
-
 static kg_value *add_bytes(kg_builder *b, kg_value *first, kg_value *second)
 {
     if (kg_is_int(first, 0) || kg_is_int(second, 0))
         return kg_is_int(first, 0) ? second : first;
     if (kg_is_const(first) && kg_is_const(second))
         return kg_int(b->module, KG_I64, (int64_t)(first->imm + second->imm));
-    return without_wrap(kg_build2(b, KG_OP_ADD, first, second));
+    return kg_build_unwrapped(b, KG_OP_ADD, first, second);
 }
 
 kg_pointer kg_pointer_advance(kg_importer *importer, kg_pointer pointer, kg_value *bytes)
@@ -87,7 +81,7 @@ kg_pointer kg_translate_indexing(kg_importer *importer, LLVMValueRef gep)
         struct kg_term term = sum.terms.items[i];
         kg_value *bytes = kg_build_resize(b, KG_I64, kg_scalar_of(importer, term.index), true);
         if (term.stride != 1)
-            bytes = without_wrap(kg_build2_int(b, KG_OP_MUL, bytes, (int64_t)term.stride));
+            bytes = kg_build_unwrapped_int(b, KG_OP_MUL, bytes, (int64_t)term.stride);
         pointer = kg_pointer_advance(importer, pointer, bytes);
     }
     return kg_pointer_advance(importer, pointer, kg_int(b->module, KG_I64, sum.constant));

@@ -75,6 +75,11 @@ kg_value *kg_build_unwrapped(kg_builder *b, kg_op op, kg_value *x, kg_value *y)
     return result;
 }
 
+kg_value *kg_build_unwrapped_int(kg_builder *b, kg_op op, kg_value *x, int64_t y)
+{
+    return kg_build_unwrapped(b, op, x, kg_int(b->module, x->type, y));
+}
+
 kg_value *kg_build_not(kg_builder *b, kg_value *condition)
 {
     return kg_build2_int(b, KG_OP_XOR, condition, 1);
@@ -83,6 +88,11 @@ kg_value *kg_build_not(kg_builder *b, kg_value *condition)
 kg_value *kg_build_select(kg_builder *b, kg_value *condition, kg_value *x, kg_value *y)
 {
     return kg_build(b, KG_OP_SELECT, x->type, 3, (kg_value *[]){condition, x, y});
+}
+
+kg_value *kg_build_only_if(kg_builder *b, kg_value *condition, kg_value *x)
+{
+    return kg_build_select(b, condition, x, kg_zero(b->module, x->type));
 }
 
 kg_value *kg_build_convert(kg_builder *b, kg_op op, kg_type type, kg_value *x)

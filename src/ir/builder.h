@@ -30,8 +30,10 @@ kg_value *kg_build2_int(kg_builder *b, kg_op op, kg_value *x, int64_t y);
 kg_value *kg_build2_float(kg_builder *b, kg_op op, kg_value *x, double y);
 /* Integer arithmetic that is known not to overflow. */
 kg_value *kg_build_unwrapped(kg_builder *b, kg_op op, kg_value *x, kg_value *y);
+kg_value *kg_build_unwrapped_int(kg_builder *b, kg_op op, kg_value *x, int64_t y);
 kg_value *kg_build_not(kg_builder *b, kg_value *condition);
 kg_value *kg_build_select(kg_builder *b, kg_value *condition, kg_value *x, kg_value *y);
+kg_value *kg_build_only_if(kg_builder *b, kg_value *condition, kg_value *x);    /* else zero */
 kg_value *kg_build_convert(kg_builder *b, kg_op op, kg_type type, kg_value *x); /* x if the same */
 kg_value *kg_build_resize(kg_builder *b, kg_type type, kg_value *x, bool is_signed);
 

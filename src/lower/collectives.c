@@ -147,8 +147,7 @@ static kg_value *build_shuffle(exchanger *e, kg_builder *b, const kg_value *shuf
     }
     if (kg_block_divides_by(e->module, KG_WARP_THREADS))
         return got;
-    return kg_build_select(b, kg_build2(b, KG_OP_SLT, source, build_lane_count(b)), got,
-                           kg_zero(e->module, value->type));
+    return kg_build_only_if(b, kg_build2(b, KG_OP_SLT, source, build_lane_count(b)), got);
 }
 
 /* The warp's total, in lane 0. */

@@ -96,8 +96,7 @@ static kg_value *build_second_ladder(kg_builder *b, kg_combiner combiner, const 
     kg_value *part = build_cell(b, on, kg_build2_int(b, KG_OP_UMIN, warp, warps - 1));
     /* Only a sum minds a part that comes twice. */
     if (combiner == KG_COMBINE_ADD)
-        part = kg_build_select(b, kg_build2_int(b, KG_OP_SLT, warp, warps), part,
-                               kg_zero(b->module, on->type));
+        part = kg_build_only_if(b, kg_build2_int(b, KG_OP_SLT, warp, warps), part);
     return build_butterfly(b, combiner, part, lanes);
 }
 

@@ -152,7 +152,7 @@ static void sweep_shuffle(kg_sweeper *s, const kg_value *shuffle)
         got = kg_build_cell_load(b, shuffle->type, array, source);
     if (!kg_block_divides_by(b->module, KG_WARP_THREADS)) {
         kg_value *exists = kg_build2(b, KG_OP_SLT, source, kg_build_block_threads(b, KG_I32));
-        got = kg_build_select(b, exists, got, kg_zero(b->module, shuffle->type));
+        got = kg_build_only_if(b, exists, got);
     }
     got->name = shuffle->name;
     kg_set_in_sweep(s, shuffle, got);

@@ -29,14 +29,9 @@ kg_value *kg_build_index(kg_builder *b, kg_value *x, int64_t factor, kg_value *y
 {
     if (kg_is_int(x, 0))
         return y;
-    if (factor != 1) {
-        x = kg_build2_int(b, KG_OP_MUL, x, factor);
-        x->flags = KG_NO_WRAP;
-    }
-    if (!kg_is_int(y, 0)) {
-        x = kg_build_unwrapped(b, KG_OP_ADD, x, y);
-    }
-    return x;
+    if (factor != 1)
+        x = kg_build_unwrapped_int(b, KG_OP_MUL, x, factor);
+    return kg_is_int(y, 0) ? x : kg_build_unwrapped(b, KG_OP_ADD, x, y);
 }
 
 kg_value *kg_vector_lane(const kg_sweeper *s)

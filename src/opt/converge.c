@@ -90,8 +90,7 @@ static kg_value *converge_by_end(const converger *c, kg_value *loop)
     kg_region *body = loop->regions[0];
     kg_value *limit = kg_loop_limit(loop), *trip = kg_loop_trip(loop);
     kg_builder before = kg_builder_before(module, loop), b = kg_builder_at_end(module, body);
-    kg_value *first =
-        kg_build_select(&before, kg_arg(loop, 0), limit, kg_zero(module, limit->type));
+    kg_value *first = kg_build_only_if(&before, kg_arg(loop, 0), limit);
     kg_value *end = kg_loop_add_variable(module, loop, first);
     end->name = "end";
     kg_loop_set_next(end, kg_build_select(&b, body->yields.items[0], end,

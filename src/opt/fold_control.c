@@ -212,8 +212,7 @@ static bool fold_loop(kg_module *module, kg_value *loop)
     bool changed = fold_loop_variables(module, loop);
     if (!kg_is_const(go) && (again == go || kg_is_int(again, 1))) {
         kg_builder b = kg_builder_before(module, loop);
-        loop->args.items[loop->args.count - 1] =
-            kg_build_select(&b, go, limit, kg_zero(module, limit->type));
+        loop->args.items[loop->args.count - 1] = kg_build_only_if(&b, go, limit);
         loop->args.items[0] = kg_int(module, KG_BOOL, 1);
         kg_loop_set_go(loop, kg_arg(loop, 0));
         changed = true;

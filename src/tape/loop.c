@@ -282,7 +282,7 @@ static kg_status copy_state(kg_tape *tape, const loop *l, kg_array **state, kg_a
             if (state[j]->storage == state[i]->storage)
                 shared = copy[j]->storage;
         KG_TRY(shared ? kg_array_over(shared, state[i]->offset, &state[i]->layout, &copy[i], error)
-                      : kg_storage_clone(state[i], &copy[i], error));
+                      : kg_array_copy_storage(state[i], &copy[i], error));
         kg_set_node(tape, copy[i]->storage, kg_node_of(tape, state[i]->storage));
     }
     return KG_OK;
