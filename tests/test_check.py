@@ -197,6 +197,35 @@ class TestBarriersAndMasks:
         watch(body, "-DMASK=__activemask()").passes()
         watch(body, "-DMASK=0xff").fails("thread (8,0,0)", "own lane", at="MASK")
 
+    @pytest.mark.parametrize(
+        "call", ["__shfl_xor_sync(MASK, v, 1)", "__ballot_sync(MASK, v > 0.5f)"]
+    )
+    def test_mask_names_lanes_that_skip_it(self, watch, call):
+        body = f"float v = x[i];\nif (t % 32 < 16) v += {call};\ny[i] = v;"
+        watch(body, "-DMASK=~0u").fails("names thread (16,0,0)", "skips", at="MASK", note="y[i]")
+        watch(body, "-DMASK=0xffff").passes()
+
+    @pytest.mark.parametrize(
+        "body",
+        [
+            "if (t % 32 > 23 || t < 4) { y[i] = 0; return; }\ny[i] = PAIR;",
+            "if (t % 32 < 16) y[i] = PAIR; else y[i] = 0;",
+            "float v = 0;\nfor (int k = 0; k <= t / 2; k++) v += PAIR;\ny[i] = v;",
+        ],
+    )
+    def test_mask_may_name_lanes_that_return(self, watch, body):
+        watch(body, before="#define PAIR __shfl_xor_sync(~0u, x[i], 1)").passes()
+
+    def test_source_that_has_returned(self, watch):
+        body = """if (i >= COUNT) return;
+            float v = x[i];
+            for (int d = 16; d > 0; d /= 2) v = fmaxf(v, __shfl_down_sync(~0u, v, d));
+            if (t % 32 == 0) y[i] = v;"""
+        watch(body, "-DCOUNT=96").passes()
+        watch(body, "-DCOUNT=100").fails(
+            "block (1,0,0)", "does not come here", at="__shfl", note="y[i]"
+        )
+
     def test_masks_differ(self, watch):
         watch("__syncwarp(t % 32 ? ~1u : ~0u);\ny[i] = 1;").fails("whose mask", at="__syncwarp")
 
@@ -241,6 +270,34 @@ class TestUninitialised:
     def test_accumulator(self, watch):
         body = "float sum;\nfor (int k = 0; k <= t; k++) sum += x[k];\ny[i] = sum;"
         watch(body).fails("`sum`, which is uninitialised", at="for (", note="y[i]")
+
+    @pytest.mark.parametrize(
+        "body",
+        [
+            "float v;\nfloat used = v * x[i];\ny[i] = used;",
+            "float3 v; v.x = x[i];\nfloat used = v.x + v.z;\ny[i] = used;",
+            "float v;\nfloat used = expf(v);\ny[i] = used;",
+            "int k;\nint used = k + t;\ny[i] = x[used];",
+            "int k;\nbool used = k < t;\nif (used) y[i] = 1;",
+        ],
+    )
+    def test_variable_that_is_never_set(self, watch, body):
+        watch(body).fails("a variable that is uninitialised", at="used =", note="y[i]")
+
+    def test_unset_field_that_is_dropped(self, watch):
+        body = "float3 v; v.x = x[i]; v = make_float3(2 * v.x, 2 * v.y, 2 * v.z); y[i] = v.x;"
+        watch(body).passes()
+
+    def test_path_with_no_return(self, watch):
+        before = "__device__ float f(float v) {\nif (v > LEAST) return v * v;\n}"
+        watch("y[i] = f(x[i]);", "-DLEAST=0", before=before).passes()
+        watch("y[i] = f(x[i]);", "-DLEAST=0.5f", before=before).fails("`return_value`", at="LEAST")
+
+    @pytest.mark.parametrize("operator", ["/", "%"])
+    def test_integer_division_by_zero(self, watch, operator):
+        body = f"int k = i {operator} (t - 9);\ny[i] = GUARD ? x[abs(k) % 128] : 0;"
+        watch(body, "-DGUARD=t!=9").passes()
+        watch(body, "-DGUARD=1").fails("thread (9,0,0)", "by zero", at="int k", note="GUARD")
 
     def test_histogram_that_is_not_cleared(self, watch):
         body = "__shared__ float h[4];\natomicAdd(h + t % 4, x[i]); __syncthreads();\ny[i] = h[0];"

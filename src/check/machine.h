@@ -132,16 +132,23 @@ typedef struct kg_job {
 
 /* Where a taint began. */
 typedef struct kg_cause {
-    enum { KG_UNWRITTEN, KG_ABSENT_LANE, KG_NOT_FINITE, KG_STEEP } kind;
+    enum { KG_UNWRITTEN, KG_ZERO_DIVISOR, KG_ABSENT_LANE, KG_NOT_FINITE, KG_STEEP } kind;
     const kg_value *inst;
     uint32_t thread;
     uint64_t block;
-    double numbers[4]; /* an offset; a lane; or the result and the operands */
+    double
+        numbers[4]; /* an offset; a lane, a mask and whether it lives; or a result and operands */
 } kg_cause;
 
 typedef struct kg_block_start {
     uint64_t time, rank;
 } kg_block_start;
+
+/* A thread that has made a store while another waited for it at a shuffle or a vote. */
+typedef struct kg_straggler {
+    const kg_order *collective, *store;
+    size_t waiter, thread;
+} kg_straggler;
 
 typedef struct kg_language {
     const char *extension, *barrier;
@@ -184,6 +191,7 @@ typedef struct kg_machine {
         size_t thread;
         uint64_t block;
     } leaver;
+    kg_straggler straggler; /* the latest; `store` is NULL if there is none */
 } kg_machine;
 
 /* ---- machine.c ---- */
@@ -243,6 +251,9 @@ void kg_watch_write(kg_machine *machine, const kg_order *order, kg_bank *bank, s
 kg_threads kg_find_ready(const kg_machine *machine, const kg_order *order, const kg_threads *here);
 /* Performs it for the crowd that runs, which is `here`. */
 void kg_meet_in_warps(kg_machine *machine, const kg_order *order, const kg_threads *here);
+/* Before a store by the crowd `here`: faults if lanes that a mask names have gone round the branch
+ * that holds it, and not merely returned. */
+void kg_watch_stragglers(kg_machine *machine, const kg_order *store, const kg_threads *here);
 /* Where all threads wait, some of them for their warp: adds to `released` lanes that await each
  * other at different warp barriers, or faults. */
 void kg_settle_warps(kg_machine *machine, kg_threads *released);

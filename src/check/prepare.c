@@ -28,7 +28,8 @@ static void shape_loops(kg_function *function)
     run(kg_hoist, function);
 }
 
-/* The optimiser may take an undefined value for any other, but not what unwritten memory holds. */
+/* The optimiser may take an undefined value for any other, but not what unwritten memory holds.
+ * `name` is "" where the variable's has been lost, and NULL where the value is no variable's. */
 static void expose_unset(kg_builder b, kg_value **operand, const char *name)
 {
     kg_type type = (*operand)->type;
@@ -43,6 +44,9 @@ static void expose_unset_variables(kg_function *function)
 {
     KG_WALK (inst, function->body) {
         kg_builder b = kg_builder_before(function->module, inst);
+        if (kg_op_is_pure(inst->op) && inst->op != KG_OP_SELECT)
+            for (size_t i = 0; i < inst->args.count; i++)
+                expose_unset(b, &inst->args.items[i], "");
         for (size_t i = 0; i < inst->results.count; i++) {
             const char *name = inst->results.items[i]->name;
             if (inst->op == KG_OP_LOOP) {

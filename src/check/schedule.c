@@ -254,6 +254,8 @@ static bool perform(kg_machine *machine, const kg_order *order, kg_crowd *crowd)
     case KG_CLASS_WARP: return wait_in_warps(machine, order, crowd);
     case KG_CLASS_MEMORY:
         note_leaver(machine, order->inst);
+        if (order->inst->op != KG_OP_LOAD)
+            kg_watch_stragglers(machine, order, &crowd->threads);
         kg_access_memory(machine, order);
         break;
     case KG_CLASS_EFFECT:
@@ -303,6 +305,7 @@ static void start_block(kg_machine *machine, uint64_t rank)
     }
     machine->crowds[0] = (kg_crowd){.threads = machine->live};
     machine->crowd_count = 1;
+    machine->straggler.store = NULL;
     kg_clear_banks(machine);
     kg_clear_taints(machine);
 }

@@ -73,8 +73,8 @@ static bool is_not_finite(const kg_register *value, size_t t)
 }
 
 /* Whether operand `index` of an AND, an OR or a SELECT has no say in the result. A constant mask is
- * taken to remove the undefined bits, as it does when a bit-field is set. */
-static bool is_overruled(const kg_order *order, size_t index, size_t t)
+ * taken to remove the unwritten bits, as it does when a bit-field is set. */
+static bool is_overruled(const kg_order *order, size_t index, size_t t, const kg_cause *cause)
 {
     kg_op op = order->inst->op;
     if (op == KG_OP_SELECT)
@@ -82,7 +82,7 @@ static bool is_overruled(const kg_order *order, size_t index, size_t t)
     if (op != KG_OP_AND && op != KG_OP_OR)
         return false;
     const kg_register *other = order->operands[!index];
-    if (op == KG_OP_AND && kg_is_const(kg_arg(order->inst, !index)))
+    if (op == KG_OP_AND && cause->kind == KG_UNWRITTEN && kg_is_const(kg_arg(order->inst, !index)))
         return true;
     return !kg_taint_of(other, t) &&
            other->bits[t] == (op == KG_OP_AND ? 0 : kg_type_mask(other->type));
@@ -95,7 +95,7 @@ static kg_taint inherit(const kg_machine *machine, const kg_order *order, size_t
     const kg_cause *causes = machine->causes.items;
     for (size_t i = 0; i < order->operand_count; i++) {
         kg_taint taint = kg_taint_of(order->operands[i], t);
-        if (!taint || is_overruled(order, i, t))
+        if (!taint || is_overruled(order, i, t, &causes[taint - 1]))
             continue;
         bool applies =
             causes[taint - 1].kind == KG_STEEP
@@ -146,6 +146,15 @@ static void start_taint(kg_machine *machine, const kg_order *order, size_t t)
     kg_set_taint(machine, order->result, t, kg_add_cause(machine, cause));
 }
 
+static void taint_quotients(kg_machine *machine, const kg_order *order)
+{
+    KG_EACH_THREAD (t, machine)
+        if (!order->operands[1]->bits[t] && !kg_taint_of(order->result, t))
+            kg_set_taint(machine, order->result, t,
+                         kg_add_cause(machine, (kg_cause){KG_ZERO_DIVISOR, order->inst,
+                                                          .thread = (uint32_t)t}));
+}
+
 /* The quick test that nearly always fails: for a NaN, an infinity or a subnormal float. */
 KG_VECTORISED static bool has_extremes(const kg_machine *machine, const kg_register *value)
 {
@@ -175,6 +184,8 @@ void kg_spread_taints(kg_machine *machine, const kg_order *order, bool may_be_st
         KG_EACH_THREAD (t, machine)
             kg_set_taint(machine, order->result, t, inherit(machine, order, t));
     kg_op op = order->inst->op;
+    if (op == KG_OP_SDIV || op == KG_OP_UDIV || op == KG_OP_SREM || op == KG_OP_UREM)
+        taint_quotients(machine, order);
     bool only_moves = op == KG_OP_SELECT || op == KG_OP_BITCAST || op == KG_OP_STOP;
     if (only_moves || !kg_type_is_float(order->result->type) ||
         !(may_be_steep || has_extremes(machine, order->result)))
@@ -225,10 +236,21 @@ static const char *describe(kg_arena *arena, const kg_cause *cause, const char *
     const kg_value *inst = cause->inst;
     switch (cause->kind) {
     case KG_UNWRITTEN:
+        if (!*inst->buffer->name)
+            return "uses a variable that is uninitialised; give it a value first";
         return kg_format(arena, "reads %s, which is uninitialised; write it first",
                          kg_place_name(arena, inst->buffer, (uint64_t)cause->numbers[0],
                                        kg_type_size(inst->type)));
+    case KG_ZERO_DIVISOR:
+        return "divides an integer by zero, for which devices give different results; test the "
+               "divisor first";
     case KG_ABSENT_LANE:
+        if (!cause->numbers[2])
+            return kg_format(
+                arena,
+                "shuffles from lane %.0f, which does not come here, so CUDA leaves the "
+                "value undefined; let every lane take part, with a neutral value",
+                cause->numbers[0]);
         return kg_format(arena,
                          "shuffles from lane %.0f, which its mask 0x%08x leaves out; widen the "
                          "mask, or drop what comes from there",

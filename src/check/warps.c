@@ -103,9 +103,11 @@ static void shuffle(kg_machine *machine, const kg_order *order, size_t t, uint32
         result->slopes[t] = takes_part ? value->slopes[source] : (kg_slope){0};
 
     kg_taint taint = takes_part ? kg_taint_of(value, source) : 0;
-    if (!(mask_of(order, t) >> lane & 1) && machine->live.lanes[t / KG_WARP_THREADS] >> lane & 1)
+    bool is_live = machine->live.lanes[t / KG_WARP_THREADS] >> lane & 1;
+    if (is_live ? !(mask_of(order, t) >> lane & 1)
+                : machine->language->has_masks && source < machine->thread_count)
         taint = kg_add_cause(machine, (kg_cause){KG_ABSENT_LANE, order->inst, (uint32_t)t,
-                                                 .numbers = {lane, mask_of(order, t)}});
+                                                 .numbers = {lane, mask_of(order, t), is_live}});
     if (kg_taint_of(order->operands[1], t))
         taint = kg_taint_of(order->operands[1], t);
     if (taint || result->is_tainted)
@@ -162,6 +164,54 @@ void kg_meet_in_warps(kg_machine *machine, const kg_order *order, const kg_threa
             kg_reduce_threads(machine, order, here, warp * KG_WARP_THREADS,
                               (warp + 1) * KG_WARP_THREADS);
     }
+}
+
+/* Whether `later` follows a branch that holds `inst`. Leaving a loop may be a way to return. */
+static bool follows_branch(const kg_value *inst, const kg_value *later)
+{
+    const kg_value *outermost = NULL;
+    for (const kg_value *owner = inst->parent->owner; owner && !kg_is_inside(later, owner);
+         owner = owner->parent->owner)
+        outermost = owner;
+    return outermost && outermost->op == KG_OP_IF;
+}
+
+static void find_straggler(kg_machine *machine, const kg_crowd *waiting, const kg_order *store,
+                           const kg_threads *here)
+{
+    const kg_order *collective = &machine->orders.items[waiting->next];
+    kg_op op = collective->inst->op;
+    if (!(kg_op_is_shuffle(op) || op == KG_OP_BALLOT) ||
+        !follows_branch(collective->inst, store->inst))
+        return;
+    for (size_t warp = 0; warp < machine->warp_count; warp++) {
+        if (!waiting->threads.lanes[warp])
+            continue;
+        size_t waiter = lowest_lane(warp * KG_WARP_THREADS, waiting->threads.lanes[warp]);
+        uint32_t named = mask_of(collective, waiter) & here->lanes[warp];
+        if (named) {
+            machine->straggler =
+                (kg_straggler){collective, store, waiter, lowest_lane(waiter, named)};
+            return;
+        }
+    }
+}
+
+/* A store before a `return` may also come later in the IR, but the waiting lanes never get to it.
+ */
+void kg_watch_stragglers(kg_machine *machine, const kg_order *store, const kg_threads *here)
+{
+    const kg_straggler *known = &machine->straggler;
+    if (known->store == store &&
+        here->lanes[known->waiter / KG_WARP_THREADS] & lane_bit(known->waiter)) {
+        const char *other = kg_thread_name(machine, known->thread);
+        kg_remark_note(machine->job.remarks, store->inst->position, "%s goes on here", other);
+        refuse_mask(machine, known->collective, known->waiter,
+                    kg_format(machine->arena, "names %s, but that skips this line", other));
+    }
+    for (size_t i = 0; i < machine->crowd_count; i++)
+        if (machine->crowds[i].is_waiting)
+            find_straggler(machine, &machine->crowds[i], store, here);
 }
 
 static const kg_order *order_of(const kg_machine *machine, size_t thread)

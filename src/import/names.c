@@ -8,7 +8,7 @@
 
 enum { MARK = '$' };
 
-static void mark(kg_arena *arena, LLVMValueRef value, const char *name)
+void kg_mark_name(kg_arena *arena, LLVMValueRef value, const char *name)
 {
     const char *marked = kg_format(arena, "%c%s.", MARK, name);
     LLVMSetValueName2(value, marked, strlen(marked));
@@ -50,7 +50,7 @@ static void mark_stored_value(const kg_importer *importer, LLVMValueRef store)
         value = store_copy(importer->llvm_builder, store);
     if (name && LLVMIsAInstruction(value) && !LLVMIsAAllocaInst(value) &&
         !kg_marked_name(arena, value))
-        mark(arena, value, name);
+        kg_mark_name(arena, value, name);
 }
 
 void kg_mark_names(kg_importer *importer, LLVMValueRef function)
@@ -69,7 +69,7 @@ void kg_mark_names(kg_importer *importer, LLVMValueRef function)
         const char *name =
             LLVMIsAAllocaInst(inst) ? find_variable(&variables, kg_llvm_name(inst)) : NULL;
         if (name)
-            mark(importer->arena, inst, name);
+            kg_mark_name(importer->arena, inst, name);
         else if (LLVMIsAStoreInst(inst))
             mark_stored_value(importer, inst);
     }

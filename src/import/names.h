@@ -7,6 +7,8 @@
 /* Names each variable of `function`, and each value that is stored to one. */
 void kg_mark_names(kg_importer *importer, LLVMValueRef function);
 
+void kg_mark_name(kg_arena *arena, LLVMValueRef value, const char *name);
+
 /* The variable that `value` came from, or NULL. */
 const char *kg_marked_name(kg_arena *arena, LLVMValueRef value);
 

@@ -11,6 +11,7 @@
 #include "import/opencl.h"
 #include "import/program_variables.h"
 #include "import/stand_ins.h"
+#include "import/unset.h"
 #include "import/unusable.h"
 
 #include <llvm-c/Analysis.h>
@@ -144,8 +145,10 @@ static void inline_and_simplify(kg_importer *importer)
         kg_run_llvm_passes(importer, "always-inline,globaldce,function(mem2reg)");
         erase_markers(importer);
         kg_split_small_copies(importer);
+        kg_run_llvm_passes(importer, "function(sroa)");
+        kg_keep_unset_uses(importer);
         kg_run_llvm_passes(importer,
-                           "function(sroa,sccp,instsimplify,"
+                           "function(sccp,instsimplify,"
                            "simplifycfg<no-speculate-blocks;no-simplify-cond-branch>,adce)");
         size_t before = size;
         size = kg_llvm_instructions(importer->arena, importer->kernel).count;
