@@ -40,6 +40,12 @@ else()
     get_directory_property(llvm_major DIRECTORY src/import DEFINITION llvm_major)
 endif()
 
+# ---- The program in which NVRTC runs ----
+
+add_executable(kerngrad-nvrtc src/nvrtc/main.c src/base/error.c src/base/file.c)
+target_include_directories(kerngrad-nvrtc PRIVATE include src)
+target_link_libraries(kerngrad-nvrtc PRIVATE ${CMAKE_DL_LIBS})
+
 # ---- The library ----
 
 if(KERNGRAD_SANITIZE)
@@ -76,15 +82,18 @@ add_custom_command(OUTPUT ${support_source} DEPENDS src/host/embed.cmake ${suppo
 add_library(kerngrad_core OBJECT ${library_sources} ${support_source})
 target_include_directories(kerngrad_core PRIVATE include src)
 target_include_directories(kerngrad_core SYSTEM PRIVATE ${header_folders})
-set_source_files_properties(src/runtime/import.c PROPERTIES
-                            COMPILE_DEFINITIONS KG_LLVM_MAJOR="${llvm_major}")
+if(NOT SKBUILD) # a wheel's build folder is temporary, and anyone could make it again
+    set(built_importer ${importer_path})
+    set(built_nvrtc ${PROJECT_BINARY_DIR}/kerngrad-nvrtc)
+endif()
+set_property(SOURCE src/runtime/import.c PROPERTY COMPILE_DEFINITIONS
+             KG_LLVM_MAJOR="${llvm_major}" KG_IMPORTER_PATH="${built_importer}")
+set_property(SOURCE src/device/nvrtc.c PROPERTY COMPILE_DEFINITIONS
+             KG_NVRTC_PROGRAM_PATH="${built_nvrtc}")
 # At -O2, gcc leaves the interpreter's loops over threads without vectors.
 file(GLOB interpreter_sources src/check/*.c)
 set_source_files_properties(${interpreter_sources} PROPERTIES
                             COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
-if(NOT SKBUILD) # a wheel's build folder is temporary, and anyone could make it again
-    target_compile_definitions(kerngrad_core PRIVATE KG_IMPORTER_PATH="${importer_path}")
-endif()
 set_target_properties(kerngrad_core PROPERTIES C_VISIBILITY_PRESET hidden
                                                POSITION_INDEPENDENT_CODE ON)
 
@@ -94,6 +103,7 @@ foreach(library kerngrad_static kerngrad_shared)
     target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
     target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME kerngrad)
+    add_dependencies(${library} kerngrad-nvrtc)
 endforeach()
 set_target_properties(kerngrad_shared PROPERTIES VERSION ${PROJECT_VERSION}
                                                  SOVERSION ${PROJECT_VERSION_MAJOR})

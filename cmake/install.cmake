@@ -1,11 +1,11 @@
 # What is installed: into a wheel under scikit-build-core, and otherwise under a prefix.
-# The library looks for the importer beside itself and in ../libexec/kerngrad, so either may be moved.
+# The library looks for its programs beside itself and in ../libexec/kerngrad, so all may be moved.
 
 if(SKBUILD)
     # A wheel holds no links, so the library has the one name.
     set_property(TARGET kerngrad_shared PROPERTY VERSION)
     set_property(TARGET kerngrad_shared PROPERTY SOVERSION)
-    install(TARGETS kerngrad_shared kerngrad DESTINATION kerngrad/native)
+    install(TARGETS kerngrad_shared kerngrad kerngrad-nvrtc DESTINATION kerngrad/native)
     install(PROGRAMS ${importer_path} DESTINATION kerngrad/native)
     return()
 endif()
@@ -15,6 +15,7 @@ set_target_properties(kerngrad_static PROPERTIES EXPORT_NAME static)
 install(TARGETS kerngrad_shared kerngrad_static EXPORT kerngrad DESTINATION lib
         INCLUDES DESTINATION include)
 install(TARGETS kerngrad DESTINATION bin)
+install(TARGETS kerngrad-nvrtc DESTINATION libexec/kerngrad)
 install(PROGRAMS ${importer_path} DESTINATION libexec/kerngrad)
 install(FILES include/kerngrad.h include/kerngrad.cuh DESTINATION include)
 

@@ -84,6 +84,41 @@ def test_printed_cuda_compiles_and_launches(shell, case, tmp_path):
         assert log.read_text()
 
 
+@pytest.mark.parametrize(
+    ("deed", "limits", "words"),
+    [
+        ("sleep(100)", {"KERNGRAD_TIME_LIMIT": 1}, "did not finish in 1 seconds"),
+        (
+            "memset(malloc(80 << 20), 1, 80 << 20); sleep(100)",
+            {"KERNGRAD_MEMORY_LIMIT": 64},
+            "needed more than 64 MB",
+        ),
+        ("raise(SIGKILL)", {}, "was killed by signal 9"),
+    ],
+    ids=["time", "memory", "crash"],
+)
+def test_an_nvrtc_that_does_not_come_back(shell, tmp_path, deed, limits, words):
+    cache, library = tmp_path / "cache", tmp_path / "libnvrtc.so"
+    run_reverse(shell, KERNGRAD_CACHE_DIR=cache).results()  # so that only NVRTC has work left
+    cubins = sorted(cache.rglob("*.cubin"))
+    headers = [f"-include{name}.h" for name in ("signal", "stdlib", "string", "unistd")]
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", *headers, "-xc", "-", "-o", library],
+        input=f"__attribute__((constructor)) void start(void) {{ {deed}; }}",
+        text=True,
+        check=True,
+    )
+    outcome = run_reverse(shell, KERNGRAD_NVRTC=library, **limits)
+    outcome.assert_refused(1, f"NVRTC {words}")
+    assert "reverse_0" in Path(re.search(r"kept at (.+\.cu);", outcome.stderr)[1]).read_text()
+    assert sorted(cache.rglob("*.cubin")) == cubins and not list(cache.glob("*/partial/*"))
+
+
+def test_a_file_that_is_not_nvrtc(bare_shell, driver_folder):
+    outcome = run_reverse(bare_shell, KERNGRAD_NVRTC=driver_folder / "libcuda.so.1")
+    outcome.assert_refused(1, "cannot load NVRTC", "nvrtcVersion")
+
+
 @pytest.mark.parametrize("pools", [0, 1])
 def test_memory_makes_the_round_trip(shell, pools):
     assert np.array_equal(run_reverse(shell, FAKE_CUDA_POOLS=pools).results()["y"], Y)
@@ -129,13 +164,13 @@ def test_a_split_loop_keeps_its_parts_when_its_tile_spills(shell, tmp_path):
 
 
 def test_only_a_cold_run_loads_nvrtc(shell, tmp_path):
-    def loads_nvrtc():
-        outcome = run_reverse(shell, KERNGRAD_CACHE_DIR=tmp_path / "cache", LD_DEBUG="files")
-        assert outcome.status == 0
-        return "libnvrtc" in outcome.stderr
+    def loads_nvrtc(log):
+        shell.environment.update(LD_DEBUG="files", LD_DEBUG_OUTPUT=tmp_path / log)
+        assert run_reverse(shell, KERNGRAD_CACHE_DIR=tmp_path / "cache").status == 0
+        return any(b"libnvrtc" in path.read_bytes() for path in tmp_path.glob(f"{log}.*"))
 
-    assert loads_nvrtc()
-    assert not loads_nvrtc()
+    assert loads_nvrtc("cold")
+    assert not loads_nvrtc("warm")
 
 
 def test_running_out_of_memory_gives_both_sizes(shell):

@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -76,6 +77,16 @@ def test_a_compiler_that_hangs_is_ended(shell, hanging, tool):
     shell.environment |= {tool: hanging.path, "KERNGRAD_TIME_LIMIT": 1}
     shell(line).assert_refused(1, "did not finish in 1 seconds", "KERNGRAD_TIME_LIMIT")
     hanging.assert_ends()
+
+
+@pytest.mark.parametrize("tool", [*TOOLS, "KERNGRAD_IMPORTER"])
+def test_the_memory_of_a_compilers_helpers_counts(shell, tool):
+    line = LINE + " -DFACTOR=2 --out {out}"
+    shell(line).results()
+    hoard = "import time; held = b'x' * (200 << 20); time.sleep(100)"
+    greedy = script(shell.home / "greedy", f'"{sys.executable}" -c "{hoard}" & wait')
+    shell.environment |= {tool: greedy, "KERNGRAD_MEMORY_LIMIT": 180}
+    shell(line).assert_refused(1, "needed more than 180 MB", "KERNGRAD_MEMORY_LIMIT")
 
 
 def test_a_clang_that_is_killed(shell):

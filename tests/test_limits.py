@@ -64,6 +64,25 @@ def test_macros_that_double_at_each_level(differentiate):
     outcome.assert_refused(1, "large.cu", "did not finish in 1 seconds", "KERNGRAD_TIME_LIMIT")
 
 
+BOMBS = {
+    "macros": ("D(" * 12 + "v *= w;" + ")" * 12, "#define D(a) a a a a a a a a"),
+    "templates": (
+        "v *= Tree<40, 1>::leaves;",
+        """template <int depth, long path> struct Tree {
+            static const long leaves = Tree<depth - 1, 2 * path>::leaves
+                                     + Tree<depth - 1, 2 * path + 1>::leaves;
+        };
+        template <long path> struct Tree<0, path> { static const long leaves = 1; };""",
+    ),
+}
+
+
+@pytest.mark.parametrize("bomb", BOMBS)
+def test_a_source_that_fills_clangs_memory(differentiate, bomb):
+    outcome = differentiate(source(*BOMBS[bomb]), KERNGRAD_MEMORY_LIMIT=200)
+    outcome.assert_refused(1, "large.cu", "more than 200 MB", "KERNGRAD_MEMORY_LIMIT", "templates")
+
+
 def test_a_request_to_unroll_a_trillion_trips_is_not_followed(differentiate):
     nest = repeated('_Pragma("unroll") for (int j# = 0; j# < 10; j#++)', 12)
     outcome = differentiate(source(f"if (n == 0) {{ {nest} v = v * w + j0; }}"))
@@ -74,6 +93,7 @@ def test_a_cap_on_memory_is_reported(differentiate):
     text = source(repeated("if (n == #) v *= w; else w *= v;", 600))
     differentiate(text, KERNGRAD_CC="false").assert_refused(1, "C compiler")  # it is now imported
     differentiate(text, "ulimit -d 16384").assert_refused(1, "out of memory")
+    differentiate(text, KERNGRAD_MEMORY_LIMIT=2).assert_refused(1, "large.cu:", "more than 2 MB")
 
 
 SHAPES = {

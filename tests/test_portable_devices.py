@@ -21,6 +21,7 @@ from kerngrad import Status
 from tests.support import QUICK_CC, Case, assert_close, assert_equal, uneven
 from tests.support.memory import Memory
 from tests.support.metal import ROOT, build_stand_in, clang_complaints, parse_with_crosstl
+from tests.support.shell import Shell
 
 SUITE = Path(__file__).parent / "conformance"
 runner = SimpleNamespace(**runpy.run_path(str(SUITE / "run")))
@@ -263,6 +264,37 @@ def test_what_metal_refuses_is_reported(make, monkeypatch, setting, status, word
     with pytest.raises(kerngrad.Error, match=words) as refusal:
         make(DOUBLING, 1, 96, x=uneven(96), y=uneven(96)).run()
     assert refusal.value.status == status
+
+
+@on_metal
+@pytest.mark.parametrize("setting", ["slow", "slow late"])
+def test_metals_compiler_is_left_behind_at_the_time_limit(make, monkeypatch, setting):
+    make(DOUBLING, 1, 32, x=uneven(32), y=uneven(32)).run()  # which caches the other steps
+    monkeypatch.setenv("FAKE_METAL", setting)
+    monkeypatch.setenv("KERNGRAD_TIME_LIMIT", "1")
+    with pytest.raises(kerngrad.Error, match=r"metal:0 did not finish in 1 .* at \S+\.metal;"):
+        make(DOUBLING, 1, 32, x=uneven(32), y=uneven(32)).run()
+    monkeypatch.delenv("FAKE_METAL")
+    monkeypatch.delenv("KERNGRAD_TIME_LIMIT")
+    assert_equal(make(DOUBLING, 1, 32, x=uneven(32), y=uneven(32)).run()["y"], 2 * uneven(32))
+
+
+@on_opencl
+def test_opencls_compiler_is_left_behind_at_the_time_limit(kind, command, tmp_path):
+    """PoCL takes more flags from a variable. These turn the kernel's name into a macro bomb."""
+    (tmp_path / "twice.cu").write_text(DOUBLING)
+    shell = Shell(command, tmp_path, tmp_path)
+    if "Portable Computing Language" not in kerngrad.Device(kind).description:
+        pytest.skip("the opencl device is not PoCL")
+    line = "run twice.cu --grid 1 --block 32 x={x} y={x} --out {out} --device "
+    shell(line + "opencl", x=uneven(32)).results()
+    bomb = " ".join(f"-DM{level + 1}=M{level},M{level}" for level in range(30))
+    shell.environment |= {
+        "POCL_EXTRA_BUILD_FLAGS": f"-Dtwice_0=__attribute__((M30))twice_0 -DM0=unused {bomb}",
+        "KERNGRAD_TIME_LIMIT": 1,
+    }
+    outcome = shell(line + "opencl", x=uneven(32))
+    outcome.assert_refused(1, "opencl:0 did not finish in 1 seconds", ".cl; split the kernel")
 
 
 @on_metal

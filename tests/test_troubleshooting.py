@@ -17,6 +17,7 @@ GRAD = "grad --seed y=x.npy --wrt x"
 COMPILERS = {
     "wrong-cc": 'while [ "$1" != -o ]; do shift; done; echo text >"$2"',
     "slow-cc": "exec sleep 60",
+    "greedy": "held=$(seq 1000000); sleep 60",
 }
 RULE = """#include <kerngrad.cuh>
     __device__ float twice(float v) { return 2 * v; }
@@ -54,6 +55,7 @@ MISTAKES = {
     "on the generated source": setting(KERNGRAD_CC="false"),
     "cannot load compiled code": setting(KERNGRAD_CC="{here}/wrong-cc"),
     "did not finish": setting(KERNGRAD_CC="{here}/slow-cc", KERNGRAD_TIME_LIMIT="1"),
+    "needed more than": setting(KERNGRAD_IMPORTER="{here}/greedy", KERNGRAD_MEMORY_LIMIT="4"),
     "no device called": Mistake("run --device gpu", status=2),
     "no NVIDIA driver": setting("run --device cuda", LD_LIBRARY_PATH="{here}"),
     "does not start": on_cuda(FAKE_CUDA_START_ERROR="100"),

@@ -138,8 +138,8 @@ static void check_budget(kg_arena *root, size_t bytes)
         bytes += each->held_bytes;
     if (bytes / KG_MEGABYTE >= allowed->megabytes)
         kg_raise(root, KG_UNSUPPORTED, allowed->position,
-                 "compiling this kernel needs more than %zu MB of memory; split it, or turn "
-                 "repeated code into loops",
+                 "compiling this kernel needs more than %zu MB of memory; split it, turn "
+                 "repeated code into loops, or raise KERNGRAD_MEMORY_LIMIT",
                  allowed->megabytes);
     if (thread_seconds() > allowed->deadline)
         kg_raise(root, KG_UNSUPPORTED, allowed->position,

@@ -6,6 +6,8 @@
  */
 #include "base/process.h"
 
+#include "base/arena.h"
+#include "base/footprint.h"
 #include "base/limits.h"
 
 #include <dlfcn.h>
@@ -18,7 +20,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #ifndef __APPLE__
@@ -28,6 +29,7 @@
 enum { STREAM_COUNT = 2, READ_BYTES = 16384, LONGEST_POLL_MS = 50, TIDYING_MS = 50 };
 enum { LIFELINE = STDERR_FILENO + 1 }; /* its descriptor in the child */
 static const size_t longest_capture = (size_t)1 << 30;
+static const double seconds_between_weighings = 0.1;
 
 /* One of the child's output streams: a pipe, and what has come through it. */
 typedef struct capture {
@@ -161,13 +163,6 @@ static int spawn(const char *const *arguments, const capture *streams, int lifel
     return failure;
 }
 
-static double now_in_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 /* In a host that ignores SIGCHLD the status is lost. It then reads as 0, and callers notice a
  * failure by the missing result. */
 static bool reap(pid_t child, int options, kg_process *process)
@@ -182,20 +177,34 @@ static bool reap(pid_t child, int options, kg_process *process)
     return ended != 0;
 }
 
+static void end_group(pid_t child, kg_ending ending, int limit, kg_process *process)
+{
+    kill(-child, SIGTERM);
+    poll(NULL, 0, TIDYING_MS);
+    kill(-child, SIGKILL);
+    reap(child, 0, process);
+    process->ending = ending;
+    process->code = limit;
+}
+
 /* The end of the output does not mark the end of the child, nor the other way round: a process
  * that either of us has forked may hold the pipes. */
 static void supervise(pid_t child, capture *streams, int seconds, kg_process *process)
 {
-    double deadline = now_in_seconds() + seconds;
+    int megabytes = kg_memory_limit(KG_MOST_COMPILER_MEGABYTES);
+    double start = kg_steady_seconds(), weighed = start;
     while (!reap(child, WNOHANG, process)) {
-        if (now_in_seconds() > deadline) {
-            kill(-child, SIGTERM);
-            poll(NULL, 0, TIDYING_MS);
-            kill(-child, SIGKILL);
-            reap(child, 0, process);
-            process->ending = KG_ENDED_BY_TIME;
-            process->code = seconds;
+        double now = kg_steady_seconds();
+        if (now - start > seconds) {
+            end_group(child, KG_ENDED_BY_TIME, seconds, process);
             break;
+        }
+        if (now - weighed > seconds_between_weighings) {
+            weighed = now;
+            if (kg_group_footprint(child) > (uint64_t)megabytes * KG_MEGABYTE) {
+                end_group(child, KG_ENDED_BY_MEMORY, megabytes, process);
+                break;
+            }
         }
         bool is_ending = streams[0].reader < 0 && streams[1].reader < 0;
         poll_captures(streams, is_ending ? 1 : LONGEST_POLL_MS);
@@ -243,6 +252,11 @@ bool kg_process_succeeded(const kg_process *process)
     return process->ending == KG_ENDED_BY_EXIT && process->code == 0;
 }
 
+bool kg_process_met_limit(const kg_process *process)
+{
+    return process->ending == KG_ENDED_BY_TIME || process->ending == KG_ENDED_BY_MEMORY;
+}
+
 const char *kg_process_describe(const kg_process *process, char *text, size_t size)
 {
     switch (process->ending) {
@@ -250,6 +264,10 @@ const char *kg_process_describe(const kg_process *process, char *text, size_t si
     case KG_ENDED_BY_SIGNAL: snprintf(text, size, "was killed by signal %d", process->code); break;
     case KG_ENDED_BY_TIME:
         snprintf(text, size, "did not finish in %d seconds (KERNGRAD_TIME_LIMIT)", process->code);
+        break;
+    case KG_ENDED_BY_MEMORY:
+        snprintf(text, size, "needed more than %d MB of memory (KERNGRAD_MEMORY_LIMIT)",
+                 process->code);
         break;
     }
     return text;
@@ -294,4 +312,16 @@ bool kg_own_folder(kg_path *out)
         return false;
     *strrchr(out->text, '/') = '\0';
     return true;
+}
+
+bool kg_own_program_find(const char *name, const char *as_built, kg_path *out)
+{
+    static const char *const places[] = {"", "../libexec/kerngrad/"};
+    kg_path own, candidate;
+    bool has_folder = kg_own_folder(&own);
+    for (size_t i = 0; has_folder && i < KG_LENGTH(places); i++)
+        if (kg_path_print(&candidate, "%s/%s%s", own.text, places[i], name) == 0 &&
+            kg_program_find(candidate.text, out))
+            return true;
+    return (*as_built && kg_program_find(as_built, out)) || kg_program_find(name, out);
 }

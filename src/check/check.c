@@ -156,8 +156,8 @@ static void prepare(void *data)
     preparation *job = data;
     const kg_examination *e = job->examination;
     kg_function *kernel = job->watched = e->module->functions.items[0];
-    kg_arena_limit(e->arena, kg_time_limit(KG_MOST_PASS_SECONDS), KG_MOST_PASS_MEGABYTES,
-                   kernel->position);
+    kg_arena_limit(e->arena, kg_time_limit(KG_MOST_PASS_SECONDS),
+                   kg_memory_limit(KG_MOST_PASS_MEGABYTES), kernel->position);
     if (has_derivatives(e) && e->module->backward)
         prepare_backward(e, job->plan);
     if (e->launch->options.settings.narrows_doubles)

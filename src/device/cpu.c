@@ -3,7 +3,7 @@
  * H100's, so that a launch that works on one works on the other.
  */
 #include "base/arena.h"
-#include "base/process.h"
+#include "device/compilers.h"
 #include "device/processor.h"
 #include "device/workers.h"
 
@@ -17,7 +17,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_WORKERS = 1024, COMPILE_SECONDS = 600 };
+enum { MOST_WORKERS = 1024 };
 enum { LONG_SOURCE_BYTES = 128 << 10, HUGE_SOURCE_BYTES = 256 << 10 };
 
 /* The C library is in the process already, and reading its symbols is half of the linker's time. */
@@ -211,14 +211,14 @@ static kg_status cpu_compile(kg_backend *backend, const char *source_path, const
                                    LIBRARY_FLAGS,
                                    NULL};
     kg_process process;
-    int failure = kg_process_run(command, COMPILE_SECONDS, &process);
+    int failure = kg_process_run(command, KG_MOST_COMPILER_SECONDS, &process);
     if (failure)
         return kg_fail(error, KG_SYSTEM_ERROR,
                        "cannot start the C compiler %s: %s; name another in KERNGRAD_CC", compiler,
                        strerror(failure));
-    kg_status status = KG_OK;
-    char ending[64];
-    if (!kg_process_succeeded(&process) || !kg_file_exists(binary_path))
+    kg_status status = kg_check_compiler_limits("the C compiler", &process, source_path, error);
+    char ending[KG_ENDING_BYTES];
+    if (status == KG_OK && (!kg_process_succeeded(&process) || !kg_file_exists(binary_path)))
         status = kg_fail(error, KG_SYSTEM_ERROR,
                          "the C compiler %s %s on the generated source, which is kept at %s; name "
                          "another compiler in KERNGRAD_CC, or report this with that file\n%.*s",

@@ -1,8 +1,11 @@
 /* The metal device's libraries, pipelines and launches. base/target.h says how a kernel takes its
  * arguments. */
+#include "base/arena.h"
+#include "device/compilers.h"
 #include "device/metal.h"
 #include "device/saved_source.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,9 +31,71 @@ typedef struct pipeline {
 struct kg_binary {
     void *library;
     pipeline *pipelines;
+    char *source_path;
 };
 
 /* ---- Libraries and pipelines ---- */
+
+/* One call of Metal's compiler. It may outlive the device, so it owns its objects. */
+typedef struct build_job {
+    kg_objc objc;
+    void *device;
+    void *input, *options; /* a source with options, or a function without */
+    void *made;            /* a library, or a pipeline's state */
+    char failure[KG_LONGEST_COMPILER_LOG];
+} build_job;
+
+static void run_build(void *data)
+{
+    build_job *job = data;
+    const kg_objc *objc = &job->objc;
+    void *pool = objc->push_pool(), *failure = NULL;
+    if (job->options)
+        job->made = KG_SEND(objc, void *, job->device,
+                            "newLibraryWithSource:options:error:", (void *, void *, void **),
+                            job->input, job->options, &failure);
+    else if (job->input)
+        job->made = KG_SEND(objc, void *, job->device,
+                            "newComputePipelineStateWithFunction:error:", (void *, void **),
+                            job->input, &failure);
+    if (!job->made)
+        snprintf(job->failure, sizeof job->failure, "%s", kg_objc_describe(objc, failure));
+    objc->pop_pool(pool);
+}
+
+static void destroy_build(void *data)
+{
+    build_job *job = data;
+    void *pool = job->objc.push_pool();
+    void *const objects[] = {job->made, job->options, job->input, job->device};
+    for (size_t i = 0; i < KG_LENGTH(objects); i++)
+        kg_objc_tell(&job->objc, objects[i], "release");
+    job->objc.pop_pool(pool);
+    free(job);
+}
+
+/* The caller owns `*out`. `input` and `options` stay the caller's too. */
+static kg_status build(const kg_metal *metal, const char *path, void *input, void *options,
+                       void **out, kg_error **error)
+{
+    const kg_objc *objc = &metal->objc;
+    build_job *job = malloc(sizeof *job);
+    if (!job)
+        return kg_fail_memory(error);
+    *job = (build_job){.objc = *objc,
+                       .device = kg_objc_pointer(objc, metal->device, "retain"),
+                       .input = kg_objc_pointer(objc, input, "retain"),
+                       .options = kg_objc_pointer(objc, options, "retain")};
+    KG_TRY(kg_compile_in_driver(&metal->base, path, run_build, destroy_build, job, error));
+    *out = kg_objc_pointer(objc, job->made, "retain");
+    kg_status status =
+        *out ? KG_OK
+             : kg_fail(error, KG_INTERNAL_ERROR,
+                       "Metal's compiler fails on %s; please report this with that file:\n%s", path,
+                       job->failure);
+    destroy_build(job);
+    return status;
+}
 
 /* Fast maths is the default, and the default language is that of the program's own age. */
 static void *new_options(const kg_metal *metal)
@@ -55,16 +120,9 @@ static kg_status new_library(const kg_metal *metal, const char *path, const char
                              void **out, kg_error **error)
 {
     const kg_objc *objc = &metal->objc;
-    void *pool = objc->push_pool(), *options = new_options(metal), *failure = NULL;
-    *out = KG_SEND(objc, void *, metal->device,
-                   "newLibraryWithSource:options:error:", (void *, void *, void **),
-                   kg_objc_string(objc, source), options, &failure);
+    void *pool = objc->push_pool(), *options = new_options(metal);
+    kg_status status = build(metal, path, kg_objc_string(objc, source), options, out, error);
     kg_objc_tell(objc, options, "release");
-    kg_status status =
-        *out ? KG_OK
-             : kg_fail(error, KG_INTERNAL_ERROR,
-                       "Metal's compiler fails on %s; please report this with that file:\n%.*s",
-                       path, KG_LONGEST_COMPILER_LOG, kg_objc_describe(objc, failure));
     objc->pop_pool(pool);
     return status;
 }
@@ -80,12 +138,14 @@ kg_status kg_metal_load(kg_backend *backend, const char *binary_path, kg_binary 
     kg_status status =
         binary ? new_library(kg_as_metal(backend), path, source, &binary->library, error)
                : kg_fail_memory(error);
-    free(path);
-    if (status == KG_OK)
-        *out = binary;
-    else
+    if (status != KG_OK) {
+        free(path);
         free(binary);
-    return status;
+        return status;
+    }
+    binary->source_path = path;
+    *out = binary;
+    return KG_OK;
 }
 
 /* A command buffer keeps what it uses. */
@@ -100,24 +160,19 @@ void kg_metal_unload(kg_backend *backend, kg_binary *binary)
     }
     kg_objc_tell(&metal->objc, binary->library, "release");
     kg_metal_leave(metal, pool, KG_OK);
+    free(binary->source_path);
     free(binary);
 }
 
-static kg_status fill_pipeline(const kg_metal *metal, void *library, const char *name,
+static kg_status fill_pipeline(const kg_metal *metal, const kg_binary *binary, const char *name,
                                pipeline *out, kg_error **error)
 {
     const kg_objc *objc = &metal->objc;
-    void *failure = NULL,
-         *function = KG_SEND(objc, void *, library, "newFunctionWithName:", (void *),
+    void *function = KG_SEND(objc, void *, binary->library, "newFunctionWithName:", (void *),
                              kg_objc_string(objc, name));
-    if (function)
-        out->state = KG_SEND(objc, void *, metal->device,
-                             "newComputePipelineStateWithFunction:error:", (void *, void **),
-                             function, &failure);
+    kg_status status = build(metal, binary->source_path, function, NULL, &out->state, error);
     kg_objc_tell(objc, function, "release");
-    if (!out->state)
-        return kg_fail(error, KG_SYSTEM_ERROR, "Metal cannot make a pipeline of `%s`: %.*s", name,
-                       KG_LONGEST_COMPILER_LOG, kg_objc_describe(objc, failure));
+    KG_TRY(status);
     out->most_threads = kg_objc_number(objc, out->state, "maxTotalThreadsPerThreadgroup");
     out->shared_bytes = kg_objc_number(objc, out->state, "staticThreadgroupMemoryLength");
     size_t width = kg_objc_number(objc, out->state, "threadExecutionWidth");
@@ -139,7 +194,7 @@ kg_status kg_metal_find_entry(kg_backend *backend, kg_binary *binary, const char
     void *pool = kg_metal_enter(metal);
     added->next = binary->pipelines;
     binary->pipelines = added;
-    return kg_metal_leave(metal, pool, fill_pipeline(metal, binary->library, name, added, error));
+    return kg_metal_leave(metal, pool, fill_pipeline(metal, binary, name, added, error));
 }
 
 kg_status kg_metal_count_resident(kg_backend *backend, void *entry, uint32_t threads,

@@ -1,172 +1,60 @@
-/* Compiles CUDA source with NVRTC. The result is a cubin, since a driver that is older than NVRTC
- * rejects its PTX.
+/* Runs NVRTC in a child process, kerngrad-nvrtc. In our own it could not be held to a limit: the
+ * cancellation that it offers is not looked at for minutes on end.
  */
 #include "device/nvrtc.h"
 
 #include "base/arena.h"
-#include "device/device.h"
+#include "device/compilers.h"
+#include "device/nvrtc_flags.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const struct flag {
-    const char *text;
-    int since; /* 100 * major + minor */
-} flags[] = {
-    {"--fmad=false", 0}, /* a replay must be exact, so only the IR fuses multiply-adds */
-    {"--std=c++17", 0},   {"--disable-warnings", 0},
-    {"--minimal", 1204},  /* fewer built-in declarations to parse */
-    {"--no-cache", 1209}, /* kerngrad keeps the result itself */
-};
-
-enum { MOST_ARCHITECTURES = 256 };
-
-#define NVRTC_FUNCTIONS(X)                                                                         \
-    X(int, nvrtcVersion, int *major, int *minor)                                                   \
-    X(const char *, nvrtcGetErrorString, int result)                                               \
-    X(int, nvrtcGetNumSupportedArchs, int *count)                                                  \
-    X(int, nvrtcGetSupportedArchs, int *architectures)                                             \
-    X(int, nvrtcCreateProgram, void **program, const char *source, const char *name,               \
-      int header_count, const char *const *headers, const char *const *header_names)               \
-    X(int, nvrtcDestroyProgram, void **program)                                                    \
-    X(int, nvrtcCompileProgram, void *program, int option_count, const char *const *options)       \
-    X(int, nvrtcGetProgramLogSize, void *program, size_t *size)                                    \
-    X(int, nvrtcGetProgramLog, void *program, char *log)                                           \
-    X(int, nvrtcGetCUBINSize, void *program, size_t *size)                                         \
-    X(int, nvrtcGetCUBIN, void *program, char *cubin)
-
-typedef struct compiler {
-#define DECLARE(type, name, ...) type (*name)(__VA_ARGS__);
-    NVRTC_FUNCTIONS(DECLARE)
-#undef DECLARE
-    int major, minor;
-} compiler;
+#define PROGRAM_NAME "kerngrad-nvrtc"
 
 kg_hash kg_nvrtc_identity(const char *library)
 {
     kg_hash identity = {0};
     kg_hash_add_file_identity(&identity, library);
-    for (size_t i = 0; i < KG_LENGTH(flags); i++)
-        kg_hash_add_string(&identity, flags[i].text);
+    for (size_t i = 0; i < KG_LENGTH(kg_nvrtc_flags); i++)
+        kg_hash_add_string(&identity, kg_nvrtc_flags[i].text);
     return identity;
 }
 
-/* NVRTC asks for this library by name at its first compile, and does not look in its own folder. */
-static void preload_builtins(const compiler *nvrtc, const char *library)
+static kg_status report_failure(const kg_process *process, const char *source_path,
+                                kg_error **error)
 {
-    kg_path real, builtins;
-    if (!realpath(library, real.text))
-        return;
-    *strrchr(real.text, '/') = '\0';
-    if (kg_path_print(&builtins, "%s/libnvrtc-builtins.so.%d.%d", real.text, nvrtc->major,
-                      nvrtc->minor) == 0)
-        dlopen(builtins.text, RTLD_NOW | RTLD_LOCAL);
-}
-
-/* The library is never closed, so that each later call only finds it again. */
-static kg_status open_compiler(compiler *nvrtc, const char *library, kg_error **error)
-{
-    void *handle = dlopen(library, RTLD_LAZY | RTLD_LOCAL);
-    bool is_whole = handle != NULL;
-#define FIND(type, name, ...)                                                                      \
-    nvrtc->name = is_whole ? (type(*)(__VA_ARGS__))dlsym(handle, #name) : NULL;                    \
-    is_whole = nvrtc->name != NULL;
-    NVRTC_FUNCTIONS(FIND)
-#undef FIND
-    if (!is_whole)
-        return kg_fail(error, KG_UNAVAILABLE,
-                       "cannot load NVRTC (%s); name one of version 11.2 or later in "
-                       "KERNGRAD_NVRTC",
-                       dlerror());
-    nvrtc->nvrtcVersion(&nvrtc->major, &nvrtc->minor);
-    preload_builtins(nvrtc, library);
-    return KG_OK;
-}
-
-/* A cubin also runs on later GPUs of its generation. Returns 0 if NVRTC knows none that serves. */
-static int nearest_architecture(const compiler *nvrtc, int wanted)
-{
-    int known[MOST_ARCHITECTURES], count = 0, best = 0;
-    if (nvrtc->nvrtcGetNumSupportedArchs(&count) != 0 || count > MOST_ARCHITECTURES ||
-        nvrtc->nvrtcGetSupportedArchs(known) != 0)
-        return wanted;
-    for (int i = 0; i < count; i++)
-        if (known[i] / 10 == wanted / 10 && known[i] <= wanted && known[i] > best)
-            best = known[i];
-    return best;
-}
-
-static kg_status report_failure(const compiler *nvrtc, void *program, int result,
-                                const char *source_path, kg_error **error)
-{
-    size_t size = 0;
-    char *log = nvrtc->nvrtcGetProgramLogSize(program, &size) == 0 ? calloc(1, size + 1) : NULL;
-    if (log)
-        nvrtc->nvrtcGetProgramLog(program, log);
-    kg_status status = kg_fail(error, KG_INTERNAL_ERROR,
-                               "NVRTC %d.%d failed (%s) on the generated source, which is kept at "
-                               "%s; please report this with that file\n%.*s",
-                               nvrtc->major, nvrtc->minor, nvrtc->nvrtcGetErrorString(result),
-                               source_path, KG_LONGEST_COMPILER_LOG, log ? log : "");
-    free(log);
-    return status;
-}
-
-static kg_status save_cubin(const compiler *nvrtc, void *program, const char *binary_path,
-                            kg_error **error)
-{
-    size_t size = 0;
-    char *cubin = nvrtc->nvrtcGetCUBINSize(program, &size) == 0 ? malloc(size + 1) : NULL;
-    if (!cubin || nvrtc->nvrtcGetCUBIN(program, cubin) != 0) {
-        free(cubin);
-        return kg_fail_memory(error);
-    }
-    int failure = kg_file_write(binary_path, cubin, size);
-    free(cubin);
-    if (!failure)
-        return KG_OK;
+    KG_TRY(kg_check_compiler_limits("NVRTC", process, source_path, error));
+    char *message, ending[KG_ENDING_BYTES];
+    long status = strtol(process->output, &message, 10);
+    if (*message == '\n' && status > KG_OK && status <= KG_INTERNAL_ERROR)
+        return kg_fail_verbatim(error, (kg_status)status, KG_NOWHERE, message + 1);
     return kg_fail(error, KG_SYSTEM_ERROR,
-                   "cannot write %s: %s; set KERNGRAD_CACHE_DIR to a folder with room", binary_path,
-                   strerror(failure));
-}
-
-static kg_status compile_file(const compiler *nvrtc, int architecture, const char *source_path,
-                              const char *binary_path, kg_error **error)
-{
-    char *source, target[48];
-    int failure = kg_file_read(source_path, &source, NULL);
-    if (failure)
-        return kg_fail(error, KG_SYSTEM_ERROR, "cannot read %s: %s", source_path,
-                       strerror(failure));
-    snprintf(target, sizeof target, "--gpu-architecture=sm_%d", architecture);
-    const char *options[KG_LENGTH(flags) + 1] = {target};
-    int count = 1;
-    for (size_t i = 0; i < KG_LENGTH(flags); i++)
-        if (flags[i].since <= 100 * nvrtc->major + nvrtc->minor)
-            options[count++] = flags[i].text;
-    void *program = NULL;
-    int result = nvrtc->nvrtcCreateProgram(&program, source, source_path, 0, NULL, NULL);
-    if (result == 0)
-        result = nvrtc->nvrtcCompileProgram(program, count, options);
-    kg_status status = result == 0 ? save_cubin(nvrtc, program, binary_path, error)
-                                   : report_failure(nvrtc, program, result, source_path, error);
-    nvrtc->nvrtcDestroyProgram(&program);
-    free(source);
-    return status;
+                   "NVRTC %s on the generated source, which is kept at %s; name another in "
+                   "KERNGRAD_NVRTC, or report this with that file\n%.*s",
+                   kg_process_describe(process, ending, sizeof ending), source_path,
+                   KG_LONGEST_COMPILER_LOG, process->errors);
 }
 
 kg_status kg_nvrtc_compile(const char *library, uint32_t architecture, const char *source_path,
                            const char *binary_path, kg_error **error)
 {
-    compiler nvrtc = {0};
-    KG_TRY(open_compiler(&nvrtc, library, error));
-    int nearest = nearest_architecture(&nvrtc, (int)architecture);
-    if (nearest == 0)
+    kg_path program;
+    if (!kg_own_program_find(PROGRAM_NAME, KG_NVRTC_PROGRAM_PATH, &program))
         return kg_fail(error, KG_UNAVAILABLE,
-                       "NVRTC %d.%d (%s) cannot compile for sm_%u; name one that can in "
-                       "KERNGRAD_NVRTC",
-                       nvrtc.major, nvrtc.minor, library, architecture);
-    return compile_file(&nvrtc, nearest, source_path, binary_path, error);
+                       "the program " PROGRAM_NAME ", which compiles for cuda, was not found; put "
+                       "it beside kerngrad's library, or on PATH");
+    char number[16];
+    snprintf(number, sizeof number, "%u", architecture);
+    const char *const command[] = {program.text, library, number, source_path, binary_path, NULL};
+    kg_process process;
+    int failure = kg_process_run(command, KG_MOST_COMPILER_SECONDS, &process);
+    if (failure)
+        return kg_fail(error, KG_SYSTEM_ERROR, "cannot start %s: %s; install kerngrad again",
+                       program.text, strerror(failure));
+    bool has_compiled = kg_process_succeeded(&process) && kg_file_exists(binary_path);
+    kg_status status = has_compiled ? KG_OK : report_failure(&process, source_path, error);
+    kg_process_free(&process);
+    return status;
 }

@@ -1,4 +1,4 @@
-/* NVRTC, NVIDIA's compiler as a library. It is slow to load, so only compiling loads it. */
+/* NVRTC, NVIDIA's compiler as a library. This process never loads it. */
 #ifndef KG_DEVICE_NVRTC_H
 #define KG_DEVICE_NVRTC_H
 

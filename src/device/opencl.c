@@ -2,6 +2,7 @@
  * `stream` means nothing. */
 #include "base/arena.h"
 #include "base/file.h"
+#include "device/compilers.h"
 #include "device/handles.h"
 #include "device/opencl_driver.h"
 #include "device/saved_source.h"
@@ -307,11 +308,30 @@ static kg_status opencl_wait(kg_backend *backend, void *stream, kg_error **error
 
 /* ---- Code ---- */
 
-static kg_status build(const opencl_backend *cl, void *program, const char *path, kg_error **error)
+/* It may outlive the device, so it holds copies, and its program holds the context. */
+typedef struct build_job {
+    kg_opencl_driver driver;
+    void *device, *program;
+    const char *flags;
+    int result;
+} build_job;
+
+static void run_build(void *data)
 {
-    int result = cl->driver.clBuildProgram(program, 1, &cl->device.id, cl->flags, NULL, NULL);
-    if (result == KG_CL_SUCCESS)
-        return KG_OK;
+    build_job *job = data;
+    job->result = job->driver.clBuildProgram(job->program, 1, &job->device, job->flags, NULL, NULL);
+}
+
+static void discard_build(void *data)
+{
+    build_job *job = data;
+    job->driver.clReleaseProgram(job->program);
+    free(job);
+}
+
+static kg_status report_build(const opencl_backend *cl, void *program, int result, const char *path,
+                              kg_error **error)
+{
     size_t bytes = 0;
     cl->driver.clGetProgramBuildInfo(program, cl->device.id, KG_CL_PROGRAM_BUILD_LOG, 0, NULL,
                                      &bytes);
@@ -327,6 +347,21 @@ static kg_status build(const opencl_backend *cl, void *program, const char *path
     return status;
 }
 
+/* Clears `*program` if it is left to a compiler that is late. */
+static kg_status build(const opencl_backend *cl, void **program, const char *path, kg_error **error)
+{
+    build_job *job = malloc(sizeof *job);
+    if (!job)
+        return kg_fail_memory(error);
+    *job = (build_job){cl->driver, cl->device.id, *program, cl->flags, KG_CL_SUCCESS};
+    *program = NULL;
+    KG_TRY(kg_compile_in_driver(&cl->base, path, run_build, discard_build, job, error));
+    *program = job->program;
+    int result = job->result;
+    free(job);
+    return result == KG_CL_SUCCESS ? KG_OK : report_build(cl, *program, result, path, error);
+}
+
 static kg_status read_program(const opencl_backend *cl, const char *binary_path, void **out,
                               kg_error **error)
 {
@@ -336,7 +371,7 @@ static kg_status read_program(const opencl_backend *cl, const char *binary_path,
     KG_TRY(kg_read_saved_source(binary_path, &path, &source, error));
     *out = cl->driver.clCreateProgramWithSource(cl->context, 1, &source, NULL, &result);
     kg_status status =
-        *out ? build(cl, *out, path, error) : kg_opencl_check(result, "take a source", error);
+        *out ? build(cl, out, path, error) : kg_opencl_check(result, "take a source", error);
     free(path);
     return status;
 }

@@ -6,12 +6,12 @@
  */
 #include "device/workers.h"
 
-#include <pthread.h>
-#include <signal.h>
+#include "base/thread.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { CHUNKS_PER_WORKER = 16, STACK_BYTES = 64 << 20 };
+enum { CHUNKS_PER_WORKER = 16 };
 
 /* Its bytes start KG_CPU_ALIGNMENT after this header. */
 typedef struct scratch {
@@ -117,21 +117,12 @@ static void *serve(void *data)
     return NULL;
 }
 
-/* Starts as many as the system allows. They block signals, which are the host's to handle. */
+/* Starts as many as the system allows. */
 static void start_helpers(kg_workers *workers, uint32_t wanted)
 {
-    pthread_attr_t attributes;
-    if (workers->started >= wanted || pthread_attr_init(&attributes) != 0)
-        return;
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     while (workers->started < wanted &&
-           pthread_create(&workers->helpers[workers->started], &attributes, serve, workers) == 0)
+           kg_thread_start(&workers->helpers[workers->started], serve, workers))
         workers->started++;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    pthread_attr_destroy(&attributes);
 }
 
 static void post_job(kg_workers *workers, job *work)

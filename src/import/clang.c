@@ -187,14 +187,19 @@ static kg_clang_result run(const kg_request *request, const kg_strings *command)
                  command->items[0], strerror(failure));
     kg_clang_result result = {.succeeded = kg_process_succeeded(&process),
                               .log = kg_copy_string(arena, process.errors, process.errors_length)};
-    char ending[64];
+    char ending[KG_ENDING_BYTES];
     kg_process_describe(&process, ending, sizeof ending);
-    bool has_ended = process.ending == KG_ENDED_BY_EXIT;
     kg_process_free(&process);
-    if (!has_ended)
+    if (kg_process_met_limit(&process))
+        kg_raise(arena, KG_UNSUPPORTED, KG_NOWHERE,
+                 "%s %s while it read %s; look for macros or templates that expand many times "
+                 "over, move the kernel to a smaller file, or raise that limit",
+                 command->items[0], ending, request->file);
+    if (process.ending != KG_ENDED_BY_EXIT)
         kg_raise(arena, KG_SYSTEM_ERROR, KG_NOWHERE,
-                 "%s %s while it read %s; move the kernel to a smaller file", command->items[0],
-                 ending, request->file);
+                 "%s %s while it read %s; move the kernel to a smaller file%s%.*s",
+                 command->items[0], ending, request->file, *result.log ? "\n" : "",
+                 (int)strcspn(result.log, "\n"), result.log);
     return result;
 }
 

@@ -22,13 +22,30 @@ typedef struct request {
     size_t length;
     kg_hash key;
     kg_binary **out;
+    kg_error *refusal; /* of an entry, by a driver that compiles as it loads */
 } request;
 
 static bool load_entry(const kg_cache_entry *entry, void *context)
 {
-    const request *wanted = context;
+    request *wanted = context;
     kg_backend *backend = wanted->backend;
-    return backend->functions->load(backend, entry->path.text, wanted->out, NULL) == KG_OK;
+    kg_error *error = NULL;
+    kg_status status = backend->functions->load(backend, entry->path.text, wanted->out, &error);
+    if (status == KG_UNSUPPORTED) /* it met a limit, and would again */
+        wanted->refusal = error;
+    else
+        kg_error_destroy(error);
+    return status == KG_OK || wanted->refusal;
+}
+
+static kg_status hand_over(kg_error *refusal, kg_error **error)
+{
+    kg_status status = kg_error_status(refusal);
+    if (refusal && error)
+        *error = refusal;
+    else
+        kg_error_destroy(refusal);
+    return status;
 }
 
 static void store_binary(const request *wanted, const kg_workshop *workshop, const char *path)
@@ -60,10 +77,11 @@ kg_status kg_compile(kg_backend *backend, const char *source, size_t length, kg_
 {
     *out = NULL;
     request wanted = {backend, &extensions[backend->target.dialect], source,
-                      length,  kg_hash_of(source, length),           out};
+                      length,  kg_hash_of(source, length),           out,
+                      NULL};
     kg_hash_add_string(&wanted.key, backend->fingerprint);
     if (kg_cache_find(wanted.key, wanted.extension->binary, load_entry, &wanted))
-        return KG_OK;
+        return hand_over(wanted.refusal, error);
     kg_workshop workshop;
     KG_TRY(kg_workshop_open(&workshop, error));
     kg_status status = kg_workshop_explain(&workshop, build(&wanted, &workshop, error), error);

@@ -38,26 +38,11 @@ typedef struct request {
     size_t length;
 } request;
 
-static bool find_installed_importer(kg_path *out)
-{
-    static const char *const places[] = {"", "../libexec/kerngrad/"};
-    kg_path own, candidate;
-    bool has_folder = kg_own_folder(&own);
-    for (size_t i = 0; has_folder && i < KG_LENGTH(places); i++)
-        if (kg_path_print(&candidate, "%s/%s" IMPORTER_NAME, own.text, places[i]) == 0 &&
-            kg_program_find(candidate.text, out))
-            return true;
-#ifdef KG_IMPORTER_PATH
-    if (kg_program_find(KG_IMPORTER_PATH, out))
-        return true;
-#endif
-    return kg_program_find(IMPORTER_NAME, out);
-}
-
 static kg_status find_importer(kg_path *out, kg_error **error)
 {
     const char *chosen = kg_environment("KERNGRAD_IMPORTER");
-    if (chosen ? kg_program_find(chosen, out) : find_installed_importer(out))
+    if (chosen ? kg_program_find(chosen, out)
+               : kg_own_program_find(IMPORTER_NAME, KG_IMPORTER_PATH, out))
         return KG_OK;
     if (chosen)
         return kg_fail(error, KG_UNAVAILABLE,
@@ -199,10 +184,10 @@ static kg_status report_failure(const request *wanted, const kg_process *process
 {
     if (wanted->text && process->ending == KG_ENDED_BY_EXIT && process->code <= REFUSED)
         KG_TRY(relay_refusal(wanted->text, error));
-    char ending[64];
+    char ending[KG_ENDING_BYTES];
     kg_process_describe(process, ending, sizeof ending);
     const char *importer = wanted->importer.text, *newline = process->errors_length ? "\n" : "";
-    if (process->ending == KG_ENDED_BY_TIME)
+    if (kg_process_met_limit(process))
         return kg_fail(error, KG_UNSUPPORTED,
                        "reading %s %s; move the kernel to a smaller file, or raise that limit",
                        wanted->path, ending);

@@ -608,8 +608,8 @@ void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source
 {
     kg_module *module = program->plan->module;
     kg_function *kernel = module->functions.items[0];
-    kg_arena_limit(module->arena, kg_time_limit(KG_MOST_PASS_SECONDS), KG_MOST_PASS_MEGABYTES,
-                   kernel->position);
+    kg_arena_limit(module->arena, kg_time_limit(KG_MOST_PASS_SECONDS),
+                   kg_memory_limit(KG_MOST_PASS_MEGABYTES), kernel->position);
     kg_options options = launch->options;
     options.switches = program->variant->switches;
     program->target = kg_launch_target(launch);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { NOT_ENQUEUED = 0, COMMITTED = 2, COMPLETED = 4, FAILED = 5 };
 enum { MOST_COMMITTED = 64, LONGEST_BUFFER = 1 << 28, STORAGE_PRIVATE = 32 };
@@ -119,6 +120,8 @@ METHOD(new_library)
     const char *source = take_object(arguments, "NSString")->data;
     const object *options = take_object(arguments, "MTLCompileOptions");
     require(!options->is_fast && !options->has_fast_library, "fast maths is on");
+    if (is_set("slow") && !is_set("late"))
+        sleep(2);
     if (is_set("refusing"))
         return fail(arguments, "program_source:1:1: error: refused");
     if (options->length == 0 && (strstr(source, "atomic_float") || strstr(source, "simd_")))
@@ -136,6 +139,8 @@ METHOD(new_function)
 METHOD(new_pipeline)
 {
     const object *function = take_object(arguments, "MTLFunction");
+    if (is_set("slow") && is_set("late"))
+        sleep(2);
     object *pipeline = create("MTLComputePipelineState");
     const char *message = read_kernel(pipeline, function->held[0]->data, function->data);
     if (!message && pipeline->shared_bytes > SHARED_BYTES)

@@ -11,6 +11,7 @@
  *   wide      SIMD-groups have 64 lanes
  *   failing   every command buffer with a kernel fails
  *   refusing  no source compiles
+ *   slow      making a library takes 2 seconds; with `late`, making a pipeline does
  *   leaks     an object that is left at exit is an error
  */
 #ifndef FAKE_METAL_OBJECTS_H
@@ -33,7 +34,7 @@ typedef struct range {
 /* One struct serves every class. */
 struct object {
     const char *class; /* a class object has "+" before its name */
-    long references;
+    _Atomic long references;
     object *held[MOST_HELD]; /* released with it */
     size_t held_count;
     char *data; /* a string's text, a buffer's contents */
