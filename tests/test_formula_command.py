@@ -55,6 +55,20 @@ def test_gradients_tangents_and_their_product(shell, device):
         assert_close(found[name], value, label=name)
 
 
+@pytest.mark.parametrize(
+    ("k", "number", "expected"),
+    [
+        (np.int64([1]), "1152921504606846977", np.int64([2**60 + 1])),
+        (np.uint64([1]), "18446744073709551615", np.uint64([2**64 - 1])),
+        (np.uint8([200]), "2.0", np.float32([400])),
+    ],
+)
+def test_a_number_keeps_its_type_beside_integers(shell, k, number, expected):
+    line = f"eval 'y[i] := k[i] * a' k={{k}} a={number} --device cpu --out {{out}}"
+    found = shell(line, k=k).results()["y"]
+    assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
+
+
 def test_one_array_under_two_names(shell):
     done = shell("eval 's := a[i] * b[i]' b=@a a={x} --wrt a --device cpu --out {out}", x=X)
     assert_close(done.results()["a.grad"], 2 * X)

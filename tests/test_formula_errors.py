@@ -52,6 +52,7 @@ def refusal(device, text, **more):
         ("y[i] := x[i@+1] for i in 0:6", "reaches 6, but axis 0 of `x` has length 6"),
         ("y[i] := x[@pad(2*i+j, 1)] * w[j]", "subtract the pad's width"),
         ("y[i] := m[i,@4]", "reaches 4"),
+        ("y[i] := k[i] + @9223372036854775808", "does not fit an int64"),
         ("y[i] := x[@w[i]]", "whole number"),
         ("y[@k[i]] := 1", "make the array first"),
         ("(max) @x[k[i]] = i", "only a plain sum"),

@@ -193,9 +193,42 @@ def test_integers(formula, text, dtype, result, expected):
     assert_equal(found, expected(k))
 
 
-def test_a_whole_number_keeps_integers_exact(formula):
+@pytest.mark.parametrize("n", [3, 2**52 + 1, 2**62, -(2**63)])
+def test_a_whole_number_keeps_integers_exact(formula, n):
     k = np.array([2**40 + 1])
-    assert_equal(formula("y[i] := k[i] + n")(k=k, n=3), k + 3)
+    assert formula("y[i] := k[i] + n")(k=k, n=n).tolist() == [2**40 + 1 + n]
+
+
+@pytest.mark.parametrize(
+    ("literal", "dtype"),
+    [
+        ("9007199254740993", np.int64),
+        ("0x7FFFFFFFFFFFFFF1", np.int64),
+        ("0x9E3779B97F4A7C15", "u8"),
+    ],
+)
+def test_an_integer_literal_has_64_bits(formula, literal, dtype):
+    k = np.array([1, 3], dtype)
+    found = formula(f"y[i] := k[i] * {literal}")(k=k)
+    assert found.dtype == dtype
+    assert_equal(found, k * np.array(int(literal, 0), dtype))
+
+
+def test_unsigned_arrays_of_two_widths_keep_the_top_bit(formula):
+    found = formula("y[i] := k[i] * m[i]")(k=np.uint64([2**63 + 1]), m=np.uint8([1]))
+    assert found.tolist() == [2**63 + 1]
+
+
+@pytest.mark.parametrize(
+    "condition", ["a * a * a * a > 5", "a^4", "65536^4 > i", "9007199254740993 * 2048 > i"]
+)
+def test_a_whole_float_does_not_wrap_round_in_a_condition(formula, condition):
+    assert_equal(formula(f"y[i] := ({condition}) ? x[i] : 0 * a")(x=X, a=2**16), X)
+
+
+def test_a_whole_float_is_compared_exactly_with_an_integer(formula):
+    k, x = np.array([2**40, 2**40 + 1]), np.float32([5, 7])
+    assert formula("s := k[i] == a + 1 ? x[i] : 0")(k=k, x=x, a=2**40) == 7
 
 
 def test_floats_of_several_types(formula):

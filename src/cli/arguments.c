@@ -70,24 +70,37 @@ double cli_parse_float(const char *text, const char *label)
     return value;
 }
 
-static kg_status set_integer(cli_session *session, const char *name, const char *text)
+bool cli_read_integer(const char *text, cli_integer *value)
 {
+    errno = 0;
+    *value = (cli_integer){*text == 't', *text == '-'};
     if (strcmp(text, "true") == 0 || strcmp(text, "false") == 0)
-        return kg_launch_set_int(session->launch, name, *text == 't', &session->error);
-    bool is_negative = *text == '-';
-    const char *digits = text + (is_negative || *text == '+');
+        return true;
+    const char *digits = text + (value->is_negative || *text == '+');
     int base = digits[0] == '0' && tolower((unsigned char)digits[1]) == 'x' ? 16 : 10;
     char *end;
-    errno = 0;
-    uint64_t bits = is_negative ? (uint64_t)strtoll(text, &end, base) : strtoull(text, &end, base);
-    if (!isdigit((unsigned char)*digits) || *end)
-        cli_fail("the argument `%s` is `%s`, but the kernel takes an integer; write one such as 2",
-                 name, text);
+    value->bits =
+        value->is_negative ? (uint64_t)strtoll(text, &end, base) : strtoull(text, &end, base);
+    value->is_negative &= value->bits != 0;
+    return isdigit((unsigned char)*digits) && !*end;
+}
+
+cli_integer cli_parse_integer(const char *text, const char *label)
+{
+    cli_integer value;
+    if (!cli_read_integer(text, &value))
+        cli_fail("%s is `%s`, but the kernel takes an integer; write one such as 2", label, text);
     if (errno)
-        cli_fail("the argument `%s` is %s, which does not fit in 64 bits; give a smaller number",
-                 name, text);
-    return is_negative ? kg_launch_set_int(session->launch, name, (int64_t)bits, &session->error)
-                       : kg_launch_set_uint(session->launch, name, bits, &session->error);
+        cli_fail("%s is %s, which does not fit in 64 bits; give a smaller number", label, text);
+    return value;
+}
+
+static kg_status set_integer(cli_session *session, const char *name, const char *text)
+{
+    cli_integer value = cli_parse_integer(text, cli_format("the argument `%s`", name));
+    return value.is_negative
+               ? kg_launch_set_int(session->launch, name, (int64_t)value.bits, &session->error)
+               : kg_launch_set_uint(session->launch, name, value.bits, &session->error);
 }
 
 static kg_status set_float(cli_session *session, const char *name, const char *text)

@@ -10,16 +10,16 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* NULL if there are none. */
-static bool read_integer(const char *text, int64_t *value)
+/* A uint64 goes as its bits, so the library cannot see what does not fit. */
+static int64_t parse_integer(const kg_parameter *parameter, const char *text)
 {
-    char *end;
-    errno = 0;
-    *value = strcmp(text, "true") == 0;
-    if (*value || strcmp(text, "false") == 0)
-        return true;
-    *value = strtoll(text, &end, strpbrk(text, "xX") ? 16 : 10);
-    return end != text && !*end && !errno;
+    const char *label = cli_format("the example `%s`", parameter->name);
+    cli_integer value = cli_parse_integer(text, label);
+    bool is_uint64 = !parameter->is_buffer && parameter->dtype == KG_DTYPE_UINT64;
+    if (is_uint64 ? value.is_negative : !value.is_negative && value.bits > INT64_MAX)
+        cli_fail("%s is %s, which does not fit %s; give a number that does", label, text,
+                 parameter->is_buffer ? "a length" : kg_dtype_name(parameter->dtype));
+    return (int64_t)value.bits;
 }
 
 static cli_layout measure_array(kg_example *example, const kg_parameter *parameter,
@@ -43,11 +43,8 @@ static kg_example read_example(cli_session *session, const cli_pair *word, cli_l
         example.value = cli_parse_shared(parameter, word->value);
     else if (!parameter->is_buffer && kg_dtype_is_float(parameter->dtype))
         cli_parse_float(word->value, cli_format("the example `%s`", word->name));
-    else if (read_integer(word->value, &example.value))
-        return example;
-    else if (!parameter->is_buffer)
-        cli_fail("the example `%s` is `%s`, but the kernel takes an integer; write one such as 2",
-                 word->name, word->value);
+    else if (!parameter->is_buffer || cli_read_integer(word->value, &(cli_integer){0}))
+        example.value = parse_integer(parameter, word->value);
     else if (word->value[0] == '@')
         example.same_as = word->value + 1;
     else if (strcmp(word->value, "null") == 0)

@@ -1,8 +1,11 @@
 /* `eval`, and `diff` of a formula. A value is a number if it reads as one, and else a file. */
 #include "eval.h"
 
+#include "arguments.h"
 #include "results.h"
 
+#include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -104,27 +107,57 @@ static kg_array *find_original(const evaluation *e, const cli_pair *alias)
     return e->operands[original - words->items].array;
 }
 
+/* The types of the arrays that are given as files, a bit for each. */
+typedef unsigned dtype_set;
+static const dtype_set floats = ~0U << KG_DTYPE_FLOAT16;
+
+/* A formula takes a number as a double, and a whole one for an integer. Where that would round an
+ * integer, or make one of `2.0`, the number goes as an array with no axes. Else this gives NULL. */
+static kg_array *keep_type(evaluation *e, const char *text, double number, dtype_set dtypes)
+{
+    cli_integer value;
+    if (!(dtypes & ~floats))
+        return NULL;
+    if (!cli_read_integer(text, &value) || errno) {
+        bool needs_array = !(dtypes & floats) && number == floor(number);
+        return needs_array ? read_array(e, text, KG_DTYPE_FLOAT32) : NULL;
+    }
+    if (number < 0x1p63 && (int64_t)number == (int64_t)value.bits)
+        return NULL;
+    bool is_unsigned =
+        !value.is_negative && (value.bits > INT64_MAX || dtypes & 1 << KG_DTYPE_UINT64);
+    kg_array *array;
+    check(e, kg_array_create(e->context, is_unsigned ? KG_DTYPE_UINT64 : KG_DTYPE_INT64, 0, NULL,
+                             &value.bits, &array, &e->session.error));
+    return own(e, array);
+}
+
 /* A number that has a derivative is an array, as wide as the widest of the others. */
+static kg_array *read_number(evaluation *e, const cli_pair *word, double number, dtype_set dtypes)
+{
+    if (!cli_pairs_find(&e->options->wrt, word->name) &&
+        !cli_pairs_find(&e->options->tangents, word->name))
+        return keep_type(e, word->value, number, dtypes);
+    return read_array(e, word->value,
+                      dtypes & 1 << KG_DTYPE_FLOAT64 ? KG_DTYPE_FLOAT64 : KG_DTYPE_FLOAT32);
+}
+
 static void read_operands(evaluation *e)
 {
     const cli_pairs *words = &e->options->arguments;
-    kg_dtype dtype = KG_DTYPE_FLOAT32;
+    dtype_set dtypes = 0;
     e->operands = cli_keep(words->count, sizeof *e->operands);
     for (size_t i = 0; i < words->count; i++) {
         kg_operand *operand = &e->operands[i];
         operand->name = words->items[i].name;
         if (is_number(words->items[i].value, &operand->number) || words->items[i].value[0] == '@')
             continue;
-        operand->array = read_array(e, words->items[i].value, dtype);
-        if (kg_array_layout(operand->array)->dtype == KG_DTYPE_FLOAT64)
-            dtype = KG_DTYPE_FLOAT64;
+        operand->array = read_array(e, words->items[i].value, KG_DTYPE_UNKNOWN);
+        dtypes |= 1U << kg_array_layout(operand->array)->dtype;
     }
-    for (size_t i = 0; i < words->count; i++) {
-        const char *name = words->items[i].name;
-        if (!e->operands[i].array && words->items[i].value[0] != '@' &&
-            (cli_pairs_find(&e->options->wrt, name) || cli_pairs_find(&e->options->tangents, name)))
-            e->operands[i].array = read_array(e, words->items[i].value, dtype);
-    }
+    for (size_t i = 0; i < words->count; i++)
+        if (!e->operands[i].array && words->items[i].value[0] != '@')
+            e->operands[i].array = read_number(e, &words->items[i], e->operands[i].number, dtypes);
     for (size_t i = 0; i < words->count; i++)
         if (words->items[i].value[0] == '@')
             e->operands[i].array = find_original(e, &words->items[i]);

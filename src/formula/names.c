@@ -106,8 +106,8 @@ static size_t use_operand(kg_statement *s, const kg_node *name)
 static bool are_equal(const kg_node *x, const kg_node *y)
 {
     if (x->kind != y->kind || x->which != y->which || x->number != y->number ||
-        x->is_whole != y->is_whole || x->is_integer != y->is_integer || x->size != y->size ||
-        x->args.count != y->args.count || strcmp(x->name, y->name) != 0)
+        x->integer != y->integer || x->is_whole != y->is_whole || x->is_integer != y->is_integer ||
+        x->size != y->size || x->args.count != y->args.count || strcmp(x->name, y->name) != 0)
         return false;
     for (size_t i = 0; x != y && i < x->args.count; i++)
         if (!are_equal(x->args.items[i], y->args.items[i]))

@@ -1,6 +1,7 @@
 /* Reads the text of a formula, by recursive descent. docs/formulas.md describes the language. */
 #include "formula/syntax.h"
 
+#include <errno.h>
 #include <locale.h>
 #include <math.h>
 #include <stdlib.h>
@@ -98,7 +99,10 @@ static kg_node *read_number(parser *p)
     uselocale(callers);
     if (plain)
         freelocale(plain);
-    node->is_integer = rest(p) + strspn(rest(p), "0123456789") == end && node->number < 0x1p53;
+    char *digits_end = NULL;
+    errno = 0;
+    node->integer = strtoull(rest(p), &digits_end, (rest(p)[1] | 32) == 'x' ? 16 : 10);
+    node->is_integer = digits_end == end && errno == 0;
     p->at.offset = (size_t)(end - p->at.text);
     if (is_letter(*end) || *end == '.')
         expected(p, "an operator after the number, as in `2*i`");

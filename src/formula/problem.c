@@ -1,7 +1,14 @@
 /* Poses a problem: the types, which indices are kept, and the results' shapes. */
 #include "formula/writer.h"
 
+#include <math.h>
+
 /* ---- Types ---- */
+
+bool kg_is_whole_number(double number)
+{
+    return number >= -0x1p63 && number < 0x1p63 && number == floor(number);
+}
 
 static kg_dtype join_floats(kg_dtype x, kg_dtype y)
 {
@@ -10,11 +17,19 @@ static kg_dtype join_floats(kg_dtype x, kg_dtype y)
     return x == KG_DTYPE_FLOAT64 || y == KG_DTYPE_FLOAT64 ? KG_DTYPE_FLOAT64 : KG_DTYPE_FLOAT32;
 }
 
+static bool is_unsigned(kg_dtype integer)
+{
+    return kg_type_dtype(kg_dtype_type(integer)) != integer;
+}
+
 static kg_dtype join_integers(kg_dtype x, kg_dtype y)
 {
     if (!x || x == y || x == KG_DTYPE_BOOL)
         return y;
-    return y == KG_DTYPE_BOOL ? x : KG_DTYPE_INT64;
+    if (y == KG_DTYPE_BOOL)
+        return x;
+    bool needs_top_bit = x == KG_DTYPE_UINT64 || y == KG_DTYPE_UINT64;
+    return needs_top_bit && is_unsigned(x) && is_unsigned(y) ? KG_DTYPE_UINT64 : KG_DTYPE_INT64;
 }
 
 static bool is_target(const kg_statement *s, size_t operand)
@@ -172,7 +187,7 @@ static kg_layout new_layout(const kg_problem *p, const kg_node *left, kg_kind ki
                                             : new_length(p, left, left->args.items[axis]);
         layout.strides[axis] = (int64_t)count;
         count *= layout.shape[axis] ? (double)layout.shape[axis] : 1;
-        if (!kg_is_whole_number(count))
+        if (count >= 0x1p52)
             KG_REFUSE(p, left->spot, "`%s` would have over 2^52 elements; use smaller subscripts",
                       left->name);
     }

@@ -83,7 +83,7 @@ void kg_pose_problem(kg_problem *p);
 void kg_place_accesses(kg_problem *p); /* again, for other views of the same shapes */
 /* Raises unless the user's operator passes a quick test of associativity and of its identity. */
 void kg_check_operator(const kg_problem *p);
-bool kg_is_whole_number(double number);
+bool kg_is_whole_number(double number); /* and fits an int64 */
 kg_dtype kg_result_dtype(const kg_problem *p, kg_kind kind);
 
 /* `offsets` are those of the views, by slot. */

@@ -17,11 +17,6 @@ static bool is_moderate(double number)
     return fabs(number) < (double)largest_number;
 }
 
-bool kg_is_whole_number(double number)
-{
-    return is_moderate(number) && number == floor(number);
-}
-
 static bool add_scaled(kg_affine *sum, const kg_affine *term, int64_t scale)
 {
     for (int i = -1; i < KG_MOST_NAMED_INDICES; i++) {
@@ -83,7 +78,7 @@ bool kg_find_affine(const kg_problem *p, const kg_node *node, kg_affine *form)
     case KG_NODE_NUMBER: break;
     default: return false;
     }
-    if (!kg_is_whole_number(number))
+    if (!is_moderate(number) || !kg_is_whole_number(number))
         return false;
     form->constant = (int64_t)number;
     return true;

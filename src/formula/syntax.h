@@ -45,11 +45,12 @@ struct kg_node {
     kg_spot spot;
     const char *name;
     double number;
+    uint64_t integer; /* the number exactly, if `is_integer` */
     size_t which;
     kg_nodes args;
     bool is_whole;        /* an access by `...` */
     bool is_local;        /* it has a name, and may be used twice */
-    bool is_integer;      /* a number that is written as one */
+    bool is_integer;      /* a number that is written as one, and fits 64 bits */
     bool is_resolved;     /* and so has the next three */
     kg_index_set indices; /* that it uses */
     size_t size, depth;   /* with shared nodes counted at each use */

@@ -55,15 +55,6 @@ kg_value *kg_build_less(kg_writer *w, kg_kind kind, kg_value *x, kg_value *y)
                      x, y);
 }
 
-kg_value *kg_build_condition(kg_instance *at, const kg_node *node)
-{
-    kg_datum datum = kg_build_node(at, node);
-    if (datum.whole && datum.whole->type == KG_BOOL)
-        return datum.whole;
-    return datum.whole ? kg_build2_int(&at->w->b, KG_OP_NE, datum.whole, 0)
-                       : kg_build2_float(&at->w->b, KG_OP_FNE, datum.real, 0);
-}
-
 /* ---- Arithmetic ---- */
 
 typedef struct arithmetic {
@@ -158,20 +149,44 @@ static kg_datum raise_to(kg_writer *w, const kg_node *exponent, kg_datum *args)
     return multiply_out(w, args[0], (int)exponent->number);
 }
 
-static kg_datum compare(kg_writer *w, const char *sign, kg_datum x, kg_datum y)
+static kg_value *compare_as(kg_writer *w, kg_kind kind, const char *sign, kg_datum x, kg_datum y)
 {
     static const kg_op ops[][4] = {{KG_OP_EQ, KG_OP_NE, KG_OP_SLT, KG_OP_SLE},
                                    {KG_OP_EQ, KG_OP_NE, KG_OP_ULT, KG_OP_ULE},
                                    {KG_OP_FEQ, KG_OP_FNE, KG_OP_FLT, KG_OP_FLE}};
-    /* Two reals may be whole, and yet too large for that form. */
-    bool are_whole = x.whole && y.whole && (!x.real || !y.real);
-    kg_kind kind = !are_whole ? KG_REAL : mix(x, y) == KG_UNSIGNED ? KG_UNSIGNED : KG_SIGNED;
     int column = sign[0] == '=' ? 0 : sign[0] == '!' ? 1 : sign[1] ? 3 : 2;
     kg_value *left = kg_build_as(w, x, kind), *right = kg_build_as(w, y, kind);
     bool is_mirrored = sign[0] == '>';
-    return kg_datum_of(KG_BOOLEAN,
-                       kg_build2(&w->b, ops[kind - KG_SIGNED][column], is_mirrored ? right : left,
-                                 is_mirrored ? left : right));
+    return kg_build2(&w->b, ops[kind - KG_SIGNED][column], is_mirrored ? right : left,
+                     is_mirrored ? left : right);
+}
+
+/* Whether a real's whole form has not wrapped round; NULL where it cannot have. */
+static kg_value *build_is_exact(kg_writer *w, kg_datum x)
+{
+    if (!x.real || kg_class(x.whole) == KG_CLASS_LEAF)
+        return NULL;
+    return kg_build2_float(&w->b, KG_OP_FLT, kg_build1(&w->b, KG_OP_FABS, x.real), 0x1p62);
+}
+
+static kg_datum compare(kg_writer *w, const char *sign, kg_datum x, kg_datum y)
+{
+    if (!x.whole || !y.whole || (x.real && y.real))
+        return kg_datum_of(KG_BOOLEAN, compare_as(w, KG_REAL, sign, x, y));
+    bool is_unsigned = x.kind == KG_UNSIGNED || y.kind == KG_UNSIGNED;
+    kg_value *holds = compare_as(w, is_unsigned ? KG_UNSIGNED : KG_SIGNED, sign, x, y);
+    kg_value *is_exact = build_is_exact(w, x.real ? x : y);
+    if (is_exact)
+        holds = kg_build_select(&w->b, is_exact, holds, compare_as(w, KG_REAL, sign, x, y));
+    return kg_datum_of(KG_BOOLEAN, holds);
+}
+
+kg_value *kg_build_condition(kg_instance *at, const kg_node *node)
+{
+    kg_datum datum = kg_build_node(at, node);
+    if (datum.whole && datum.whole->type == KG_BOOL)
+        return datum.whole;
+    return compare(at->w, "!=", datum, tally(at->w, 0)).whole;
 }
 
 static kg_datum choose(kg_writer *w, kg_value *condition, kg_datum x, kg_datum y)
@@ -394,6 +409,11 @@ static kg_datum build_index(kg_instance *at, int index)
     return kg_datum_of(KG_SIGNED, value);
 }
 
+static bool has_only_integers(const kg_problem *p)
+{
+    return p->integer_dtype && !p->real_dtype;
+}
+
 static kg_datum build_number_operand(kg_writer *w, const kg_node *access)
 {
     kg_scalar_source source = {access->name, KG_REAL_NUMBER, .which = (int)access->which};
@@ -401,16 +421,29 @@ static kg_datum build_number_operand(kg_writer *w, const kg_node *access)
     source.kind = KG_WHOLE_NUMBER;
     if (kg_is_whole_number(w->p->numbers[access->which]))
         datum.whole = kg_build_argument(w, KG_I64, source);
-    if (datum.whole && w->p->integer_dtype && !w->p->real_dtype)
+    if (datum.whole && has_only_integers(w->p))
         return kg_datum_of(KG_TALLY, datum.whole); /* a float32 would round the integers */
     return datum;
 }
 
 static kg_datum build_literal(const kg_writer *w, const kg_node *number)
 {
-    if (number->is_integer)
-        return tally(w, (int64_t)number->number);
-    return kg_datum_of(KG_REAL, kg_float(w->module, w->p->real, number->number));
+    const kg_problem *p = w->p;
+    kg_datum real = kg_datum_of(KG_REAL, kg_float(w->module, p->real, number->number));
+    if (!number->is_integer)
+        return real;
+    kg_datum whole = tally(w, (int64_t)number->integer);
+    /* Among floats, a huge number stands for one, and its multiples must not wrap round. */
+    if (number->number >= 0x1p53 && p->real_dtype) {
+        real.whole = number->integer <= INT64_MAX ? whole.whole : NULL;
+        return real;
+    }
+    if (number->integer <= INT64_MAX)
+        return whole;
+    if (p->integer_dtype != KG_DTYPE_UINT64)
+        KG_REFUSE(p, number->spot,
+                  "this number does not fit an int64; use uint64 arrays, or write it as a float");
+    return kg_datum_of(KG_UNSIGNED, whole.whole);
 }
 
 static kg_datum build_fresh(kg_instance *at, const kg_node *node)

@@ -135,8 +135,11 @@ static kg_status check_names(const printing *p, kg_error **error)
         if (each->same_as)
             KG_TRY(kg_find_parameter(p->kernel, each->same_as, &index, error));
         KG_TRY(kg_find_parameter(p->kernel, each->name, &index, error));
-        if (!p->kernel->parameters[index].is_buffer)
-            KG_TRY(kg_launch_set_int(p->launch, each->name, each->value, error));
+        const kg_parameter *parameter = &p->kernel->parameters[index];
+        if (!parameter->is_buffer)
+            KG_TRY(parameter->dtype == KG_DTYPE_UINT64
+                       ? kg_launch_set_uint(p->launch, each->name, (uint64_t)each->value, error)
+                       : kg_launch_set_int(p->launch, each->name, each->value, error));
     }
     return KG_OK;
 }

@@ -16,6 +16,22 @@ from tests.support.compare import Array, assert_close, uneven
 Operands = Mapping[str, Any]
 Reference = Callable[..., Any]
 FLOAT_TOLERANCES = {"float16": 4e-3, "float32": 3e-5, "float64": 1e-8}
+BFLOAT16 = np.dtype("V2")  # which NumPy lacks
+
+
+def narrow(values: Array, dtype: str) -> Array:
+    """Rounds finite values to the nearest float16 or bfloat16, by way of float32."""
+    if dtype == "float16":
+        return values.astype(np.float16)
+    bits = values.astype(np.float32).view(np.uint32)
+    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16).view(BFLOAT16)
+
+
+def widen(values: Array) -> Array:
+    """Any floats as float64."""
+    if values.dtype == BFLOAT16:
+        values = np.asarray(values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return values.astype(np.float64)
 
 
 @dataclass
@@ -55,14 +71,17 @@ class Session(ExitStack):
         base = create("kg_device_allocate", self.device, stretch.nbytes, None)
         self.callback(library().kg_device_free, self.device, base, None)
         call("kg_device_write", self.device, base, stretch.ctypes.data, stretch.nbytes, None)
-        layout = CLayout(DTYPES.index(array.dtype.name), array.ndim)
+        layout = CLayout(
+            DTYPES.index("bfloat16" if array.dtype == BFLOAT16 else array.dtype.name), array.ndim
+        )
         layout.shape[: array.ndim], layout.strides[: array.ndim] = array.shape, strides
         address = base + below * array.itemsize
         return self.own("array", "kg_array_wrap", self.context, address, layout)
 
     def download(self, handle: int) -> Array:
         layout = library().kg_array_layout(handle).contents
-        array = np.empty(layout.shape[: layout.rank], DTYPES[layout.dtype])
+        dtype = DTYPES[layout.dtype]
+        array = np.empty(layout.shape[: layout.rank], BFLOAT16 if dtype == "bfloat16" else dtype)
         call("kg_array_read", handle, array.ctypes.data)
         return array
 
@@ -123,7 +142,7 @@ class Formula:
             ):
                 for name, handle in source.items():
                     values[name] = session.download(handle)
-                    if directions and values[name].dtype.kind == "f":
+                    if directions and values[name].dtype.kind in "fV":
                         changes[name] = session.tangents_of(handle, values[name], directions)
             return outcome
 
