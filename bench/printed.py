@@ -19,7 +19,7 @@ from torch import Tensor
 
 from differentiated import Differentiated
 from kerngrad import Error, Example, Kernel
-from kerngrad.printed import PrintedFile, build
+from kerngrad._printed import PrintedFile, build
 from measure import error, median_ms, prepare, times_ms
 from workloads import WORKLOADS, Workload
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from kerngrad import Example, Kernel
-from kerngrad.printed import PrintedFile, build
+from kerngrad._printed import PrintedFile, build
 from tests.support import Error, Status, assert_close, integers, kernel, uneven, zeros
 from tests.support.printed import PrintedCase
 from tests.support.shell import Shell
@@ -430,6 +430,17 @@ def test_an_example_array_gives_the_sizes_of_its_accessor(shell, tmp_path):
     from_array = shell(line + "x={x}", x=zeros((5, 64))).stdout
     assert from_array == shell(line + "x=320 x.sizes[0]=5 x.sizes[1]=64").stdout
     assert from_array != shell(line + "x=320").stdout
+
+
+def test_an_example_may_use_all_of_a_uint64(shell, tmp_path):
+    (path := tmp_path / "seeded.cu").write_text(
+        kernel("float *y, unsigned long seed, long n", "y[i] *= (seed >> 60) + n;")
+    )
+    line = f"diff {path} --block 32 -o - "
+    expected = Kernel(path).diff(block=32, examples=[Example("seed", 2**64 - 1)])
+    assert shell(line + f"seed={2**64 - 1}").stdout == expected
+    for name, value in (("seed", -1), ("seed", 2**64), ("n", 2**64 - 1)):
+        shell(line + f"{name}={value}").assert_refused(1, "does not fit")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from kerngrad import Kernel
-from kerngrad.printed import build
+from kerngrad._printed import build
 from tests.support import QUICK_CC, Error, assert_close, uneven, zeros
 
 # The host's header sends the file through the slicer as well.

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Mapping, Sequence
 from ctypes import c_void_p
+from typing import Any
 
 from ._calls import Arrays, Call, Numbers, Positions, Pullback
 from ._library import MAX_RANK, CAllocator, CLayout, COperand, bad_argument, call, create, library
@@ -37,6 +38,29 @@ class Context:
         layout.shape[: spec.ndim] = spec.shape
         layout.strides[: spec.ndim] = spec.strides if strides is None else strides
         return self.own("kg_array_destroy", create("kg_array_wrap", self.handle, address, layout))
+
+    def number(self, name: str, number: float, beside: Sequence[Spec]) -> tuple[int, float]:
+        """As an operand. A formula takes a double, and a whole one for an integer. Where that would
+        round an int, or make one of 2.0, the number goes as an array with no axes."""
+        try:
+            double = float(number)
+        except OverflowError:
+            raise bad_argument(f"`{name}` is too large for a float; give a smaller one") from None
+        are_float = [spec.is_float for spec in beside]
+        if all(are_float):
+            return 0, double
+        if not hasattr(number, "__index__") or not -(2**63) <= (whole := int(number)) < 2**64:
+            if any(are_float) or not double.is_integer():
+                return 0, double
+            return self._scalar("float32", ctypes.c_float(double)), 0.0
+        if whole == double and whole < 2**63:
+            return 0, double
+        is_unsigned = whole >= (0 if any(spec.dtype == "uint64" for spec in beside) else 2**63)
+        return self._scalar("uint64" if is_unsigned else "int64", ctypes.c_uint64(whole)), 0.0
+
+    def _scalar(self, dtype: str, value: "ctypes._SimpleCData[Any]") -> int:
+        request = DTYPES.index(dtype), 0, None, ctypes.byref(value)
+        return self.own("kg_array_destroy", create("kg_array_create", self.handle, *request))
 
 
 def c_operands(values: Mapping[str, tuple[int, float]]) -> "ctypes.Array[COperand]":
@@ -87,7 +111,8 @@ class _Evaluation(Pullback):
     def evaluate(self, numbers: Numbers, into: Arrays | None = None) -> list[Array]:
         owner = self._owner
         values = {name: (h, 0.0) for name, h in zip(owner.names, self._inputs, strict=True)}
-        values |= {name: (0, n) for name, n in zip(owner.numbers, numbers, strict=True)}
+        for name, number in zip(owner.numbers, numbers, strict=True):
+            values[name] = self._context.number(name, number, owner.inputs)
         results = (c_void_p * len(owner.outputs))()
         operands = (c_operands(values), len(values))
         self.space.call(

@@ -2,15 +2,15 @@
 
 import ctypes
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ._formula_call import Context, FormulaCall, c_operands
-from ._library import CDiff, CLayout, COperand, bad_argument, call, create
+from ._library import CDiff, CLayout, COperand, bad_argument, c_text, call, create
 from ._objects import DTYPES, Formula, Option, c_strings, take_string
-from ._operator import Description, Operator, is_forward
+from ._operator import Description, Operator, Origin, as_options, as_path, is_forward
 from ._spaces import Spec, open_device
 
 File = str | os.PathLike[str] | None
@@ -21,12 +21,12 @@ EXCLUSIVE, REVERSED = 1, 2  # the flags of kg_formula_scan
 class FormulaOperator(Operator[FormulaCall]):
     """From `formula`, `map`, `reduce` or `scan`. Its arguments are in order of appearance."""
 
-    def __init__(self, label: str, handle: int, file: File, options: Options) -> None:
+    def __init__(self, origin: Origin, label: str, handle: int) -> None:
         self._label = label
-        self._formula = Formula(handle, file)
-        self._options = dict(options or {})
+        self._formula = Formula(handle, origin[1]["file"])
+        self._options = origin[1]["options"]
         operands = self._formula.operands
-        super().__init__(operands, self._formula.results, decisive=set(operands))
+        super().__init__(origin, operands, self._formula.results, decisive=set(operands))
 
     def __repr__(self) -> str:
         return f"<{self._label}>"
@@ -47,7 +47,7 @@ class FormulaOperator(Operator[FormulaCall]):
         context = Context(open_device("cpu"))
         operands = self._operands(context, [values[name] for name in self.arguments])
         names = c_strings([bound.names[i] for i in positions])
-        request = CDiff(target.encode(), is_forward(mode), wrt=names)
+        request = CDiff(c_text("target", target), is_forward(mode), wrt=names)
         handle = self._formula.handle
         return take_string(create("kg_formula_diff", handle, operands, len(operands), request))
 
@@ -56,6 +56,7 @@ class FormulaOperator(Operator[FormulaCall]):
     ) -> "ctypes.Array[COperand]":
         """With no memory behind them. A tracer's symbols are fixed at their present values."""
         values: dict[str, tuple[int, float]] = {}
+        specs = [given for given in descriptions if isinstance(given, Spec)]
         for name, given in zip(self.arguments, descriptions, strict=True):
             if given is None:
                 raise bad_argument(f"`{name}` is None; give it an array or a number")
@@ -63,7 +64,7 @@ class FormulaOperator(Operator[FormulaCall]):
                 spec = Spec(tuple(int(length) for length in given.shape), given.dtype)
                 values[name] = (context.wrap(0, spec), 0.0)
             else:
-                values[name] = (0, float(given))
+                values[name] = context.number(name, given, specs)
         return c_operands(values)
 
     def _result_specs(self, descriptions: Sequence[Description]) -> tuple[Spec, ...]:
@@ -85,13 +86,15 @@ def formula(text: str, *, file: File = None, options: Options = None) -> Formula
     Functions that are not built in are the device functions of `file`. `options` are those of
     kg_context_set_option.
     """
-    return FormulaOperator(text, create("kg_formula_parse", text.encode()), file, options)
+    origin = _origin("formula", file, options, text=text)
+    return FormulaOperator(origin, text, create("kg_formula_parse", c_text("text", text)))
 
 
 def map(expression: str, *, file: File = None, options: Options = None) -> FormulaOperator:
     """An expression of each element, such as "cos(x) * y". Arguments broadcast as in NumPy."""
-    handle = create("kg_formula_map", expression.encode())
-    return FormulaOperator(f"map {expression}", handle, file, options)
+    origin = _origin("map", file, options, expression=expression)
+    handle = create("kg_formula_map", c_text("expression", expression))
+    return FormulaOperator(origin, f"map {expression}", handle)
 
 
 def reduce(
@@ -107,10 +110,13 @@ def reduce(
     `op` is "+", "*", "max", "min", "logsumexp", or any associative operator with its identity,
     such as "a, b -> a + b + a*b; 0".
     """
-    axes = [] if axis is None else _axes(axis)
-    listed = None if axis is None else (ctypes.c_int * len(axes))(*axes)
-    handle = create("kg_formula_reduce", op.encode(), expression.encode(), listed, len(axes))
-    return FormulaOperator(f"reduce ({op}) of {expression} over {axis}", handle, file, options)
+    texts = c_text("op", op), c_text("expression", expression)
+    axes = None if axis is None else _axes(axis)
+    origin = _origin("reduce", file, options, op=op, expression=expression, axis=axes)
+    listed = None if axes is None else (ctypes.c_int * len(axes))(*axes)
+    handle = create("kg_formula_reduce", *texts, listed, len(axes or ()))
+    label = f"reduce ({op}) of {expression} over {'all axes' if axes is None else axes}"
+    return FormulaOperator(origin, label, handle)
 
 
 def scan(
@@ -124,17 +130,30 @@ def scan(
     options: Options = None,
 ) -> FormulaOperator:
     """The running reduction of a mapped expression along an axis. `op` is as for `reduce`."""
-    flags = EXCLUSIVE * exclusive | REVERSED * reverse
-    handle = create("kg_formula_scan", op.encode(), expression.encode(), _axis(axis), flags)
-    return FormulaOperator(f"scan ({op}) of {expression} along {axis}", handle, file, options)
+    texts, axis = (c_text("op", op), c_text("expression", expression)), _axis(axis)
+    order = {"exclusive": bool(exclusive), "reverse": bool(reverse)}
+    origin = _origin("scan", file, options, op=op, expression=expression, axis=axis, **order)
+    flags = (EXCLUSIVE if exclusive else 0) | (REVERSED if reverse else 0)
+    handle = create("kg_formula_scan", *texts, axis, flags)
+    return FormulaOperator(origin, f"scan ({op}) of {expression} along {axis}", handle)
+
+
+def _origin(maker: str, file: File, options: Options, **arguments: object) -> Origin:
+    path = None if file is None else as_path("file", file)
+    return maker, {**arguments, "file": path, "options": as_options(options)}
 
 
 def _axes(given: int | Sequence[int]) -> list[int]:
-    return [_axis(axis) for axis in np.ravel(given)]
+    parts = given.tolist() if isinstance(given, np.ndarray) else given
+    return [_axis(axis) for axis in (parts if isinstance(parts, Iterable) else [parts])]
 
 
 def _axis(given: object) -> int:
     """ctypes would wrap a large number round into a valid one."""
-    if not isinstance(given, int | np.integer) or abs(int(given)) >= 2**31:
-        raise bad_argument(f"{given} is no axis; give its number, counted from 0")
+    if (
+        not isinstance(given, int | np.integer)
+        or isinstance(given, bool)
+        or abs(int(given)) >= 2**31
+    ):
+        raise bad_argument(f"{given!r} is no axis; give its number, counted from 0")
     return int(given)

@@ -3,15 +3,25 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from numbers import Integral
 from operator import index
 from typing import Any, TypeAlias, TypeVar
 
 from ._kernel_call import Buffer, KernelCall, Setup
-from ._library import bad_argument
+from ._library import bad_argument, expect
 from ._objects import Kernel, Option, Parameter, Shape
-from ._operator import Description, Operator, as_names, is_forward, plain
+from ._operator import (
+    Description,
+    Operator,
+    as_dict,
+    as_names,
+    as_options,
+    as_path,
+    is_forward,
+    plain,
+)
 from ._signature import Entry, Scope, Signature, names_used, parse
 from ._spaces import FLOATS, Spec
 
@@ -28,9 +38,15 @@ class Source:
     text: str
     extension: str = "cu"
 
+    def __post_init__(self) -> None:
+        expect("text", self.text, str, "the kernel's source as a string")
+        expect("extension", self.extension, str, '"cu", "cl" or "metal"')
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The keyword arguments of `load`."""
+
     block: Setting[Shape]
     grid: Setting[Shape] | None
     threads: Setting[Shape] | None
@@ -78,38 +94,43 @@ def load(
     options:      those of kg_launch_set_option.
     repeatable:   promises that the order of atomics does not show in the results.
     """
-    if isinstance(source, Source):
-        read: Reader = functools.partial(Kernel.from_text, source.text, source.extension)
-    elif isinstance(source, str) and "{" in source and not os.path.exists(source):
+    if isinstance(source, str) and "{" in source and not os.path.exists(source):
         raise bad_argument("the source is no file's path; give a text as kerngrad.Source(text)")
-    else:
-        read = functools.partial(Kernel, os.path.abspath(source))
-    if defines is not None and not isinstance(defines, Mapping):
-        raise bad_argument(f'`defines` is {defines!r}; write it as in {{"TILE": 16, "FAST": 1}}')
-    folders = [include] if isinstance(include, str | os.PathLike) else include
+    expect("signature", signature, str | None, 'a string, as in "x[n] -> y[n]"')
+    folders = (
+        include if isinstance(include, Iterable) and not isinstance(include, str) else [include]
+    )
     settings = Settings(
         block=block,
         grid=grid,
         threads=threads,
         shared_bytes=shared_bytes,
-        values=dict(values or {}),
-        zeroed=zeroed if isinstance(zeroed, bool) else as_names(zeroed),
+        values=as_dict("values", values, '{"eps": 1e-5}'),
+        zeroed=zeroed if isinstance(zeroed, bool) else as_names("zeroed", zeroed),
         name=name,
-        defines=dict(defines or {}),
-        include=[os.path.abspath(folder) for folder in folders],
-        options=dict(options or {}),
+        defines=as_dict("defines", defines, '{"TILE": 16, "FAST": 1}'),
+        include=[as_path("include", folder) for folder in folders],
+        options=as_options(options),
         repeatable=repeatable,
     )
-    return KernelOperator(read, signature, settings)
+    place = astuple(source) if isinstance(source, Source) else as_path("source", source)
+    return KernelOperator(place, signature, settings)
 
 
 class KernelOperator(Operator[KernelCall]):
     """A kernel with the way to launch it, from `load`."""
 
-    def __init__(self, read: Reader, signature: str | None, settings: Settings) -> None:
+    def __init__(
+        self, source: str | tuple[str, str], signature: str | None, settings: Settings
+    ) -> None:
+        """`source` is a path, or a text and its extension."""
         if (settings.grid is None) == (settings.threads is None):
             raise bad_argument("a launch needs a size; give either `grid` or `threads`")
-        self._read = functools.cache(read)
+        self._read: Reader = functools.cache(
+            functools.partial(Kernel, source)
+            if isinstance(source, str)
+            else functools.partial(Kernel.from_text, *source)
+        )
         self._settings = settings
         self._label = "kernel"
         if is_fixed := not any(map(callable, (settings.name, *settings.defines.values()))):
@@ -119,9 +140,12 @@ class KernelOperator(Operator[KernelCall]):
         self._signature = parse(signature) if signature else _whole_signature(kernel, settings)
         arguments = [entry.name for entry in self._signature.arguments]
         results = [entry.name for entry in self._signature.results]
-        super().__init__(arguments, results, self._decisive_names())
+        origin = "load", {"source": source, "signature": signature, **vars(settings)}
+        super().__init__(origin, arguments, results, self._decisive_names())
         if is_fixed:
             self._check_names(kernel)
+            for name in settings.values.keys() - self._decisive_names():
+                kernel.find_parameter(name)  # a misspelt variable would keep its initialiser
 
     def __repr__(self) -> str:
         return f"<{self._label}: {self._signature}>"
@@ -160,10 +184,10 @@ class KernelOperator(Operator[KernelCall]):
 
     def _kernel(self, evaluate: Callable[[Any], Any]) -> Kernel:
         settings = self._settings
-        defines = {name: _spell(evaluate(value)) for name, value in settings.defines.items()}
-        options = [f"-D{name}={value}" for name, value in defines.items()]
+        options = [_define(name, evaluate(value)) for name, value in settings.defines.items()]
         options += [f"-I{folder}" for folder in settings.include]
-        kernel = self._read(evaluate(settings.name), tuple(options))
+        expect("name", name := evaluate(settings.name), str | None, "the kernel's name")
+        kernel = self._read(name, tuple(options))
         self._label = kernel.name
         return kernel
 
@@ -238,7 +262,7 @@ class KernelOperator(Operator[KernelCall]):
             kernel,
             self._grid(scope, block),
             block,
-            index(scope.evaluate(settings.shared_bytes)),
+            _size("shared_bytes", scope.evaluate(settings.shared_bytes)),
             settings.options,
             constants,
             buffers,
@@ -359,12 +383,23 @@ def _check_optional(parameter: Parameter, operator: Operator[Any]) -> None:
         )
 
 
+def _size(what: str, value: Any) -> int:
+    if not isinstance(value, Integral) or not 0 <= index(value) < 2**63:
+        raise bad_argument(f"`{what}` is {value!r}; give a whole number from 0")
+    return index(value)
+
+
 def _sizes(what: str, value: Any) -> tuple[int, ...]:
-    parts = value if isinstance(value, Sequence) else [value]
-    if not 1 <= len(parts) <= 3 or not all(hasattr(n, "__index__") and n >= 0 for n in parts):
-        raise bad_argument(f"`{what}` is {value}; give one to three whole numbers")
+    parts = list(value) if isinstance(value, Iterable) else [value]
+    if not 1 <= len(parts) <= 3 or not all(
+        isinstance(n, Integral) and index(n) >= 0 for n in parts
+    ):
+        raise bad_argument(f"`{what}` is {value!r}; give one to three whole numbers")
     return (*map(index, parts), 1, 1)[:3]
 
 
-def _spell(value: Any) -> str:
-    return str(value if isinstance(value, str | float) else index(value))
+def _define(name: str, value: Any) -> str:
+    value = plain(value)
+    value = index(value) if hasattr(value, "__index__") else value  # a bool, or a tracer's symbol
+    expect(name, value, str | int | float, "the macro a string or a number")
+    return f"-D{name}={value}"

@@ -4,6 +4,7 @@ import ctypes
 import enum
 import functools
 import os
+import reprlib
 import sys
 from ctypes import (
     POINTER,
@@ -39,6 +40,8 @@ class Status(enum.IntEnum):
 class Error(Exception):
     """A failed call. Without a position, `file` is None and `line` and `column` are 0."""
 
+    __module__ = "kerngrad"  # as a traceback shows it
+
     def __init__(
         self, status: Status, message: str, file: str | None = None, line: int = 0, column: int = 0
     ) -> None:
@@ -59,6 +62,12 @@ def bad_argument(message: str) -> Error:
 
 def unsupported(message: str) -> Error:
     return Error(Status.UNSUPPORTED, f"error: {message}")
+
+
+def expect(name: str, value: object, kinds: Any, wanted: str) -> None:
+    """Raises unless `value` is one of `kinds`. `wanted` describes them."""
+    if not isinstance(value, kinds):
+        raise bad_argument(f"`{name}` is {reprlib.repr(value)}; give {wanted}")
 
 
 ALLOCATE = ctypes.CFUNCTYPE(c_void_p, ctypes.py_object, c_size_t, c_void_p)
@@ -296,6 +305,14 @@ def library() -> ctypes.CDLL:
 
 def text(value: bytes) -> str:
     return value.decode(errors="replace")
+
+
+def c_text(name: str, value: str) -> bytes:
+    """`name` is the parameter that was given `value`."""
+    expect(name, value, str, "a string")
+    if "\0" in value:
+        raise bad_argument(f"`{name}` holds a null character, which would end it; take that out")
+    return value.encode(errors="surrogateescape")
 
 
 def call(name: str, *arguments: object) -> None:

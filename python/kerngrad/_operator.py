@@ -2,6 +2,7 @@
 
 import abc
 import itertools
+import os
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -9,8 +10,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from . import _pickles
 from ._calls import Arrays, Call, Numbers, Positions, Pullback
-from ._library import bad_argument
+from ._library import bad_argument, expect
 from ._spaces import Array, CupySpace, NumpySpace, Space, Spec
 
 MOST_CALLS = 256  # sets of shapes that an operator remembers
@@ -18,8 +20,9 @@ MOST_CALLS = 256  # sets of shapes that an operator remembers
 Description = Spec | float | None  # of an argument
 _Call = TypeVar("_Call", bound=Call)
 Gradients = Callable[..., dict[str, Array]]
+Origin = tuple[str, dict[str, Any]]  # the function that made an operator, and its plain arguments
 
-# By `key`. Compiled graphs can hold text, but no objects.
+# By `_key`. Compiled graphs can hold text, but no objects.
 operators: "weakref.WeakValueDictionary[str, Operator[Any]]" = weakref.WeakValueDictionary()
 _keys = itertools.count()
 
@@ -29,22 +32,28 @@ class Operator(abc.ABC, Generic[_Call]):
 
     It takes its `arguments` in order or by name, changes none of them, and returns its `results`:
     one array, or a tuple of several. Numbers have no derivative, but 0-d arrays do.
+
+    The classes of operators are for annotations; `load`, `formula` and their like make them.
     """
 
     def __init__(
-        self, arguments: Sequence[str], results: Sequence[str], decisive: set[str]
+        self, origin: Origin, arguments: Sequence[str], results: Sequence[str], decisive: set[str]
     ) -> None:
         """`decisive` names the arguments whose values, if they are numbers, decide a Call."""
+        self._origin = origin
         self.arguments = tuple(arguments)
         self.results = tuple(results)
-        self.key = str(next(_keys))
+        self._key = str(next(_keys))
         self._is_decisive = tuple(name in decisive for name in arguments)
         self._calls: dict[Hashable, _Call] = {}
         self._shortcuts: dict[Hashable, Any] = {}  # for a Front to keep what it has worked out
-        operators[self.key] = self
+        operators[self._key] = self
 
     def __deepcopy__(self, memo: object) -> "Operator[_Call]":
-        return self  # it never changes, and a model that holds one must stay copyable
+        return self  # it never changes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickles.restore, (_pickles.VERSION, *self._origin)
 
     def __call__(self, /, *given: Any, **named: Any) -> Any:
         if named or len(given) != len(self.arguments):
@@ -64,14 +73,14 @@ class Operator(abc.ABC, Generic[_Call]):
 
         def gradients(*seeds: Array) -> dict[str, Array]:
             _check_derivatives("seeds", seeds, call.float_outputs, front, arrays)
-            return {call.names[i]: found for i, found in zip(positions, pull(seeds), strict=True)}
+            found = pull(seeds) if positions else []
+            return dict(zip((call.names[i] for i in positions), found, strict=True))
 
         return _unpack(results), gradients
 
     def jvp(self, /, *given: Any, tangents: Mapping[str, Array], **named: Any) -> tuple[Any, Any]:
         """The results, and the tangents of the floating-point ones, from one run."""
-        if not isinstance(tangents, Mapping):
-            raise bad_argument('`tangents` go by name; write them as in {"x": array}')
+        expect("tangents", tangents, Mapping, 'them by name, as in {"x": array}')
         front, call, arrays, numbers, positions = self._request(given, named, list(tangents))
         directions = [tangents[call.names[i]] for i in positions]
         _check_derivatives(
@@ -101,6 +110,7 @@ class Operator(abc.ABC, Generic[_Call]):
     ) -> "tuple[Front, _Call, list[Array], list[float], Positions]":
         given = self._arrange(given, named)
         front = _find_front(given)
+        self._describe(given, front.describe)  # refuses an array that has no shape
         call, arrays, numbers = self._bind(given, front.describe)
         return front, call, arrays, numbers, _find_floats(wrt, call)
 
@@ -145,8 +155,26 @@ def plain(number: Any) -> Any:
     return number.item() if isinstance(number, np.generic) else number
 
 
-def as_names(names: Iterable[str]) -> tuple[str, ...]:
+def as_names(what: str, names: Iterable[str]) -> tuple[str, ...]:
+    expect(what, names, Iterable, "a name or a list of names")
     return (names,) if isinstance(names, str) else tuple(names)
+
+
+def as_dict(what: str, given: Mapping[str, Any] | None, example: str) -> dict[str, Any]:
+    expect(what, given, Mapping | None, f"a dict, as in {example}")
+    for name in given or ():
+        if not isinstance(name, str):
+            raise bad_argument(f"`{what}` has the key {name!r}; use names, as in {example}")
+    return dict(given or {})
+
+
+def as_options(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    return as_dict("options", given, '{"checked": True}')
+
+
+def as_path(what: str, path: str | os.PathLike[str]) -> str:
+    expect(what, path, str | os.PathLike, "a path")
+    return os.path.abspath(path)
 
 
 def is_forward(mode: str) -> bool:
@@ -161,7 +189,7 @@ def _unpack(results: Arrays) -> Any:
 
 def _find_floats(wanted: Sequence[str] | None, call: Call) -> Positions:
     floats = [name for name, spec in zip(call.names, call.inputs, strict=True) if spec.is_float]
-    chosen = floats if wanted is None else as_names(wanted)
+    chosen = floats if wanted is None else as_names("wrt", wanted)
     for name in chosen:
         if name not in floats:
             raise bad_argument(
@@ -241,13 +269,15 @@ def wait(array: Array) -> None:
 
     On a GPU such a fault is otherwise raised by the first call after the kernel has finished.
     """
-    _find_front([array]).wait(array)
+    front = _find_front([array])
+    front.describe("array", array)
+    front.wait(array)
 
 
 def foreign(name: str, value: object, framework: str) -> Exception:
     kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
     return bad_argument(
-        f"`{name}` is a {kind}, but this call takes numbers and {framework} arrays; convert it"
+        f"`{name}` is a {kind}, but this call needs a {framework} array there; convert it"
     )
 
 

@@ -130,8 +130,10 @@ class Scope:
             raise bad_argument(
                 f"`{entry.name}` has no shape; give its axes in the signature, or use `values`"
             )
-        shape = tuple(n for part in parts for n in (part if isinstance(part, Sequence) else [part]))
-        if any(n is None or isinstance(n, float) or n < 0 for n in shape):
+        shape = tuple(
+            n for part in parts for n in (part if isinstance(part, tuple | list) else [part])
+        )
+        if any(not hasattr(n, "__index__") or n < 0 for n in shape):
             raise bad_argument(f"`{entry.name}` cannot have the shape {shape}; give whole lengths")
         return shape
 

@@ -18,7 +18,15 @@ from ._jobs import Job
 from ._kernel_call import Buffer, KernelCall, KernelPullback
 from ._operator import MOST_CALLS, Front, Operator
 from ._spaces import Space, Spec
-from ._torch_space import PLAIN_TYPES, TorchSpace, are_memory, describe, is_watched, place_of
+from ._torch_space import (
+    PLAIN_TYPES,
+    TorchSpace,
+    are_memory,
+    describe,
+    is_strided,
+    is_watched,
+    place_of,
+)
 from ._torch_traced import Site, apply_traced, without_arrays
 
 _address = Tensor.data_ptr
@@ -33,11 +41,11 @@ class _TorchFront(Front):
 
     def apply(self, operator: Operator[Any], given: Sequence[Any]) -> Arrays:
         if torch.compiler.is_compiling() or is_watched():
-            return apply_traced(operator.key, *given)
+            return apply_traced(operator._key, *given)
         arrays, numbers = [], []
         key: list[object] = [torch.is_grad_enabled()]
         for a, is_decisive in zip(given, operator._is_decisive):  # noqa: B905
-            if (kind := type(a)) in PLAIN_TYPES:
+            if (kind := type(a)) in PLAIN_TYPES and a.layout is torch.strided and not a.is_nested:
                 arrays.append(a)
                 key += a.shape, a.dtype, a.device, a.requires_grad, a.is_contiguous(), a.is_neg()
             elif kind is float or kind is int or kind is bool:
@@ -69,9 +77,12 @@ def _wanted(call: Call, arrays: Arrays) -> Positions:
 
 
 def _apply_anyhow(operator: Operator[Any], given: Sequence[Any]) -> Arrays:
+    for name, value in zip(operator.arguments, given, strict=True):
+        if isinstance(value, Tensor) and not is_strided(value):
+            describe(name, value)  # which refuses it
     call, arrays, numbers = operator._bind(given, describe)
     if not are_memory(arrays):
-        return apply_traced(operator.key, *given)
+        return apply_traced(operator._key, *given)
     if wrt := _wanted(call, arrays):
         return _Eager.apply((Site(operator, without_arrays(given)), call, numbers, wrt), *arrays)
     return call.run(FRONT.space(arrays), arrays, numbers)

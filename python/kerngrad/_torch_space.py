@@ -29,10 +29,13 @@ class TorchSpace(Space):
     address = staticmethod(Tensor.data_ptr)
 
     def dense(self, array: Tensor) -> Tensor:
-        return array.resolve_neg().contiguous() if array.is_neg() else array.contiguous()
+        if array.layout is torch.strided and not array.is_neg():
+            return array.contiguous()
+        return self.strided(array)[0].contiguous()
 
     def strided(self, array: Tensor) -> tuple[Tensor, Sequence[int]]:
-        array = array.resolve_neg()
+        """Only a seed can be sparse, as from `torch.gather` with `sparse_grad`."""
+        array = array.resolve_neg() if array.layout is torch.strided else array.to_dense()
         return array, array.stride()
 
     def cast(self, block: Tensor, spec: Spec) -> Tensor:
@@ -58,9 +61,17 @@ def place_of(arrays: Arrays) -> torch.device:
     return place
 
 
+def is_strided(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
 def describe(name: str, array: Any) -> Spec:
     if not isinstance(array, Tensor):
         raise foreign(name, array, "PyTorch")
+    if not is_strided(array):
+        kind = "nested" if array.is_nested else str(array.layout).removeprefix("torch.")
+        remedy = "pad it, or pass its parts" if array.is_nested else "convert it with to_dense()"
+        raise bad_argument(f"`{name}` is a {kind} tensor, but must be a plain one; {remedy}")
     return Spec(tuple(array.shape), str(array.dtype).removeprefix("torch."))
 
 

@@ -52,7 +52,7 @@ class Site:
     def pack(self, job: Job) -> tuple[str, list[int], list[float]]:
         """As arguments of the registered op. The operator's text keeps caches on disk apart."""
         kinds = "".join(map(_kind, self.template))
-        text = repr((self.operator.key, repr(self.operator), kinds, dataclasses.astuple(job)))
+        text = repr((self.operator._key, repr(self.operator), kinds, dataclasses.astuple(job)))
         pairs = list(zip(kinds, self.template, strict=True))
         ints = [int(n) if isinstance(n, bool) else n for kind, n in pairs if kind == "i"]
         return text, ints, [float(n) for kind, n in pairs if kind == "f"]

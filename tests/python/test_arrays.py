@@ -154,7 +154,11 @@ def test_wrong_arguments(arguments, words):
         ("x[n], bias, m -> y[m]", {}, "nothing for the parameter `a`"),
         ("x[n], bias, a -> y[n]", {"grid": lambda n: n / 2}, "`grid` is 2.0"),
         ("x[n], bias, a -> y[n]", {"grid": None, "threads": -1}, "`threads` is -1"),
-        ("x[n], bias, a -> y[n]", {"defines": ["N4"]}, "`defines` is .* write it as in"),
+        ("x[n], bias, a -> y[n]", {"defines": ["N4"]}, "`defines` is .* give a dict"),
+        ("x[n], bias, a -> y[n]", {"defines": {"N": None}}, "a string or a number"),
+        ("x[n], bias, a -> y[n]", {"values": {"sclae": 2}}, "no parameter called `sclae`"),
+        ("x[n], bias, a -> y[n]", {"shared_bytes": 2**64}, "`shared_bytes` is"),
+        ("x[n], bias, a -> y[n]", {"zeroed": None}, "list of names"),
         ("x[n], bias, a -> y[n]", {"options": {"checked": 2}}, "checked"),
         ("x[n], bias, a -> y[n]", {"threads": 4}, "either `grid` or `threads`"),
     ],
@@ -170,7 +174,7 @@ def test_wrong_seeds_and_names():
         scale().vjp(x, x, 2)[1](x[1:])
     with pytest.raises(kerngrad.Error, match=r"`a` is not among .* as a 0-d array"):
         scale().vjp(x, x, 2, wrt="a")
-    with pytest.raises(kerngrad.Error, match="`tangents` go by name"):
+    with pytest.raises(kerngrad.Error, match="give them by name"):
         scale().jvp(x, x, 2, tangents=(x, x))
 
 

@@ -82,3 +82,40 @@ def test_errors():
         kerngrad.formula("s := a[i] * b[i]")(uniform(3), uniform(4))
     with pytest.raises(kerngrad.Error, match="more than 8 axes"):
         kerngrad.map("x")(np.ones([1] * 9))
+
+
+@pytest.mark.parametrize(
+    ("x", "number", "expected"),
+    [
+        (np.int64([1]), 2**60 + 1, np.int64([2**60 + 1])),
+        (np.uint64([1]), 2**64 - 1, np.uint64([2**64 - 1])),
+        (np.uint64([2]), 2**62 + 1, np.uint64([2**63 + 2])),
+        (np.uint8([200]), 2.0, np.float32([400])),
+        (np.float32([2]), 2**60 + 1, np.float32([2**61])),
+    ],
+)
+def test_a_number_keeps_its_type_beside_integers(array, x, number, expected):
+    found = kerngrad.map("x * a")(array(x), number)
+    assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
+
+
+def test_a_gradient_by_nothing_is_empty():
+    x = uniform(3)
+    assert kerngrad.map("x * x").vjp(x, wrt=[])[1](x) == {}
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: kerngrad.reduce("+", 1), "`expression` is 1; give a string"),
+        (lambda: kerngrad.scan(sum), "`op` is <built-in"),
+        (lambda: kerngrad.formula("s := x[i]\0 + 1"), "null character"),
+        (lambda: kerngrad.map("x", file=3), "give a path"),
+        (lambda: kerngrad.map("x", options="checked"), "give a dict"),
+        (lambda: kerngrad.map("x * a")(uniform(3), 10**400), "too large"),
+        (lambda: kerngrad.map("x").vjp(uniform(3), wrt=0), "list of names"),
+    ],
+)
+def test_arguments_of_the_wrong_type(make, words):
+    with pytest.raises(kerngrad.Error, match=words):
+        make()

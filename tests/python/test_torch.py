@@ -262,10 +262,27 @@ def test_wrong_arguments_are_caught(pair):
         ((x, w[1:]), r"`w` is float64\[2, 4\]"),
         ((x, w.to("meta")), "move them to one device"),
         ((x, uniform(3, 4)), "`w` is a numpy.ndarray"),
+        ((x, w.to_sparse()), "`w` is a sparse_coo tensor"),
+        ((x, torch.nested.as_nested_tensor(w, layout=torch.jagged)), "`w` is a nested tensor"),
     ):
         with pytest.raises(kerngrad.Error, match=words):
             wave(*given)
     assert wave(x.to("meta"), w.to("meta")).shape == x.shape
+
+
+@pytest.mark.parametrize("function", [wave, lambda x, w: kerngrad.map("x * w")(x, w)])
+def test_a_sparse_seed(pair, function):
+    seed = pair[0].detach().relu()
+    gradients = (torch.autograd.grad(function(*pair), pair, s) for s in (seed.to_sparse(), seed))
+    close(*gradients)
+
+
+def test_a_module_with_an_operator_can_be_saved(pair, tmp_path):
+    module = torch.nn.Module()
+    module.operator = kerngrad.map("sin(x) * w")
+    torch.save(module, tmp_path / "module.pt")
+    operator = torch.load(tmp_path / "module.pt", weights_only=False).operator
+    close(with_gradients(operator, *pair), with_gradients(lambda x, w: x.sin() * w, *pair))
 
 
 def test_a_module_with_an_operator_can_be_copied_and_exported(pair):

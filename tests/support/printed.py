@@ -12,7 +12,7 @@ import pytest
 from numpy.typing import ArrayLike
 
 from kerngrad import Example
-from kerngrad.printed import PrintedFile, build
+from kerngrad._printed import PrintedFile, build
 
 from .case import Case, Result
 from .memory import Buffer, Memory
