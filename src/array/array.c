@@ -20,8 +20,9 @@ kg_status kg_array_over(kg_storage *storage, int64_t offset, const kg_layout *la
     return KG_OK;
 }
 
-kg_status kg_array_adopt(kg_storage *storage, int64_t offset, const kg_layout *layout,
-                         kg_array **out, kg_error **error)
+/* As kg_array_over, taking over a reference to the storage, also on failure. */
+static kg_status adopt(kg_storage *storage, int64_t offset, const kg_layout *layout, kg_array **out,
+                       kg_error **error)
 {
     kg_status status = kg_array_over(storage, offset, layout, out, error);
     kg_storage_release(storage);
@@ -46,7 +47,7 @@ kg_status kg_array_allocate(kg_context *context, const kg_layout *layout, kg_arr
     KG_TRY(kg_layout_make(layout->dtype, layout->rank, layout->shape, &dense, error));
     KG_TRY(
         kg_storage_create(context, dense.dtype, (size_t)kg_layout_count(&dense), &storage, error));
-    return kg_array_adopt(storage, 0, &dense, out, error);
+    return adopt(storage, 0, &dense, out, error);
 }
 
 kg_status kg_array_create(kg_context *context, kg_dtype dtype, size_t rank, const int64_t *shape,
@@ -99,7 +100,7 @@ kg_status kg_array_wrap(kg_context *context, void *data, const kg_layout *layout
     KG_TRY(kg_storage_wrap(context, view.dtype, (size_t)(extent.end - extent.first), lowest,
                            &storage, error));
     kg_storage_expose(storage);
-    return kg_array_adopt(storage, -extent.first, &view, out, error);
+    return adopt(storage, -extent.first, &view, out, error);
 }
 
 kg_array *kg_array_retain(kg_array *array)
@@ -149,5 +150,5 @@ kg_status kg_array_copy_storage(kg_array *array, kg_array **out, kg_error **erro
     kg_storage *copy;
     *out = NULL;
     KG_TRY(kg_storage_copy(array->storage, &copy, error));
-    return kg_array_adopt(copy, array->offset, &array->layout, out, error);
+    return adopt(copy, array->offset, &array->layout, out, error);
 }

@@ -140,9 +140,6 @@ kg_status kg_array_allocate(kg_context *context, const kg_layout *layout, kg_arr
 /* Any view of a storage; the caller keeps it in bounds. */
 kg_status kg_array_over(kg_storage *storage, int64_t offset, const kg_layout *layout,
                         kg_array **out, kg_error **error);
-/* The same, taking over a reference to the storage, also on failure. */
-kg_status kg_array_adopt(kg_storage *storage, int64_t offset, const kg_layout *layout,
-                         kg_array **out, kg_error **error);
 /* The same, borrowing the storage. */
 kg_array kg_array_on_stack(kg_storage *storage, int64_t offset, const kg_layout *layout);
 kg_extent kg_array_extent(const kg_array *array);

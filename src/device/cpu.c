@@ -181,12 +181,6 @@ static kg_status cpu_wait(kg_backend *backend, void *stream, kg_error **error)
     return KG_OK;
 }
 
-static bool cpu_is_capturing(kg_backend *backend, void *stream)
-{
-    (void)backend, (void)stream;
-    return false;
-}
-
 /* A long source compiles in half the time at -O1, and runs little slower: its vectors are explicit.
  * In a huge one, allocating registers at -O1 would still take GCC many seconds. */
 static const char *optimisation_level(const char *source_path)
@@ -291,7 +285,7 @@ const kg_backend_functions kg_cpu_functions = {
     .write = cpu_copy,
     .read = cpu_copy,
     .wait = cpu_wait,
-    .is_capturing = cpu_is_capturing,
+    .is_capturing = kg_never_captures,
     .compile = cpu_compile,
     .load = cpu_load,
     .unload = cpu_unload,

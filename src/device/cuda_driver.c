@@ -1,6 +1,8 @@
 /* Opens NVIDIA's driver at run time, and turns its results into messages. */
 #include "device/cuda_driver.h"
 
+#include "device/symbols.h"
+
 #include <dlfcn.h>
 
 _Static_assert(sizeof(void *) == sizeof(uint64_t), "a CUdeviceptr is passed as a pointer");
@@ -9,14 +11,6 @@ static const char *error_text(const kg_cuda_driver *driver, int result)
 {
     const char *text = NULL;
     return driver->cuGetErrorString(result, &text) == 0 && text ? text : "an unknown error";
-}
-
-static void *find_function(void *library, const char *symbol, const char **missing)
-{
-    void *function = dlsym(library, symbol);
-    if (!function)
-        *missing = symbol;
-    return function;
 }
 
 static const char *remedy_for_start(int result)
@@ -39,7 +33,7 @@ kg_status kg_cuda_driver_open(kg_cuda_driver *driver, kg_error **error)
                        dlerror());
     const char *missing = NULL;
 #define FIND(name, suffix, ...)                                                                    \
-    driver->name = (int (*)(__VA_ARGS__))find_function(library, #name suffix, &missing);
+    driver->name = (int (*)(__VA_ARGS__))kg_find_symbol(library, #name suffix, &missing);
     KG_CUDA_FUNCTIONS(FIND)
 #undef FIND
     if (missing)

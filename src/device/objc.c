@@ -4,17 +4,11 @@
 
 #include "base/file.h"
 
+#include "device/symbols.h"
+
 #include <dlfcn.h>
 
 static const char framework[] = "/System/Library/Frameworks/Metal.framework/Metal";
-
-static void *find_function(void *library, const char *name, const char **missing)
-{
-    void *function = dlsym(library, name);
-    if (!function)
-        *missing = name;
-    return function;
-}
 
 kg_status kg_objc_open(kg_objc *objc, kg_error **error)
 {
@@ -26,7 +20,7 @@ kg_status kg_objc_open(kg_objc *objc, kg_error **error)
                        "there is no Metal framework, which only macOS has; use another device. The "
                        "metal device has not yet run on Apple hardware");
 #define FIND(field, name)                                                                          \
-    objc->field = (__typeof__(objc->field))find_function(library, name, &missing)
+    objc->field = (__typeof__(objc->field))kg_find_symbol(library, name, &missing)
     FIND(send, "objc_msgSend");
     FIND(selector, "sel_registerName");
     FIND(find_class, "objc_getClass");

@@ -55,7 +55,7 @@ static const char *unpack_argument(kg_printer *p, const kg_value *input, size_t 
         return kg_format(p->arena, "(void *)(uintptr_t)%s", word);
     kg_type bits = kg_integer_type(kg_type_size(input->type));
     word = kg_format(p->arena, "(%s)%s", kg_spell_type(p, bits, false), word);
-    if (input->type != KG_F32 && input->type != KG_F64)
+    if (!kg_type_is_wide_float(input->type))
         return word;
     const kg_routine *cast = kg_find_routine(p->language, "bitcast", input->type, bits);
     return kg_format(p->arena, "%s(%s)", kg_use_routine(p, cast, input->type, bits), word);

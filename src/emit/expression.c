@@ -398,19 +398,14 @@ static kg_expression spell_select(kg_printer *p, const kg_value *inst)
 
 /* ---- Conversions ---- */
 
-static bool is_half(kg_type type)
-{
-    return type == KG_F16 || type == KG_BF16;
-}
-
 /* A double is rounded to odd on its way to a half, so that it is rounded only once in effect. */
 static kg_expression convert_float(kg_printer *p, kg_type to, kg_type from, kg_expression x)
 {
     if (from == to)
         return x;
-    if (is_half(from))
+    if (kg_type_is_short_float(from))
         return convert_float(p, to, KG_F32, call(p, "fconvert", KG_F32, from, x.text));
-    if (!is_half(to))
+    if (!kg_type_is_short_float(to))
         return cast(p, to, false, x);
     if (from == KG_F64)
         x = call(p, "round_to_odd", KG_F32, KG_F64, x.text);
@@ -440,7 +435,9 @@ static kg_expression spell_conversion(kg_printer *p, const kg_value *inst)
     case KG_OP_FCONVERT: return convert_float(p, to, operand->type, kg_spell_operand(p, operand));
     case KG_OP_SINT_TO_FLOAT:
     case KG_OP_UINT_TO_FLOAT: {
-        kg_type wide = !is_half(to) ? to : p->target->lacks_doubles ? KG_F32 : KG_F64;
+        kg_type wide = !kg_type_is_short_float(to) ? to
+                       : p->target->lacks_doubles  ? KG_F32
+                                                   : KG_F64;
         bool is_signed = inst->op == KG_OP_SINT_TO_FLOAT;
         kg_expression x = is_signed && operand->type == KG_BOOL
                               ? cast(p, wide, false, spell_widening(p, KG_I32, operand, true))
@@ -451,7 +448,7 @@ static kg_expression spell_conversion(kg_printer *p, const kg_value *inst)
         return kg_type_size(to) == 2 ? cast(p, to, false, kg_spell_operand(p, operand))
                                      : call_routine(p, inst);
     default: {
-        kg_type wide = is_half(operand->type) ? KG_F32 : operand->type;
+        kg_type wide = kg_type_is_short_float(operand->type) ? KG_F32 : operand->type;
         kg_expression x = convert_float(p, wide, operand->type, kg_spell_operand(p, operand));
         return to == KG_BOOL ? infix(p, KG_OP_FLE, atom("1", false), x)
                              : call(p, kg_ops[inst->op].name, to, wide, x.text);

@@ -183,7 +183,7 @@ static const char *spell_conversion(kg_printer *p, const kg_value *inst)
     kg_type from = kg_arg(inst, 0)->type;
     kg_type to = inst->type;
     bool is_unsigned = inst->op == KG_OP_ZEXT || inst->op == KG_OP_UINT_TO_FLOAT;
-    bool has_half = from == KG_F16 || from == KG_BF16 || to == KG_F16 || to == KG_BF16;
+    bool has_half = kg_type_is_short_float(from) || kg_type_is_short_float(to);
     if ((has_half && inst->op != KG_OP_BITCAST) || inst->op == KG_OP_FLOAT_TO_SINT ||
         inst->op == KG_OP_FLOAT_TO_UINT)
         return NULL;

@@ -277,7 +277,7 @@ static void check_node(kg_instance *at, const kg_node *node, kg_value *is_taken)
     for (size_t i = 0; i < node->args.count; i++) {
         kg_value *condition = NULL;
         if (i > 0 && (is_choice || is_either || kg_node_calls(node, "&&")))
-            condition = kg_build_condition(at, node->args.items[0]);
+            condition = kg_build_truth(w, kg_build_node(at, node->args.items[0]));
         if (condition && (i == 2 || is_either))
             condition = kg_build_not(&w->b, condition);
         check_node(at, node->args.items[i], kg_build_and(w, is_taken, condition));

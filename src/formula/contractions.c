@@ -229,17 +229,15 @@ static const kg_place *contract(const contraction *c, factor_set set)
         return multiply_matrices(c, places[0], places[1], sides);
     kg_order order = kg_sort_indices(&(kg_places){places, 2, 2}, &p->extents, kept);
     places[2] = create(c, wide, &order, 1);
-    kg_schedule_nest(p, &(kg_nest){kg_kernel_title(p, "pair"),
-                                   p->extents,
-                                   kept,
-                                   (places[0]->indices | places[1]->indices) & ~kept,
-                                   {places, 3, 3},
-                                   KG_REDUCE_SUM,
-                                   1,
-                                   NULL,
-                                   multiply_pair,
-                                   store_pair,
-                                   c->term});
+    kg_schedule_nest(p, &(kg_nest){.name = kg_kernel_title(p, "pair"),
+                                   .extents = p->extents,
+                                   .kept = kept,
+                                   .reduced = (places[0]->indices | places[1]->indices) & ~kept,
+                                   .places = {places, 3, 3},
+                                   .width = 1,
+                                   .element = multiply_pair,
+                                   .finish = store_pair,
+                                   .data = c->term});
     return places[2];
 }
 
@@ -306,17 +304,15 @@ bool kg_schedule_contraction(const kg_problem *p, const kg_nest *nest)
     if (!plan(c))
         return false;
     c->product = contract(c, (1U << c->factors.count) - 1);
-    kg_schedule_nest(p, &(kg_nest){nest->name,
-                                   p->extents,
-                                   p->kept,
-                                   0,
-                                   {(const kg_place *[]){c->product, nest->places.items[0]}, 2, 2},
-                                   KG_REDUCE_SUM,
-                                   1,
-                                   NULL,
-                                   read_value,
-                                   finish_value,
-                                   c});
+    kg_schedule_nest(
+        p, &(kg_nest){.name = nest->name,
+                      .extents = p->extents,
+                      .kept = p->kept,
+                      .places = {(const kg_place *[]){c->product, nest->places.items[0]}, 2, 2},
+                      .width = 1,
+                      .element = read_value,
+                      .finish = finish_value,
+                      .data = c});
     return true;
 }
 
@@ -337,17 +333,15 @@ bool kg_schedule_contraction_gradient(const kg_problem *p, const kg_term *term, 
         return false;
     c->product = contract(c, (1U << c->factors.count) - 1);
     kg_plan_writes(p, &c->write, 1, &p->extents, c->kept, false);
-    kg_schedule_nest(p, &(kg_nest){c->write.place->view->name,
-                                   p->extents,
-                                   c->kept,
-                                   0,
-                                   {(const kg_place *[]){c->product, c->write.place}, 2, 2},
-                                   KG_REDUCE_SUM,
-                                   1,
-                                   NULL,
-                                   read_gradient,
-                                   finish_gradient,
-                                   c});
+    kg_schedule_nest(p,
+                     &(kg_nest){.name = c->write.place->view->name,
+                                .extents = p->extents,
+                                .kept = c->kept,
+                                .places = {(const kg_place *[]){c->product, c->write.place}, 2, 2},
+                                .width = 1,
+                                .element = read_gradient,
+                                .finish = finish_gradient,
+                                .data = c});
     kg_finish_writes(p, &c->write, 1);
     return true;
 }

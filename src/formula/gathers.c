@@ -157,17 +157,15 @@ static void schedule_alike(const kg_problem *p, gather *g, const kg_extents *ext
                            kg_index_set axes)
 {
     const solution *first = g->solutions.items[0];
-    kg_nest nest = {g->write.place->view->name,
-                    *extents,
-                    axes,
-                    first->summed,
-                    move_places(p, g->term, first),
-                    KG_REDUCE_SUM,
-                    1,
-                    NULL,
-                    build_element,
-                    write_total,
-                    g};
+    kg_nest nest = {.name = g->write.place->view->name,
+                    .extents = *extents,
+                    .kept = axes,
+                    .reduced = first->summed,
+                    .places = move_places(p, g->term, first),
+                    .width = 1,
+                    .element = build_element,
+                    .finish = write_total,
+                    .data = g};
     KG_PUSH(p->work, nest.places, g->write.place);
     /* The pivots need each axis's own counter, so no two are counted as one. */
     kg_place *apart = KG_NEW(p->work, kg_place);

@@ -111,17 +111,15 @@ static kg_index_set kept_by(const kg_term *term, const kg_place *place)
 
 static void schedule_group(const kg_problem *p, group *g, kg_index_set kept)
 {
-    kg_nest nest = {kg_format(p->work, "d_%s", g->accesses.items[0]->name),
-                    p->extents,
-                    kept,
-                    g->term->indices & ~kept,
-                    kg_term_places(p, g->term),
-                    KG_REDUCE_SUM,
-                    g->accesses.count,
-                    NULL,
-                    build_element,
-                    write_totals,
-                    g};
+    kg_nest nest = {.name = kg_format(p->work, "d_%s", g->accesses.items[0]->name),
+                    .extents = p->extents,
+                    .kept = kept,
+                    .reduced = g->term->indices & ~kept,
+                    .places = kg_term_places(p, g->term),
+                    .width = g->accesses.count,
+                    .element = build_element,
+                    .finish = write_totals,
+                    .data = g};
     for (size_t i = 0; i < g->writes.count; i++)
         KG_PUSH(p->work, nest.places, g->writes.items[i].place);
     kg_plan_writes(p, g->writes.items, g->writes.count, &p->extents, kept, false);
@@ -213,8 +211,14 @@ static const kg_place *const *differentiate_pipe(const kg_problem *p, const kg_t
         if (p->kinds[i] == KG_REAL)
             pipe.seeds[i] = kg_place_create(p, "d_reduced", kg_kind_dtype(p, KG_REAL), &p->extents,
                                             &order, false);
-    kg_schedule_nest(p, &(kg_nest){"d_reduced", p->extents, p->kept, 0, places, KG_REDUCE_SUM,
-                                   width, NULL, pull_pipe, write_seeds, &pipe});
+    kg_schedule_nest(p, &(kg_nest){.name = "d_reduced",
+                                   .extents = p->extents,
+                                   .kept = p->kept,
+                                   .places = places,
+                                   .width = width,
+                                   .element = pull_pipe,
+                                   .finish = write_seeds,
+                                   .data = &pipe});
     differentiate(p, term);
     return pipe.seeds;
 }

@@ -19,7 +19,7 @@ struct kg_nest {
     kg_extents extents;
     kg_index_set kept, reduced; /* `reduced` has at least one point */
     kg_places places;           /* those that it touches, which decide the schedule */
-    kg_reduction reduction;
+    kg_reduction reduction;     /* a sum, unless it is set */
     size_t width;
     const kg_kind *kinds; /* NULL: all real */
     kg_values (*element)(const kg_nest *nest, kg_instance *at);

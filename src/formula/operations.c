@@ -1,8 +1,7 @@
-/* Expressions as straight IR. Both arms of a condition are computed, and one is selected. */
+/* The language's operators and functions, on values of each kind, as straight IR. Both arms of a
+ * condition are computed, and one is selected. */
 #include "formula/writer.h"
 
-#include <assert.h>
-#include <math.h>
 #include <string.h>
 
 enum { LARGEST_MULTIPLIED_POWER = 16 };
@@ -110,14 +109,14 @@ static kg_datum calculate(kg_writer *w, const char *name, kg_datum x, kg_datum y
     return result;
 }
 
-static kg_datum tally(const kg_writer *w, int64_t number)
+kg_datum kg_tally(const kg_writer *w, int64_t number)
 {
     return kg_datum_of(KG_TALLY, kg_int(w->module, KG_I64, number));
 }
 
 static kg_datum negate(kg_writer *w, kg_datum x)
 {
-    kg_datum result = calculate(w, "-", tally(w, 0), x);
+    kg_datum result = calculate(w, "-", kg_tally(w, 0), x);
     if (x.real)
         result.real = kg_build1(&w->b, KG_OP_FNEG, x.real);
     return result;
@@ -135,7 +134,7 @@ static kg_datum apply_to_reals(kg_writer *w, kg_op op, const kg_datum *args)
 static kg_datum multiply_out(kg_writer *w, kg_datum base, int exponent)
 {
     if (exponent <= 1)
-        return exponent ? base : tally(w, 1);
+        return exponent ? base : kg_tally(w, 1);
     kg_datum half = multiply_out(w, base, exponent / 2), square = calculate(w, "*", half, half);
     return exponent % 2 ? calculate(w, "*", square, base) : square;
 }
@@ -181,12 +180,11 @@ static kg_datum compare(kg_writer *w, const char *sign, kg_datum x, kg_datum y)
     return kg_datum_of(KG_BOOLEAN, holds);
 }
 
-kg_value *kg_build_condition(kg_instance *at, const kg_node *node)
+kg_value *kg_build_truth(kg_writer *w, kg_datum datum)
 {
-    kg_datum datum = kg_build_node(at, node);
     if (datum.whole && datum.whole->type == KG_BOOL)
         return datum.whole;
-    return compare(at->w, "!=", datum, tally(at->w, 0)).whole;
+    return compare(w, "!=", datum, kg_tally(w, 0)).whole;
 }
 
 static kg_datum choose(kg_writer *w, kg_value *condition, kg_datum x, kg_datum y)
@@ -202,79 +200,6 @@ static kg_datum choose(kg_writer *w, kg_value *condition, kg_datum x, kg_datum y
 }
 
 /* ---- Calls ---- */
-
-static double reciprocal_root(double x)
-{
-    return 1 / sqrt(x);
-}
-
-typedef struct maths {
-    const char *name;
-    kg_op op;
-    double (*of_one)(double), (*of_two)(double, double);
-} maths;
-
-/* Those that have no name serve the test of an operator alone. */
-static const maths functions[] = {
-#define ONE(op, name) {#name, KG_OP_##op, name, NULL}
-#define TWO(op, name) {#name, KG_OP_##op, NULL, name}
-    ONE(FABS, fabs),
-    ONE(FLOOR, floor),
-    ONE(CEIL, ceil),
-    ONE(FTRUNC, trunc),
-    ONE(ROUND, round),
-    ONE(RINT, rint),
-    ONE(SQRT, sqrt),
-    ONE(CBRT, cbrt),
-    ONE(EXP, exp),
-    ONE(EXP2, exp2),
-    ONE(EXPM1, expm1),
-    ONE(LOG, log),
-    ONE(LOG2, log2),
-    ONE(LOG10, log10),
-    ONE(LOG1P, log1p),
-    ONE(SIN, sin),
-    ONE(COS, cos),
-    ONE(TAN, tan),
-    ONE(ASIN, asin),
-    ONE(ACOS, acos),
-    ONE(ATAN, atan),
-    ONE(SINH, sinh),
-    ONE(COSH, cosh),
-    ONE(TANH, tanh),
-    ONE(ASINH, asinh),
-    ONE(ACOSH, acosh),
-    ONE(ATANH, atanh),
-    ONE(ERF, erf),
-    ONE(ERFC, erfc),
-    ONE(TGAMMA, tgamma),
-    TWO(POW, pow),
-    TWO(ATAN2, atan2),
-    TWO(HYPOT, hypot),
-    TWO(COPYSIGN, copysign),
-    TWO(FMOD, fmod),
-    {"rsqrt", KG_OP_RSQRT, reciprocal_root, NULL},
-    {"lgamma", KG_OP_LGAMMA, NULL, NULL},
-    {"erfinv", KG_OP_ERFINV, NULL, NULL},
-    {"normcdf", KG_OP_NORMCDF, NULL, NULL},
-    {"", KG_OP_FMIN, NULL, fmin},
-    {"", KG_OP_FMAX, NULL, fmax},
-    {"", KG_OP_FAST_EXP, exp, NULL},
-    {"", KG_OP_FAST_LOG, log, NULL}
-#undef ONE
-#undef TWO
-};
-
-bool kg_evaluate_maths(kg_op op, double x, double y, double *result)
-{
-    for (const maths *f = functions; f < functions + KG_LENGTH(functions); f++) {
-        if (f->op == op && (f->of_one || f->of_two)) {
-            *result = f->of_one ? f->of_one(x) : f->of_two(x, y);
-            return true;
-        }
-    }
-    return false;
-}
 
 static void check_count(const kg_problem *p, const kg_node *call, size_t count)
 {
@@ -303,9 +228,11 @@ static kg_datum call_device_function(kg_writer *w, const kg_node *call, const kg
 
 static kg_datum call_function(kg_writer *w, const kg_node *call, const kg_datum *args)
 {
-    for (const maths *f = functions; f < functions + KG_LENGTH(functions); f++)
-        if (takes(w, call, f->name, (size_t)kg_ops[f->op].operands))
-            return apply_to_reals(w, f->op, args);
+    kg_op op;
+    if (kg_find_maths(call->name, &op)) {
+        check_count(w->p, call, (size_t)kg_ops[op].operands);
+        return apply_to_reals(w, op, args);
+    }
     if (takes(w, call, "abs", 1))
         return args[0].real                  ? apply_to_reals(w, KG_OP_FABS, args)
                : args[0].kind == KG_UNSIGNED ? args[0]
@@ -329,15 +256,13 @@ static kg_datum call_function(kg_writer *w, const kg_node *call, const kg_datum 
     return call_device_function(w, call, args);
 }
 
-static kg_datum build_logic(kg_instance *at, const kg_node *call)
+static kg_datum build_logic(kg_writer *w, const kg_node *call, const kg_datum *args)
 {
-    kg_builder *b = &at->w->b;
-    kg_value *first = kg_build_condition(at, call->args.items[0]);
+    kg_value *first = kg_build_truth(w, args[0]);
     if (call->args.count == 1)
-        return kg_datum_of(KG_BOOLEAN, kg_build_not(b, first));
-    kg_value *second = kg_build_condition(at, call->args.items[1]);
-    return kg_datum_of(KG_BOOLEAN,
-                       kg_build2(b, call->name[0] == '&' ? KG_OP_AND : KG_OP_OR, first, second));
+        return kg_datum_of(KG_BOOLEAN, kg_build_not(&w->b, first));
+    kg_op op = call->name[0] == '&' ? KG_OP_AND : KG_OP_OR;
+    return kg_datum_of(KG_BOOLEAN, kg_build2(&w->b, op, first, kg_build_truth(w, args[1])));
 }
 
 /* Every kernel of a formula must round alike, to take the same side of a condition or a tie. So a
@@ -358,18 +283,14 @@ static kg_value *fix_rounding(kg_writer *w, const kg_node *call, kg_value *sum)
     return sum;
 }
 
-static kg_datum build_call(kg_instance *at, const kg_node *call)
+kg_datum kg_build_call(kg_writer *w, const kg_node *call, kg_datum *args)
 {
-    kg_writer *w = at->w;
     const char *name = call->name;
     size_t count = call->args.count;
-    kg_datum *args = KG_NEW_ARRAY(w->p->work, kg_datum, count);
-    for (size_t i = 0; i < count; i++)
-        args[i] = kg_build_node(at, call->args.items[i]);
     if (kg_node_calls(call, "!") || name[0] == '&' || name[0] == '|')
-        return build_logic(at, call);
+        return build_logic(w, call, args);
     if (name[0] == '?')
-        return choose(w, kg_build_condition(at, call->args.items[0]), args[1], args[2]);
+        return choose(w, kg_build_truth(w, args[0]), args[1], args[2]);
     if (strchr("<>=!", name[0]))
         return compare(w, name, args[0], args[1]);
     if (name[0] == '^')
@@ -389,123 +310,4 @@ static kg_datum build_call(kg_instance *at, const kg_node *call)
     if (result.real && (how->real == KG_OP_FADD || how->real == KG_OP_FSUB))
         result.real = fix_rounding(w, call, result.real);
     return result;
-}
-
-/* ---- Leaves ---- */
-
-static kg_value *build_whole(kg_writer *w, const char *name, int64_t number)
-{
-    return kg_build_argument(w, KG_I64, (kg_scalar_source){name, KG_FIXED, .value = number});
-}
-
-static kg_datum build_index(kg_instance *at, int index)
-{
-    kg_writer *w = at->w;
-    kg_value *value = at->point->counters[index];
-    value = value ? kg_build_resize(&w->b, KG_I64, value, true) : kg_zero(w->module, KG_I64);
-    const char *name = kg_format(w->p->work, "%s_start", kg_index_name(w->p, index));
-    if (w->p->starts[index])
-        value = kg_build_plus(w, value, build_whole(w, name, w->p->starts[index]));
-    return kg_datum_of(KG_SIGNED, value);
-}
-
-static bool has_only_integers(const kg_problem *p)
-{
-    return p->integer_dtype && !p->real_dtype;
-}
-
-static kg_datum build_number_operand(kg_writer *w, const kg_node *access)
-{
-    kg_scalar_source source = {access->name, KG_REAL_NUMBER, .which = (int)access->which};
-    kg_datum datum = kg_datum_of(KG_REAL, kg_build_argument(w, w->p->real, source));
-    source.kind = KG_WHOLE_NUMBER;
-    if (kg_is_whole_number(w->p->numbers[access->which]))
-        datum.whole = kg_build_argument(w, KG_I64, source);
-    if (datum.whole && has_only_integers(w->p))
-        return kg_datum_of(KG_TALLY, datum.whole); /* a float32 would round the integers */
-    return datum;
-}
-
-static kg_datum build_literal(const kg_writer *w, const kg_node *number)
-{
-    const kg_problem *p = w->p;
-    kg_datum real = kg_datum_of(KG_REAL, kg_float(w->module, p->real, number->number));
-    if (!number->is_integer)
-        return real;
-    kg_datum whole = tally(w, (int64_t)number->integer);
-    /* Among floats, a huge number stands for one, and its multiples must not wrap round. */
-    if (number->number >= 0x1p53 && p->real_dtype) {
-        real.whole = number->integer <= INT64_MAX ? whole.whole : NULL;
-        return real;
-    }
-    if (number->integer <= INT64_MAX)
-        return whole;
-    if (p->integer_dtype != KG_DTYPE_UINT64)
-        KG_REFUSE(p, number->spot,
-                  "this number does not fit an int64; use uint64 arrays, or write it as a float");
-    return kg_datum_of(KG_UNSIGNED, whole.whole);
-}
-
-static kg_datum build_fresh(kg_instance *at, const kg_node *node)
-{
-    kg_writer *w = at->w;
-    const kg_problem *p = w->p;
-    switch (node->kind) {
-    case KG_NODE_NUMBER: return build_literal(w, node);
-    case KG_NODE_INDEX: return build_index(at, (int)node->which);
-    case KG_NODE_SIZE: return kg_datum_of(KG_TALLY, build_whole(w, "size", kg_size_of(p, node)));
-    case KG_NODE_ACCESS:
-        return p->views[node->which] ? kg_build_read(at, p->places[node->id])
-                                     : build_number_operand(w, node);
-    case KG_NODE_ARGUMENT:
-    case KG_NODE_REDUCED:
-        assert(at->inputs);
-        return kg_datum_of(p->kinds[node->which % p->s->values.count], at->inputs[node->which]);
-    default: return build_call(at, node);
-    }
-}
-
-kg_instance kg_instance_at(kg_writer *w, const kg_point *point)
-{
-    return (kg_instance){w, point, .memo = KG_NEW_ARRAY(w->p->work, kg_datum, w->p->s->node_count)};
-}
-
-kg_datum kg_build_node(kg_instance *at, const kg_node *node)
-{
-    kg_datum *known = &at->memo[node->id];
-    if (!known->real && !known->whole)
-        *known = build_fresh(at, node);
-    return *known;
-}
-
-kg_values kg_build_values(kg_instance *at)
-{
-    const kg_problem *p = at->w->p;
-    kg_values values = {0};
-    for (size_t i = 0; i < p->s->values.count; i++)
-        KG_PUSH(p->work, values,
-                kg_build_as(at->w, kg_build_node(at, p->s->values.items[i]), p->kinds[i]));
-    return values;
-}
-
-kg_values kg_build_operator(const kg_instance *at, const kg_values *left, const kg_values *right,
-                            kg_kind *kinds)
-{
-    kg_writer *w = at->w;
-    const kg_problem *p = w->p;
-    kg_values arguments = {0}, results = {0};
-    for (size_t i = 0; i < 2 * left->count; i++)
-        KG_PUSH(p->work, arguments, (i < left->count ? left : right)->items[i % left->count]);
-    if (p->s->own.function)
-        return kg_build_device_call(w, p->s->own.function, &arguments, left->count, p->kinds);
-    kg_instance inside = kg_instance_at(w, at->point);
-    memcpy(inside.memo, at->memo, p->s->node_count * sizeof *at->memo);
-    inside.inputs = arguments.items;
-    for (size_t i = 0; i < left->count; i++) {
-        kg_datum datum = kg_build_node(&inside, p->s->own.body.items[i]);
-        if (kinds)
-            kinds[i] = datum.kind;
-        KG_PUSH(p->work, results, kg_build_as(w, datum, p->kinds[i]));
-    }
-    return results;
 }

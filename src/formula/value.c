@@ -165,17 +165,17 @@ void kg_schedule_value(kg_problem *p)
     kg_places results = kg_places_read(p, plan_outlet(p, &outlet), &s->pipe);
     if (p->is_saving)
         provide_saved(p, &results);
-    kg_nest nest = {kg_kernel_title(p, "value"),
-                    p->extents,
-                    p->kept,
-                    p->reduced,
-                    kg_places_read(p, results, &s->values),
-                    kg_effective_reduction(p),
-                    s->values.count,
-                    p->kinds,
-                    build_element,
-                    finish,
-                    &outlet};
+    kg_nest nest = {.name = kg_kernel_title(p, "value"),
+                    .extents = p->extents,
+                    .kept = p->kept,
+                    .reduced = p->reduced,
+                    .places = kg_places_read(p, results, &s->values),
+                    .reduction = kg_effective_reduction(p),
+                    .width = s->values.count,
+                    .kinds = p->kinds,
+                    .element = build_element,
+                    .finish = finish,
+                    .data = &outlet};
     bool has_points = kg_count_points(&p->extents, p->kept | p->reduced) > 0;
     if (has_points && kg_keeps_order(p))
         kg_schedule_fold(p, &outlet);

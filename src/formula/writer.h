@@ -78,13 +78,25 @@ typedef struct kg_team {
 /* Sets the kernel's shape, and finds the points of the thread's team. */
 kg_team *kg_spread_points(kg_writer *w, const kg_spread *spread);
 
-/* ---- values.c ---- */
+/* ---- operations.c ---- */
 
 /* A value has a real form if its kind is KG_REAL, and a whole one if it is known to be whole. */
 typedef struct kg_datum {
     kg_kind kind;
     kg_value *real, *whole; /* the latter an integer or a bool */
 } kg_datum;
+
+kg_type kg_kind_type(const kg_problem *p, kg_kind kind);
+kg_dtype kg_kind_dtype(const kg_problem *p, kg_kind kind);
+kg_datum kg_datum_of(kg_kind kind, kg_value *value);
+kg_value *kg_build_as(kg_writer *w, kg_datum datum, kg_kind kind); /* of kg_kind_type */
+kg_value *kg_build_less(kg_writer *w, kg_kind kind, kg_value *x, kg_value *y);
+kg_datum kg_tally(const kg_writer *w, int64_t number);
+kg_value *kg_build_truth(kg_writer *w, kg_datum datum); /* a bool */
+/* An operator or a function on the values of its arguments, which it may change. */
+kg_datum kg_build_call(kg_writer *w, const kg_node *call, kg_datum *args);
+
+/* ---- expressions.c ---- */
 
 /* Expressions at one point. What it has built stays in its memo, so it keeps to one region. */
 typedef struct kg_instance {
@@ -96,17 +108,15 @@ typedef struct kg_instance {
 
 kg_instance kg_instance_at(kg_writer *w, const kg_point *point);
 kg_datum kg_build_node(kg_instance *at, const kg_node *node);
-kg_type kg_kind_type(const kg_problem *p, kg_kind kind);
-kg_dtype kg_kind_dtype(const kg_problem *p, kg_kind kind);
-kg_datum kg_datum_of(kg_kind kind, kg_value *value);
-kg_value *kg_build_as(kg_writer *w, kg_datum datum, kg_kind kind); /* of kg_kind_type */
-kg_value *kg_build_less(kg_writer *w, kg_kind kind, kg_value *x, kg_value *y);
-kg_value *kg_build_condition(kg_instance *at, const kg_node *node);
 /* The right side, in the reduction's kinds. */
 kg_values kg_build_values(kg_instance *at);
 /* The user's operator. Arrays that it captures are taken from `at`'s memo where that has them. */
 kg_values kg_build_operator(const kg_instance *at, const kg_values *left, const kg_values *right,
                             kg_kind *kinds);
+
+/* ---- maths.c ---- */
+
+bool kg_find_maths(const char *name, kg_op *op);
 /* The host's version of a maths op, with a second operand that one of one ignores; else false. */
 bool kg_evaluate_maths(kg_op op, double x, double y, double *result);
 

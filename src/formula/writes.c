@@ -154,32 +154,29 @@ void kg_schedule_transfer(const kg_problem *p, const kg_place *from, const kg_pl
     kg_write write = {.place = to};
     kg_index_set kept = set & to->indices;
     kg_plan_writes(p, &write, 1, extents, kept, false);
-    kg_schedule_nest(p, &(kg_nest){kg_format(p->work, "add_to_%s", to->view->name),
-                                   *extents,
-                                   kept,
-                                   set & ~kept,
-                                   {(const kg_place *[]){from, to}, 2, 2},
-                                   KG_REDUCE_SUM,
-                                   1,
-                                   &kind,
-                                   read_source,
-                                   write_total,
-                                   &write});
+    kg_schedule_nest(p, &(kg_nest){.name = kg_format(p->work, "add_to_%s", to->view->name),
+                                   .extents = *extents,
+                                   .kept = kept,
+                                   .reduced = set & ~kept,
+                                   .places = {(const kg_place *[]){from, to}, 2, 2},
+                                   .width = 1,
+                                   .kinds = &kind,
+                                   .element = read_source,
+                                   .finish = write_total,
+                                   .data = &write});
     kg_finish_writes(p, &write, 1);
 }
 
 void kg_schedule_clear(const kg_problem *p, const kg_place *left)
 {
     kg_write write = {left, .mode = KG_STORE};
-    kg_schedule_nest(p, &(kg_nest){kg_format(p->work, "clear_%s", left->view->name),
-                                   p->extents,
-                                   p->kept,
-                                   0,
-                                   {&left, 1, 1},
-                                   KG_REDUCE_SUM,
-                                   1,
-                                   &(kg_kind){KG_REAL},
-                                   make_zero,
-                                   write_total,
-                                   &write});
+    kg_schedule_nest(p, &(kg_nest){.name = kg_format(p->work, "clear_%s", left->view->name),
+                                   .extents = p->extents,
+                                   .kept = p->kept,
+                                   .places = {&left, 1, 1},
+                                   .width = 1,
+                                   .kinds = &(kg_kind){KG_REAL},
+                                   .element = make_zero,
+                                   .finish = write_total,
+                                   .data = &write});
 }

@@ -162,7 +162,7 @@ static const char *spell_argument(const phase_writer *p, const kg_value *input)
         return text;
     if (input->op == KG_OP_ADDRESS)
         return kg_format(p->w->arena, p->w->is_portable ? "{%s, 0, 0}" : "(uintptr_t)%s", text);
-    if (input->type == KG_F32 || input->type == KG_F64)
+    if (kg_type_is_wide_float(input->type))
         text = kg_format(p->w->arena, "kg_%s_bits(%s)", input->type == KG_F32 ? "float" : "double",
                          text);
     return p->w->is_portable

@@ -4,14 +4,9 @@
 
 enum { MOST_OPERANDS = 4, DEEPEST_NARROWING = 4 };
 
-static bool is_short_float(kg_type type)
-{
-    return type == KG_F16 || type == KG_BF16;
-}
-
 static kg_value *widen_float(kg_builder *b, kg_value *x)
 {
-    return is_short_float(x->type) ? kg_build_convert(b, KG_OP_FCONVERT, KG_F32, x) : x;
+    return kg_type_is_short_float(x->type) ? kg_build_convert(b, KG_OP_FCONVERT, KG_F32, x) : x;
 }
 
 /* A true bool is -1 when it is read with a sign. */
@@ -95,7 +90,7 @@ static kg_value *integer_to_float(kg_builder *b, kg_type type, kg_value *x, bool
 {
     x = x->type < KG_I32 ? extend(b, KG_I32, x, is_signed) : x;
     kg_value *wide = kg_build_convert(b, is_signed ? KG_OP_SINT_TO_FLOAT : KG_OP_UINT_TO_FLOAT,
-                                      is_short_float(type) ? KG_F32 : type, x);
+                                      kg_type_is_short_float(type) ? KG_F32 : type, x);
     return kg_build_convert(b, KG_OP_FCONVERT, type, wide);
 }
 

@@ -37,14 +37,9 @@ static kg_language find_language(const kg_request *request)
         request->file);
 }
 
-static bool is_template(const kg_request *request)
-{
-    return request->kernel && strchr(request->kernel, '<');
-}
-
 static kg_sources prepare_sources(const kg_request *request)
 {
-    if (!is_template(request))
+    if (!kg_request_names_instance(request))
         return (kg_sources){NULL, request->file};
     return (kg_sources){
         request->file,
@@ -133,7 +128,7 @@ static void take_slice(kg_importer *importer, kg_compiled_slice slice)
 static bool is_instance(const kg_importer *importer, LLVMValueRef function)
 {
     const kg_request *request = importer->request;
-    if (!is_template(request))
+    if (!kg_request_names_instance(request))
         return true;
     const char *own = kg_spell(request->arena, function).template_arguments;
     for (const char *at = strchr(request->kernel, '<');; at++, own++) {
@@ -240,7 +235,8 @@ const char *kg_reload_kernel(kg_importer *importer, const char *more)
     const kg_request *request = importer->request;
     const char *start = importer->slice;
     if (!start)
-        start = is_template(request) ? kg_entry_text(importer->arena, request->kernel) : "";
+        start = kg_request_names_instance(request) ? kg_entry_text(importer->arena, request->kernel)
+                                                   : "";
     const char *path =
         kg_request_write(request, "again.cu", kg_format(importer->arena, "%s%s", start, more));
     kg_clang_result result = importer->slice

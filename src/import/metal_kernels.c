@@ -67,16 +67,11 @@ static kernels list_kernels(const kg_draft *draft)
 
 /* ---- Choosing ---- */
 
-static bool names_instance(const kg_request *request)
-{
-    return request->kernel && strchr(request->kernel, '<');
-}
-
 /* A template that has no instance is offered too, so that the answer can say how to name one. */
 static bool is_offered(const kernels *all, const kernel *k, const kg_request *request)
 {
-    if (names_instance(request) || !k->is_template)
-        return k->is_template || !names_instance(request);
+    if (kg_request_names_instance(request) || !k->is_template)
+        return k->is_template || !kg_request_names_instance(request);
     for (const kernel *other = all->items; other < all->items + all->count; other++)
         if (!other->is_template && strcmp(other->qualified, k->qualified) == 0)
             return false;
@@ -90,7 +85,7 @@ static kg_request resolve_own_name(const kg_request *request, const kernels *all
     for (const kernel *k = all->items; request->kernel && k < all->items + all->count; k++) {
         if (k->host_name && strcmp(k->host_name, request->kernel) == 0)
             return *request;
-        if (k->host_name && !names_instance(request) &&
+        if (k->host_name && !kg_request_names_instance(request) &&
             kg_kernel_name_matches(request->kernel, k->qualified))
             KG_PUSH(request->arena, meant, k->host_name);
     }

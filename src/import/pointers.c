@@ -67,7 +67,7 @@ kg_pointer kg_pointer_advance(kg_importer *importer, kg_pointer pointer, kg_valu
     return pointer;
 }
 
-kg_value *kg_pointer_selects(kg_importer *importer, kg_pointer pointer, const kg_buffer *buffer)
+static kg_value *build_selects(kg_importer *importer, kg_pointer pointer, const kg_buffer *buffer)
 {
     return kg_build2(&importer->b, KG_OP_EQ, pointer.selector, selector_of(importer, buffer));
 }
@@ -102,8 +102,8 @@ kg_value *kg_pointer_address(kg_importer *importer, kg_pointer pointer)
     for (size_t i = 0; i < targets->buffers.count; i++) {
         kg_buffer *buffer = targets->buffers.items[i];
         kg_value *own = buffer_address(importer, buffer);
-        start = start ? kg_build_select(&importer->b, kg_pointer_selects(importer, pointer, buffer),
-                                        own, start)
+        start = start ? kg_build_select(&importer->b, build_selects(importer, pointer, buffer), own,
+                                        start)
                       : own;
     }
     return add_bytes(&importer->b, start, pointer.offset);

@@ -20,7 +20,6 @@ kg_pointer kg_constant_pointer(const kg_importer *importer, LLVMValueRef constan
 kg_value *kg_fixed_part(kg_importer *importer, LLVMValueRef value, size_t index);
 
 kg_pointer kg_pointer_advance(kg_importer *importer, kg_pointer pointer, kg_value *bytes);
-kg_value *kg_pointer_selects(kg_importer *importer, kg_pointer pointer, const kg_buffer *buffer);
 kg_pointer kg_translate_indexing(kg_importer *importer, LLVMValueRef gep);
 
 /* A pointer as an i64, and back. Only a global buffer has its true address. */

@@ -114,6 +114,11 @@ static size_t length_before_arguments(const char *name)
     return length;
 }
 
+bool kg_request_names_instance(const kg_request *request)
+{
+    return request->kernel && strchr(request->kernel, '<');
+}
+
 bool kg_kernel_name_matches(const char *wanted, const char *qualified)
 {
     bool is_anchored = kg_starts_with(wanted, "::");

@@ -35,6 +35,9 @@ const char *kg_read_text(kg_arena *arena, const char *path);
 /* The user's spelling of a path that clang reports; NULL for a file that is not the user's. */
 const char *kg_request_user_file(const kg_request *request, const char *path);
 
+/* Whether its kernel is named with template arguments. */
+bool kg_request_names_instance(const kg_request *request);
+
 /* Whether `wanted`, as given to --kernel, names the kernel `qualified`. Leading namespaces may be
  * left out, and template arguments are ignored on both sides. */
 bool kg_kernel_name_matches(const char *wanted, const char *qualified);

@@ -30,6 +30,8 @@ const char *kg_type_name(kg_type type);
 unsigned kg_type_size(kg_type type); /* in bytes; 1 for bool */
 unsigned kg_type_bits(kg_type type);
 bool kg_type_is_float(kg_type type);
+bool kg_type_is_short_float(kg_type type); /* of 16 bits */
+bool kg_type_is_wide_float(kg_type type);
 bool kg_type_is_integer(kg_type type); /* bool is not */
 kg_type kg_integer_type(unsigned bytes);
 kg_type kg_dtype_type(kg_dtype dtype); /* KG_VOID for KG_DTYPE_UNKNOWN */

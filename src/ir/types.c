@@ -63,6 +63,16 @@ bool kg_type_is_float(kg_type type)
     return type >= KG_F16;
 }
 
+bool kg_type_is_short_float(kg_type type)
+{
+    return type == KG_F16 || type == KG_BF16;
+}
+
+bool kg_type_is_wide_float(kg_type type)
+{
+    return type == KG_F32 || type == KG_F64;
+}
+
 bool kg_type_is_integer(kg_type type)
 {
     return type >= KG_I8 && type <= KG_I64;

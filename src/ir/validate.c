@@ -31,11 +31,6 @@ static bool args_are(const kg_value *inst, size_t first, kg_type type)
     return true;
 }
 
-static bool is_wide_float(kg_type type)
-{
-    return type == KG_F32 || type == KG_F64;
-}
-
 static bool integer_op_takes(kg_op op, kg_type type)
 {
     switch (op) {
@@ -124,9 +119,9 @@ static bool is_typed(const kg_value *inst)
     case KG_CLASS_COMPARE:
         return type == KG_BOOL && integer_op_takes(inst->op, first) && args_are(inst, 0, first);
     case KG_CLASS_FLOAT_COMPARE:
-        return type == KG_BOOL && is_wide_float(first) && args_are(inst, 0, first);
+        return type == KG_BOOL && kg_type_is_wide_float(first) && args_are(inst, 0, first);
     case KG_CLASS_FLOAT:
-    case KG_CLASS_MATH: return is_wide_float(type) && args_are(inst, 0, type);
+    case KG_CLASS_MATH: return kg_type_is_wide_float(type) && args_are(inst, 0, type);
     case KG_CLASS_CONVERT: return type != KG_VOID && converts(inst->op, first, type);
     case KG_CLASS_SELECT: return first == KG_BOOL && args_are(inst, 1, type);
     case KG_CLASS_MEMORY: return access_is_typed(inst);

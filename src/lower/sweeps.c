@@ -101,7 +101,8 @@ static void enter_block(const kg_sweeper *s, kg_sweep *sweep)
                                    kg_loop_trip(kg_enclosing_loop(b->region)));
 }
 
-kg_sweep *kg_open_sweep(kg_sweeper *s)
+/* The open sweep, which is begun if there is none. Setting `open` to NULL ends it. */
+static kg_sweep *open_sweep(kg_sweeper *s)
 {
     if (s->open)
         return s->open;
@@ -243,7 +244,7 @@ static kg_buffer *home_array(kg_sweeper *s, const kg_value *value)
 
 kg_value *kg_thread_value(kg_sweeper *s, kg_value *value)
 {
-    kg_sweep *sweep = kg_open_sweep(s);
+    kg_sweep *sweep = open_sweep(s);
     if (kg_class(value) == KG_CLASS_LEAF)
         return value->op == KG_OP_THREAD_INDEX ? sweep->indices[value->imm] : value;
     struct kg_home *home = &s->homes[value->id];
@@ -303,7 +304,7 @@ static void map_operands(kg_sweeper *s, const kg_value *inst, kg_map *map,
 
 kg_value *kg_copy_to_sweep(kg_sweeper *s, const kg_value *inst)
 {
-    kg_sweep *sweep = kg_open_sweep(s);
+    kg_sweep *sweep = open_sweep(s);
     map_operands(s, inst, &s->in_sweep, kg_thread_value);
     kg_value *copy = kg_clone(&sweep->body, inst, &s->in_sweep);
     kg_set_in_sweep(s, inst, copy);

@@ -38,8 +38,6 @@ kg_value *kg_vector_lane(const kg_sweeper *s); /* 0 where there are no vectors *
 /* `x * factor + y`, for numbers too small to wrap. */
 kg_value *kg_build_index(kg_builder *b, kg_value *x, int64_t factor, kg_value *y);
 
-/* The open sweep, which is begun if there is none. Setting `open` to NULL ends it. */
-kg_sweep *kg_open_sweep(kg_sweeper *s);
 /* For code that runs once, before the open sweep. */
 kg_builder kg_before_sweep(const kg_sweeper *s);
 

@@ -87,7 +87,8 @@ static bool equates(const kg_fragment *fragment, const kg_value *x, const kg_val
     return true;
 }
 
-bool kg_fragment_equates(const kg_fragment *fragment, const kg_value *x, const kg_value *y)
+/* Whether `x` and `y` are equal because they are computed alike, apart from bit casts. */
+static bool are_equal(const kg_fragment *fragment, const kg_value *x, const kg_value *y)
 {
     int steps = EQUATING_STEPS;
     return equates(fragment, x, y, &steps);
@@ -98,7 +99,7 @@ bool kg_fragment_loads_cell(const kg_fragment *fragment, const kg_value *inst)
     const kg_value *swap = fragment->swap;
     return inst->op == KG_OP_LOAD && inst->buffer == swap->buffer &&
            kg_type_size(inst->type) == kg_type_size(swap->type) &&
-           kg_fragment_equates(fragment, kg_arg(inst, 0), kg_arg(swap, 0));
+           are_equal(fragment, kg_arg(inst, 0), kg_arg(swap, 0));
 }
 
 /* ---- Values ---- */
@@ -108,7 +109,7 @@ static role find_role(const machine *m, const kg_value *value)
     const kg_fragment *fragment = m->fragment;
     if (kg_is_const(value))
         return CONSTANT;
-    if (kg_fragment_equates(fragment, value, m->update.operand))
+    if (are_equal(fragment, value, m->update.operand))
         return OPERAND;
     if (kg_class(value) == KG_CLASS_PROJECTION)
         return kg_map_get(&fragment->members, value->owner) ? COMPUTED : FOREIGN;

@@ -15,8 +15,6 @@ typedef struct kg_fragment {
     uint8_t *uses;    /* kg_use for each buffer, over the fragment */
 } kg_fragment;
 
-/* Whether `x` and `y` are equal because they are computed alike, apart from bit casts. */
-bool kg_fragment_equates(const kg_fragment *fragment, const kg_value *x, const kg_value *y);
 bool kg_fragment_loads_cell(const kg_fragment *fragment, const kg_value *inst);
 
 typedef struct kg_update {

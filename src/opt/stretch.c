@@ -91,7 +91,7 @@ bool kg_is_gamble(const kg_value *inst)
 static bool always_hands_on(const kg_value *inst)
 {
     if (inst->op == KG_OP_FCONVERT)
-        return inst->type == KG_F32 || inst->type == KG_F64;
+        return kg_type_is_wide_float(inst->type);
     return kg_class(inst) == KG_CLASS_FLOAT &&
            (inst->op != KG_OP_MULZ || kg_is_loose_product(inst));
 }

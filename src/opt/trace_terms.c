@@ -41,11 +41,6 @@ typedef struct tracer {
     kg_term *fresh; /* the terms of the value at hand */
 } tracer;
 
-static bool is_reducible(kg_type type)
-{
-    return type == KG_F32 || type == KG_F64;
-}
-
 /* Sets `fresh` to the value itself. False once the work is used up. */
 static bool begin_value(tracer *t, kg_value *value)
 {
@@ -131,7 +126,7 @@ static void trace_write(tracer *t, const kg_value *write, const uint8_t *present
         m->forgotten = t->time;
     m->type = type;
     t->time++;
-    bool follows = t->across_warps && write->op == KG_OP_STORE && is_reducible(type);
+    bool follows = t->across_warps && write->op == KG_OP_STORE && kg_type_is_wide_float(type);
     if (follows && !m->cells)
         m->cells = KG_NEW_ARRAY(t->terms->module->scratch, cell, write->buffer->size / 4);
     if (!follows || !write_cells(t, write, present))
@@ -188,10 +183,10 @@ static bool is_worth_tracing(const tracer *t, const kg_value *inst)
 {
     if (inst->op == KG_OP_LOAD) {
         const memory *m = &t->memories[inst->buffer->id];
-        return m->cells && m->type == inst->type && is_reducible(inst->type);
+        return m->cells && m->type == inst->type && kg_type_is_wide_float(inst->type);
     }
     if (kg_op_is_shuffle(inst->op) || (inst->op == KG_OP_WARP_REDUCE && t->across_warps))
-        return is_reducible(inst->type);
+        return kg_type_is_wide_float(inst->type);
     if (!kg_op_is_pure(inst->op) || (kg_type_is_float(inst->type) && inst->op != KG_OP_SELECT &&
                                      kg_step_combiner(inst) == KG_COMBINER_COUNT))
         return false;

@@ -28,11 +28,6 @@ void kg_set_node(const kg_tape *tape, kg_storage *storage, size_t node)
     storage->node = node;
 }
 
-kg_status kg_reserve_nodes(kg_tape *tape, size_t count, kg_error **error)
-{
-    return KG_GROW(tape->nodes, count, error);
-}
-
 size_t kg_track_anew(kg_tape *tape, kg_storage *storage)
 {
     if (!kg_dtype_is_float(storage->dtype))
@@ -63,7 +58,7 @@ bool kg_any_is_tracked(const kg_tape *tape, const kg_operand *operands, size_t c
 kg_status kg_entry_create(kg_tape *tape, kg_entry kind, size_t bytes, size_t node_count, void **out,
                           kg_error **error)
 {
-    KG_TRY(kg_reserve_nodes(tape, node_count, error));
+    KG_TRY(KG_GROW(tape->nodes, node_count, error));
     kg_entry *entry = *out = calloc(1, bytes);
     if (!entry)
         return kg_fail_memory(error);

@@ -106,9 +106,8 @@ struct kg_tape {
 /* 0 if it has none, or `tape` is NULL. */
 size_t kg_node_of(const kg_tape *tape, const kg_storage *storage);
 void kg_set_node(const kg_tape *tape, kg_storage *storage, size_t node);
-/* Makes room, so that the next `count` calls of kg_track or kg_track_anew cannot fail. */
-kg_status kg_reserve_nodes(kg_tape *tape, size_t count, kg_error **error);
-/* The node of a storage that has just been written from tracked ones; 0 unless it is of floats. */
+/* The node of a storage that has just been written from tracked ones; 0 unless it is of floats.
+ * kg_entry_create has made room for it. */
 size_t kg_track(kg_tape *tape, kg_storage *storage);
 size_t kg_track_anew(kg_tape *tape, kg_storage *storage);
 /* Whether any of the operands needs a gradient. */
