@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.support import QUICK_CC, kernel
+from tests.support import QUICK_CC, Status, kernel
 from tests.support.shell import Shell
 
 XY = "const float *x, float *y"
@@ -466,3 +466,12 @@ class TestMadeUpInputs:
     )
     def test_bad_shape(self, watch, word, status, message):
         watch("y[i] = x[i];", word).outcome.assert_refused(status, message)
+
+
+def test_from_python_on_raw_pointers(launch):
+    body = "y[i] = sqrtf(x[i]) * a;"
+    x, y = np.linspace(0, 1, 128, dtype=np.float32), np.zeros(128, np.float32)
+    case = launch(kernel(f"{XY}, float a", body), 2, 64, x=x, y=y, a=2.0)
+    assert case.examine(["a"]).count("agrees") == 2
+    with case.refuses(Status.KERNEL_FAULT, "sqrt(0)", "not finite", at=body):
+        case.examine()

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ._library import (
+    CCheck,
     CDiff,
     CExample,
     CParameter,
@@ -309,6 +310,11 @@ class Launch(_Object):
     def record(self, seeded: Sequence[str], wrt: Sequence[str]) -> Record:
         names = (c_strings(seeded), len(seeded), c_strings(wrt), len(wrt))
         return Record(create("kg_launch_record", self.handle, *names), seeded, wrt)
+
+    def check(self, *, of: Sequence[str] | None = None, wrt: Sequence[str] | None = None) -> str:
+        """The report. The arguments are the fields of kg_check."""
+        request = CCheck(*(None if names is None else c_strings(names) for names in (of, wrt)))
+        return take_string(create("kg_launch_check", self.handle, request))
 
 
 def _listed(name_at: Callable[[int], bytes]) -> list[str]:

@@ -91,6 +91,11 @@ class Case:
             self.device.wait()
             return record.explain().replace(f"{self.path}:", "").splitlines()
 
+    def examine(self, wrt: Sequence[str] | None = None) -> str:
+        """The report of kerngrad's own check."""
+        with self._launch() as (launch, _, _):
+            return launch.check(wrt=wrt)
+
     def check(
         self,
         reference: Reference,
