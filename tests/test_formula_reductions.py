@@ -117,6 +117,12 @@ def test_an_operator_is_tested_with_the_numbers_that_it_is_given(formula):
     assert_close(norm, np.linalg.norm(x, 3))
 
 
+def test_an_operator_on_flags_is_tested_with_flags(formula):
+    x = np.array([[1.0, -2.0], [-3.0, -4.0]])
+    assert_equal(formula("(a, b -> a || b; 0) y[i] := x[i,j] > 0")(x=x), [1, 0])
+    assert_equal(formula("(a, b -> a && b; 1) y[i] := m[i,j]")(m=x < 0), [0, 1])
+
+
 def test_a_tuple_of_a_float_and_an_index(formula):
     text = "((u, m), (v, n) -> (v > u ? v : u, v > u ? n : m); (-inf, 0)) best, at := x[i], i"
     x = doubles(500)

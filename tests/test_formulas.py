@@ -214,6 +214,25 @@ def test_an_integer_literal_has_64_bits(formula, literal, dtype):
     assert_equal(found, k * np.array(int(literal, 0), dtype))
 
 
+def test_powers_of_whole_numbers_stay_integers(formula):
+    k = np.array([12345, -7])
+    found = formula("y[i] := (k[i] * 1103515245 + n^2) % 2^31")(k=k, n=3)
+    assert found.dtype == np.int64
+    assert_equal(found, (k * 1103515245 + 9) % 2**31)
+    assert_close(formula("y[i] := k[i] / 1000^7")(k=k), k / 1e21)
+
+
+def test_a_count_of_floats_is_exact_in_an_integer_target(formula):
+    found = formula("c[j] += x[i,j] > 0")(c=np.array([2**30 + 1]), x=np.float32([[1], [2], [-1]]))
+    assert found.tolist() == [2**30 + 3]
+
+
+def test_a_uint64_meets_negative_numbers_and_large_floats(formula):
+    u, k = np.uint64([1, 2**64 - 1, 2**63]), np.int64([-1, -1, 5])
+    assert_equal(formula("y[i] := (k[i] < u[i]) + (u[i] != k[i]) + (u[i] >= -2)")(u=u, k=k), 3)
+    assert formula("u[i] = x[i]")(u=u, x=np.full(3, 1.5e19))[0] == 15 * 10**18
+
+
 def test_unsigned_arrays_of_two_widths_keep_the_top_bit(formula):
     found = formula("y[i] := k[i] * m[i]")(k=np.uint64([2**63 + 1]), m=np.uint8([1]))
     assert found.tolist() == [2**63 + 1]

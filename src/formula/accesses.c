@@ -187,6 +187,8 @@ static kg_value *pack(kg_writer *w, kg_dtype dtype, kg_datum datum)
     kg_builder *b = &w->b;
     if (kg_dtype_is_float(dtype))
         return convert_float(b, stored_type(dtype), kg_build_as(w, datum, KG_REAL));
+    if (dtype == KG_DTYPE_UINT64 && !datum.whole)
+        return kg_build_convert(b, KG_OP_FLOAT_TO_UINT, KG_I64, datum.real);
     kg_value *value = kg_build_as(w, datum, dtype == KG_DTYPE_BOOL ? datum.kind : KG_SIGNED);
     if (dtype == KG_DTYPE_BOOL)
         value = kg_build2(b, datum.kind == KG_REAL ? KG_OP_FNE : KG_OP_NE, value,

@@ -218,9 +218,7 @@ void kg_evaluation_destroy(kg_evaluation *saved)
         return;
     for (size_t i = 0; i < saved->recipe->schedule.arrays.count; i++)
         kg_array_destroy(saved->saved[i]);
-    pthread_mutex_lock(&saved->formula->lock);
     saved->recipe->users--;
-    pthread_mutex_unlock(&saved->formula->lock);
     kg_formula_destroy(saved->formula);
     kg_context_destroy(saved->context);
     free(saved);

@@ -20,11 +20,6 @@ static kg_datum build_index(kg_instance *at, int index)
     return kg_datum_of(KG_SIGNED, value);
 }
 
-static bool has_only_integers(const kg_problem *p)
-{
-    return p->integer_dtype && !p->real_dtype;
-}
-
 static kg_datum build_number_operand(kg_writer *w, const kg_node *access)
 {
     kg_scalar_source source = {access->name, KG_REAL_NUMBER, .which = (int)access->which};
@@ -32,7 +27,7 @@ static kg_datum build_number_operand(kg_writer *w, const kg_node *access)
     source.kind = KG_WHOLE_NUMBER;
     if (kg_is_whole_number(w->p->numbers[access->which]))
         datum.whole = kg_build_argument(w, KG_I64, source);
-    if (datum.whole && has_only_integers(w->p))
+    if (datum.whole && kg_has_only_integers(w->p))
         return kg_datum_of(KG_TALLY, datum.whole); /* a float32 would round the integers */
     return datum;
 }

@@ -139,12 +139,31 @@ static kg_datum multiply_out(kg_writer *w, kg_datum base, int exponent)
     return exponent % 2 ? calculate(w, "*", square, base) : square;
 }
 
+static kg_datum as_real(kg_writer *w, kg_datum whole)
+{
+    return (kg_datum){KG_REAL, kg_build_as(w, whole, KG_REAL), whole.whole};
+}
+
+/* Whether `base` is a constant whose power fits an int64. */
+static bool find_power(kg_datum base, uint64_t exponent, int64_t *power)
+{
+    bool fits = base.kind == KG_TALLY && kg_is_const(base.whole) && exponent < 64;
+    for (*power = 1; fits && exponent > 0; exponent--)
+        fits = !__builtin_mul_overflow(*power, kg_const_signed(base.whole), power);
+    return fits;
+}
+
 static kg_datum raise_to(kg_writer *w, const kg_node *exponent, kg_datum *args)
 {
+    const kg_problem *p = w->p;
+    int64_t power;
+    if (exponent->is_integer && find_power(args[0], exponent->integer, &power))
+        return p->real_dtype ? as_real(w, kg_tally(w, power)) : kg_tally(w, power);
     if (!exponent->is_integer || exponent->number > LARGEST_MULTIPLIED_POWER)
         return apply_to_reals(w, KG_OP_POW, args);
-    if (args[0].kind <= KG_TALLY) /* 1000^7 is meant as a float */
-        args[0] = (kg_datum){KG_REAL, kg_build_as(w, args[0], KG_REAL), args[0].whole};
+    /* 1000^7 is meant as a float. */
+    if (args[0].kind <= KG_TALLY && (kg_is_const(args[0].whole) || !kg_has_only_integers(p)))
+        args[0] = as_real(w, args[0]);
     return multiply_out(w, args[0], (int)exponent->number);
 }
 
@@ -160,6 +179,18 @@ static kg_value *compare_as(kg_writer *w, kg_kind kind, const char *sign, kg_dat
                      is_mirrored ? left : right);
 }
 
+static kg_value *compare_wholes(kg_writer *w, const char *sign, kg_datum x, kg_datum y)
+{
+    if ((x.kind == KG_UNSIGNED) == (y.kind == KG_UNSIGNED))
+        return compare_as(w, x.kind == KG_UNSIGNED ? KG_UNSIGNED : KG_SIGNED, sign, x, y);
+    kg_value *holds = compare_as(w, KG_UNSIGNED, sign, x, y);
+    /* A negative number compares with any unsigned one as it does with zero. */
+    kg_datum zero = kg_tally(w, 0);
+    kg_value *is_negative = compare_as(w, KG_SIGNED, "<", x.kind == KG_UNSIGNED ? y : x, zero);
+    *(x.kind == KG_UNSIGNED ? &x : &y) = zero;
+    return kg_build_select(&w->b, is_negative, compare_as(w, KG_SIGNED, sign, x, y), holds);
+}
+
 /* Whether a real's whole form has not wrapped round; NULL where it cannot have. */
 static kg_value *build_is_exact(kg_writer *w, kg_datum x)
 {
@@ -172,8 +203,7 @@ static kg_datum compare(kg_writer *w, const char *sign, kg_datum x, kg_datum y)
 {
     if (!x.whole || !y.whole || (x.real && y.real))
         return kg_datum_of(KG_BOOLEAN, compare_as(w, KG_REAL, sign, x, y));
-    bool is_unsigned = x.kind == KG_UNSIGNED || y.kind == KG_UNSIGNED;
-    kg_value *holds = compare_as(w, is_unsigned ? KG_UNSIGNED : KG_SIGNED, sign, x, y);
+    kg_value *holds = compare_wholes(w, sign, x, y);
     kg_value *is_exact = build_is_exact(w, x.real ? x : y);
     if (is_exact)
         holds = kg_build_select(&w->b, is_exact, holds, compare_as(w, KG_REAL, sign, x, y));

@@ -1,7 +1,7 @@
 /* A quick test of the user's operator, by running its IR on the host.
  *
- * Samples are positive and below 1, or small integers, where most operators are defined. A sample
- * that gives no finite result, or needs a function that the host lacks, proves nothing. */
+ * Samples are positive and below 1, or small integers, or flags, where most operators are defined.
+ * A sample that gives no finite result, or needs a function that the host lacks, proves nothing. */
 #include "formula/nest.h"
 #include "opt/opt.h"
 
@@ -24,9 +24,11 @@ static double draw(machine *m)
     return (double)((m->random >> 40) % 13 + 2) / 16;
 }
 
-static uint64_t draw_bits(machine *m, kg_type type)
+static uint64_t draw_bits(machine *m, kg_type type, bool is_flag)
 {
-    return kg_type_is_float(type) ? kg_float_to_bits(type, draw(m)) : (uint64_t)(4 * draw(m));
+    bool is_float = kg_type_is_float(type);
+    double number = is_flag ? draw(m) > 0.5 : is_float ? draw(m) : 4 * draw(m);
+    return is_float ? kg_float_to_bits(type, number) : (uint64_t)number;
 }
 
 static uint64_t bits_of(const machine *m, const kg_value *value)
@@ -145,28 +147,37 @@ static void judge(const machine *m, const trial *t)
                     show(m, &t->identity), show(m, &t->x), show(m, changed), escape);
 }
 
-static kg_value *add_unknown(kg_writer *w, kg_kind kind)
+typedef struct unknown {
+    kg_value *value;
+    bool is_flag;
+} unknown;
+
+typedef KG_VECTOR(unknown) unknowns;
+
+static kg_value *add_unknown(kg_writer *w, unknowns *all, kg_kind kind, bool is_flag)
 {
-    return kg_module_add_scalar(w->module, "sample", kg_kind_dtype(w->p, kind), -1);
+    kg_value *value = kg_module_add_scalar(w->module, "sample", kg_kind_dtype(w->p, kind), -1);
+    KG_PUSH(w->p->work, *all, (unknown){value, is_flag});
+    return value;
 }
 
-static trial build_trial(kg_writer *w, kg_values *unknowns)
+static trial build_trial(kg_writer *w, unknowns *all)
 {
     const kg_problem *p = w->p;
     kg_instance at = kg_instance_at(w, kg_origin(w));
     kg_nodes captured = kg_value_accesses(p, &p->s->own.body);
     for (size_t i = 0; i < captured.count; i++) {
-        bool is_real = kg_dtype_is_float(p->views[captured.items[i]->which]->layout.dtype);
-        kg_kind kind = is_real ? KG_REAL : KG_SIGNED;
-        KG_PUSH(p->work, *unknowns, add_unknown(w, kind));
-        at.memo[captured.items[i]->id] = kg_datum_of(kind, unknowns->items[i]);
+        kg_dtype dtype = p->views[captured.items[i]->which]->layout.dtype;
+        kg_kind kind = kg_dtype_is_float(dtype) ? KG_REAL : KG_SIGNED;
+        at.memo[captured.items[i]->id] =
+            kg_datum_of(kind, add_unknown(w, all, kind, dtype == KG_DTYPE_BOOL));
     }
     trial t = {.identity = kg_build_identity(&at)};
     kg_values *samples[] = {&t.x, &t.y, &t.z};
     for (size_t i = 0; i < KG_LENGTH(samples) * t.identity.count; i++) {
-        kg_value *unknown = add_unknown(w, p->kinds[i % t.identity.count]);
-        KG_PUSH(p->work, *samples[i / t.identity.count], unknown);
-        KG_PUSH(p->work, *unknowns, unknown);
+        size_t component = i % t.identity.count;
+        kg_value *sample = add_unknown(w, all, p->kinds[component], p->is_flag[component]);
+        KG_PUSH(p->work, *samples[i / t.identity.count], sample);
     }
     kg_values front = kg_build_operator(&at, &t.x, &t.y, NULL);
     kg_values back = kg_build_operator(&at, &t.y, &t.z, NULL);
@@ -193,13 +204,13 @@ static void set_arguments(const machine *m, const kg_writer *w)
 void kg_check_operator(const kg_problem *p)
 {
     kg_writer *w = kg_writer_create(p, "trial", &p->extents, 0);
-    kg_values unknowns = {0};
-    trial t = build_trial(w, &unknowns);
+    unknowns all = {0};
+    trial t = build_trial(w, &all);
     machine m = {p, .bits = KG_NEW_ARRAY(p->work, uint64_t, w->module->value_count)};
     set_arguments(&m, w);
     for (int i = 0; i < TRIALS; i++) {
-        for (size_t j = 0; j < unknowns.count; j++)
-            m.bits[unknowns.items[j]->id] = draw_bits(&m, unknowns.items[j]->type);
+        for (const unknown *u = all.items; u < all.items + all.count; u++)
+            m.bits[u->value->id] = draw_bits(&m, u->value->type, u->is_flag);
         m.is_stuck = false;
         run_region(&m, w->b.region);
         if (!m.is_stuck)

@@ -64,6 +64,11 @@ static void find_dtypes(kg_problem *p)
     p->real = p->real_dtype == KG_DTYPE_FLOAT64 ? KG_F64 : KG_F32;
 }
 
+bool kg_has_only_integers(const kg_problem *p)
+{
+    return p->integer_dtype && !p->real_dtype;
+}
+
 kg_dtype kg_result_dtype(const kg_problem *p, kg_kind kind)
 {
     const kg_statement *s = p->s;
@@ -78,10 +83,19 @@ kg_dtype kg_result_dtype(const kg_problem *p, kg_kind kind)
     return dtype <= KG_DTYPE_BOOL || (is_narrow && may_grow) ? KG_DTYPE_INT64 : dtype;
 }
 
-static kg_kind settle(const kg_problem *p, kg_kind kind)
+static bool goes_to_integers(const kg_problem *p, size_t component)
 {
-    bool is_real = (kind <= KG_TALLY && p->real_dtype) || p->s->reduction == KG_REDUCE_LOGSUMEXP;
-    return is_real ? KG_REAL : kind;
+    const kg_statement *s = p->s;
+    const kg_node *left = s->pipe.count ? NULL : s->lefts.items[component];
+    return left && s->assignment != KG_DEFINE &&
+           !kg_dtype_is_float(p->views[left->which]->layout.dtype);
+}
+
+/* Among floats a tally is one, unless it is counted into integers, which a float would round. */
+static kg_kind settle(const kg_problem *p, size_t component, kg_kind kind)
+{
+    bool adapts = kind <= KG_TALLY && p->real_dtype && !goes_to_integers(p, component);
+    return adapts || p->s->reduction == KG_REDUCE_LOGSUMEXP ? KG_REAL : kind;
 }
 
 static kg_values unknown_tuple(kg_writer *w)
@@ -115,8 +129,11 @@ static void find_kinds(kg_problem *p)
     const kg_statement *s = p->s;
     kg_writer *w = kg_writer_create(p, "trial", &p->extents, 0);
     kg_instance at = kg_instance_at(w, kg_origin(w));
-    for (size_t i = 0; i < s->values.count; i++)
-        p->kinds[i] = settle(p, kg_build_node(&at, s->values.items[i]).kind);
+    for (size_t i = 0; i < s->values.count; i++) {
+        kg_kind kind = kg_build_node(&at, s->values.items[i]).kind;
+        p->is_flag[i] = kind == KG_BOOLEAN;
+        p->kinds[i] = settle(p, i, kind);
+    }
     if (s->reduction == KG_REDUCE_OPERATOR)
         widen_for_operator(p, &at);
     at.inputs = unknown_tuple(w).items;

@@ -59,6 +59,7 @@ typedef struct kg_problem {
     kg_dtype real_dtype, integer_dtype; /* KG_DTYPE_UNKNOWN if no array has such values */
     kg_type real;                       /* what floats are computed in */
     kg_kind kinds[KG_MOST_RESULTS];     /* of the reduction's components */
+    bool is_flag[KG_MOST_RESULTS];      /* a component whose elements are only 0 or 1 */
     kg_kind result_kinds[KG_MOST_RESULTS];
     kg_layout results[KG_MOST_RESULTS];
 
@@ -84,6 +85,7 @@ void kg_place_accesses(kg_problem *p); /* again, for other views of the same sha
 /* Raises unless the user's operator passes a quick test of associativity and of its identity. */
 void kg_check_operator(const kg_problem *p);
 bool kg_is_whole_number(double number); /* and fits an int64 */
+bool kg_has_only_integers(const kg_problem *p);
 kg_dtype kg_result_dtype(const kg_problem *p, kg_kind kind);
 
 /* `offsets` are those of the views, by slot. */

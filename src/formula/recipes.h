@@ -34,7 +34,9 @@ typedef struct kg_signature {
 /* A schedule for a signature. That of a value has those of its gradients. */
 struct kg_recipe {
     kg_recipe *next, *gradients;
-    size_t users; /* evaluations that await their backward pass */
+    /* Evaluations that await their backward pass. One leaves without the formula's lock, since an
+     * allocator that runs under it may destroy a tape, as a garbage collector does. */
+    atomic_size_t users;
     kg_signature *signature;
     kg_device *device;
     kg_schedule schedule;

@@ -1,9 +1,12 @@
 """Formulas on NumPy and CuPy arrays. The frameworks meet them among the samples."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import kerngrad
+from kerngrad._spaces import NumpySpace
 
 from .operators import close, uniform
 
@@ -97,6 +100,18 @@ def test_errors():
 def test_a_number_keeps_its_type_beside_integers(array, x, number, expected):
     found = kerngrad.map("x * a")(array(x), number)
     assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
+
+
+def test_a_pullback_may_be_collected_while_its_formula_runs(monkeypatch):
+    """The garbage collector may start in the allocator, which runs under the formula's lock."""
+    operator, x, block = kerngrad.map("x * x"), uniform(3), NumpySpace.block
+    garbage, results = [operator.vjp(x)], []
+    monkeypatch.setattr(NumpySpace, "block", lambda *given: garbage.clear() or block(*given))
+    thread = threading.Thread(target=lambda: results.append(operator(x)), daemon=True)
+    thread.start()
+    thread.join(30)
+    assert results and not garbage
+    close(results[0], x * x)
 
 
 def test_a_gradient_by_nothing_is_empty():
