@@ -46,6 +46,8 @@ kg_value *kg_build_own_load(kg_builder *b, kg_buffer *cells, kg_type type)
 
 bool kg_writes_only_for_itself(const kg_function *function, const kg_value *loop)
 {
+    if (!kg_region_holds(loop->regions[0], kg_writes_memory))
+        return true;
     const uint8_t *uses = kg_buffer_uses(function->module, loop->regions[0]);
     KG_WALK (inst, function->body)
         if (inst->buffer && uses[inst->buffer->id] & KG_WRITTEN &&

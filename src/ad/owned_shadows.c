@@ -7,6 +7,7 @@
  *   no other thread changes the cell meanwhile      a load and a store
  */
 #include "ad/accumulate.h"
+#include "analysis/effects.h"
 
 enum { MOST_ACCESSES = 96 };
 
@@ -31,6 +32,14 @@ static kg_sites sites_of(const owner *o, const kg_values *list)
     return sites;
 }
 
+/* Looks along one region, up to but not at `end`. */
+static bool has_barrier_from(const kg_value *inst, const kg_value *end)
+{
+    while (inst != end && !kg_is_block_barrier(inst))
+        inst = inst->next;
+    return inst != end;
+}
+
 /* Whether a barrier lies on every way from either instruction to the other. `x` comes first. */
 static bool are_parted(const kg_value *x, const kg_value *y)
 {
@@ -39,13 +48,10 @@ static bool are_parted(const kg_value *x, const kg_value *y)
         region = kg_region_parent(region);
     x = kg_ancestor_in(x, region);
     y = kg_ancestor_in(y, region);
-    bool is_between = false, between = false, around = !kg_enclosing_loop(region);
-    KG_FOR_EACH (inst, region) {
-        is_between ^= (inst == x) != (inst == y);
-        if (inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT)
-            *(is_between ? &between : &around) = true;
-    }
-    return between && around;
+    if (!has_barrier_from(x, y))
+        return false;
+    return !kg_enclosing_loop(region) || has_barrier_from(y, NULL) ||
+           has_barrier_from(region->first, x);
 }
 
 /* By place in `list`: whether no other thread can be at any of them on the same cell. */

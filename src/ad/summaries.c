@@ -114,17 +114,15 @@ static void note_originals(summariser *m, kg_value *loop)
                    loop->results.items[i]);
 }
 
-/* The last of the user's outermost loops that has not been considered, or NULL. */
-static kg_value *next_loop(summariser *m)
+/* The user's outermost loops that have not been considered, in order. */
+static kg_values find_loops(const summariser *m)
 {
-    kg_value *last = NULL;
+    kg_values loops = {0};
     KG_WALK (inst, m->sweep->function->body)
         if (inst->op == KG_OP_LOOP && kg_map_get(&m->originals, inst) &&
             !kg_enclosing_loop(inst->parent))
-            last = inst;
-    if (last)
-        kg_map_set(&m->originals, last, NULL);
-    return last;
+            KG_PUSH(m->module->scratch, loops, inst);
+    return loops;
 }
 
 /* Later loops go first, since earlier ones may then be of no use at all. */
@@ -135,10 +133,13 @@ void kg_keep_summaries(kg_sweep *s)
         if (inst->op == KG_OP_LOOP)
             note_originals(&m, inst);
     const uint32_t *uses = kg_count_uses(s->function);
-    for (kg_value *loop; (loop = next_loop(&m));) {
+    for (kg_values loops = find_loops(&m); loops.count > 0;) {
+        kg_value *loop = loops.items[--loops.count];
+        kg_map_set(&m.originals, loop, NULL);
         if (!leaves_only_results(s->function, loop) || !reserve(&m, loop, uses))
             continue;
         summarise(&m, loop, uses);
         uses = kg_count_uses(s->function);
+        loops = find_loops(&m);
     }
 }

@@ -7,20 +7,22 @@
 #include "ad/sweep.h"
 
 enum { STRETCH = 2 }; /* a word for each cell, even of 16 bits */
+enum { SELECTS = 1, ADDS = 2 };
 
-static bool is_float_atomic(const kg_value *inst, const kg_buffer *buffer)
+static bool is_float_atomic(const kg_value *inst)
 {
-    return inst->op == KG_OP_ATOMIC && inst->buffer == buffer && kg_type_is_float(inst->type) &&
-           !(inst->flags & KG_RIDES);
+    return inst->op == KG_OP_ATOMIC && kg_type_is_float(inst->type) && !(inst->flags & KG_RIDES);
 }
 
-static bool mixes_atomics(const kg_function *function, const kg_buffer *buffer)
+/* By buffer id. */
+static const uint8_t *find_atomics(const kg_function *function)
 {
-    bool selects = false, adds = false;
+    kg_module *module = function->module;
+    uint8_t *kinds = KG_NEW_ARRAY(module->scratch, uint8_t, module->buffers.count);
     KG_WALK (inst, function->body)
-        if (is_float_atomic(inst, buffer))
-            *(kg_atomic_selects(inst) ? &selects : &adds) = true;
-    return selects && adds;
+        if (is_float_atomic(inst))
+            kinds[inst->buffer->id] |= kg_atomic_selects(inst) ? SELECTS : ADDS;
+    return kinds;
 }
 
 static void add_witnesses(kg_plan *plan, kg_function *function, kg_buffer *buffer,
@@ -35,7 +37,7 @@ static void add_witnesses(kg_plan *plan, kg_function *function, kg_buffer *buffe
         kg_plan_provide(plan, flags, KG_KEPT,
                         kg_scaled(module->quantities, kg_plan_bytes(plan, buffer), STRETCH));
     KG_WALK (atomic, function->body) {
-        if (!is_float_atomic(atomic, buffer))
+        if (atomic->buffer != buffer || !is_float_atomic(atomic))
             continue;
         kg_builder b = kg_builder_before(module, atomic), after = kg_builder_after(module, atomic);
         kg_value *offset = kg_arg(atomic, 0), *flag = kg_build_offset(&b, offset, STRETCH);
@@ -60,10 +62,10 @@ kg_map kg_add_witnesses(kg_plan *plan, const kg_activity *activity)
     kg_module *module = plan->module;
     kg_map witnesses = {.module = module};
     for (size_t i = 0; i < module->functions.count; i++) {
-        for (size_t j = 0; j < module->buffers.count; j++) {
+        const uint8_t *kinds = find_atomics(module->functions.items[i]);
+        for (size_t j = 0, count = module->buffers.count; j < count; j++) {
             kg_buffer *buffer = module->buffers.items[j];
-            if (kg_buffer_is_active(activity, buffer) &&
-                mixes_atomics(module->functions.items[i], buffer))
+            if (kinds[j] == (SELECTS | ADDS) && kg_buffer_is_active(activity, buffer))
                 add_witnesses(plan, module->functions.items[i], buffer, &witnesses);
         }
     }

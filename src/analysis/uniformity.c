@@ -12,7 +12,7 @@ struct kg_uniformity {
     const uint8_t *buffer_uses;
     uint8_t *groups;
     uint32_t count;
-    bool changed;
+    bool has_new_variable; /* some loop's variable has narrowed since its body was visited */
 };
 
 /* How far apart in rank two neighbours along `axis` are. */
@@ -162,7 +162,7 @@ static void narrow_to(kg_uniformity *u, const kg_value *value, kg_group group)
         group = KG_WARP;
     if (group > u->groups[value->id]) {
         u->groups[value->id] = (uint8_t)group;
-        u->changed = true;
+        u->has_new_variable |= value->op == KG_OP_PARAM;
     }
 }
 
@@ -183,11 +183,19 @@ static void visit_control(kg_uniformity *u, const kg_value *control)
     }
 }
 
+/* The body comes next, so what changes here needs no further round. */
+static void enter_loop(kg_uniformity *u, const kg_value *loop)
+{
+    bool before = u->has_new_variable;
+    visit_control(u, loop);
+    u->has_new_variable = before;
+}
+
 static void visit_region(kg_uniformity *u, const kg_region *region)
 {
     KG_FOR_EACH (inst, region) {
         if (inst->op == KG_OP_LOOP)
-            visit_control(u, inst);
+            enter_loop(u, inst);
         KG_FOR_EACH_REGION (inner, inst)
             visit_region(u, inner);
         if (kg_class(inst) == KG_CLASS_CONTROL)
@@ -206,8 +214,8 @@ kg_uniformity *kg_analyse_uniformity(const kg_function *function)
     u->count = module->value_count;
     u->groups = KG_NEW_ARRAY(module->scratch, uint8_t, u->count);
     do {
-        u->changed = false;
+        u->has_new_variable = false;
         visit_region(u, function->body);
-    } while (u->changed);
+    } while (u->has_new_variable);
     return u;
 }

@@ -17,7 +17,7 @@ enum { CHUNK_BYTES = 0 }; /* one allocation each, so that the sanitizer sees ove
 #else
 enum { CHUNK_BYTES = 64 * 1024 };
 #endif
-enum { SHORT_TEXT = 512, BYTES_BETWEEN_CHECKS = 64 * 1024 };
+enum { SHORT_TEXT = 512, BYTES_BETWEEN_CHECKS = KG_MEGABYTE };
 
 typedef struct chunk {
     struct chunk *next;
@@ -54,15 +54,28 @@ kg_arena *kg_arena_create(void)
     return arena;
 }
 
-void kg_arena_clear(kg_arena *arena)
+kg_arena_mark kg_arena_here(const kg_arena *arena)
 {
-    while (arena->chunks) {
+    return (kg_arena_mark){arena->chunks, arena->free_space, arena->free_bytes, arena->held_bytes};
+}
+
+void kg_arena_rewind(kg_arena *arena, kg_arena_mark mark)
+{
+    while (arena->chunks != mark.chunks) {
         chunk *next = arena->chunks->next;
         free(arena->chunks);
         arena->chunks = next;
     }
-    arena->free_space = NULL;
-    arena->free_bytes = arena->held_bytes = 0;
+    if (mark.free_bytes)
+        memset(mark.free_space, 0, mark.free_bytes);
+    arena->free_space = mark.free_space;
+    arena->free_bytes = mark.free_bytes;
+    arena->held_bytes = mark.held_bytes;
+}
+
+void kg_arena_clear(kg_arena *arena)
+{
+    kg_arena_rewind(arena, (kg_arena_mark){0});
 }
 
 void kg_arena_destroy(kg_arena *arena)
@@ -200,20 +213,34 @@ void kg_text_append(kg_text *text, const char *data, size_t length)
     text->data[text->length] = '\0';
 }
 
+static const char *spell_unsigned(unsigned number, char *end)
+{
+    *--end = '\0';
+    do
+        *--end = (char)('0' + number % 10);
+    while (number /= 10);
+    return end;
+}
+
 /* Printing code is mostly joining short strings, which printf is slow at. Returns the length, or
- * `room` for what does not fit and for any conversion other than %s. */
+ * `room` for what does not fit and for any conversion other than %s and %u. */
 static size_t join_strings(char *out, size_t room, const char *format, va_list arguments)
 {
     size_t length = 0;
-    for (; *format; format++) {
-        bool is_conversion = *format == '%';
-        if (is_conversion && *++format != 's')
-            return room;
-        const char *piece = is_conversion ? va_arg(arguments, const char *) : format;
+    for (char digits[3 * sizeof(unsigned)]; *format && length < room; format++) {
+        if (*format != '%') {
+            out[length++] = *format;
+            continue;
+        }
+        format++;
+        const char *piece =
+            *format == 's'   ? va_arg(arguments, const char *)
+            : *format == 'u' ? spell_unsigned(va_arg(arguments, unsigned), digits + sizeof digits)
+                             : NULL;
         if (!piece)
             return room;
-        for (size_t i = 0; length < room && (is_conversion ? piece[i] != '\0' : i == 0); i++)
-            out[length++] = piece[i];
+        while (*piece && length < room)
+            out[length++] = *piece++;
     }
     return length;
 }

@@ -17,6 +17,16 @@ void kg_arena_destroy(kg_arena *arena);
 kg_arena *kg_arena_scratch(kg_arena *arena);
 void kg_arena_clear(kg_arena *arena);
 
+/* Rewinding gives up what was allocated since the mark. The arena must not be cleared between. */
+typedef struct kg_arena_mark {
+    void *chunks;
+    char *free_space;
+    size_t free_bytes, held_bytes;
+} kg_arena_mark;
+
+kg_arena_mark kg_arena_here(const kg_arena *arena);
+void kg_arena_rewind(kg_arena *arena, kg_arena_mark mark);
+
 /* Runs `work(data)` and returns KG_OK, or what it raised. Guards nest. */
 kg_status kg_arena_guard(kg_arena *arena, void (*work)(void *), void *data, kg_error **error);
 

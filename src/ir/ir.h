@@ -185,22 +185,23 @@ typedef struct kg_region kg_region;
 typedef struct kg_module kg_module;
 typedef KG_VECTOR(kg_value *) kg_values;
 
-/* An instruction is its own value, except that `if` and `loop` have a list of results. */
+/* An instruction is its own value, except that `if` and `loop` have a list of results. What
+ * every walk reads comes first, to share a cache line. */
 struct kg_value {
     kg_op op;
     kg_type type;
     uint32_t id; /* unique in the module */
     unsigned flags;
+    kg_value *next;
+    kg_value *replacement; /* see kg_replace */
+    kg_region *regions[2];
     kg_values args;
     uint64_t imm;
     kg_buffer *buffer;
-    const char *text;
-    kg_region *regions[2];
-    kg_values results;
-    kg_value *owner;
     kg_region *parent; /* of an instruction that has been inserted */
-    kg_value *previous, *next;
-    kg_value *replacement;      /* see kg_replace */
+    kg_value *previous, *owner;
+    kg_values results;
+    const char *text;
     const kg_values *listed_in; /* lets kg_free_values skip repeats; NULL outside it */
     const char *name;           /* the user's, or NULL */
     kg_position position;
@@ -262,7 +263,12 @@ kg_value *kg_int(kg_module *module, kg_type type, int64_t number); /* also bool 
 kg_value *kg_float(kg_module *module, kg_type type, double number);
 kg_value *kg_zero(kg_module *module, kg_type type);
 kg_value *kg_undef(kg_module *module, kg_type type);
-bool kg_is_const(const kg_value *value);
+
+static inline bool kg_is_const(const kg_value *value)
+{
+    return value->op == KG_OP_CONST;
+}
+
 bool kg_is_int(const kg_value *value,
                int64_t number); /* an integer or bool constant of that value */
 bool kg_is_float(const kg_value *value, double number);
@@ -293,8 +299,17 @@ static inline bool kg_writes_memory(const kg_value *inst)
     return kg_class(inst) == KG_CLASS_MEMORY && inst->op != KG_OP_LOAD;
 }
 
-bool kg_reads_memory(const kg_value *inst);
-bool kg_orders_memory(const kg_value *inst);          /* a barrier or a fence */
+static inline bool kg_reads_memory(const kg_value *inst)
+{
+    return kg_class(inst) == KG_CLASS_MEMORY && inst->op != KG_OP_STORE;
+}
+
+static inline bool kg_orders_memory(const kg_value *inst)
+{
+    return inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT ||
+           inst->op == KG_OP_WARP_BARRIER || inst->op == KG_OP_FENCE;
+}
+
 bool kg_can_speculate(const kg_value *inst);          /* harmless where it was not going to run */
 kg_region *kg_defining_region(const kg_value *value); /* NULL for a leaf */
 kg_region *kg_region_parent(const kg_region *region); /* NULL for a function's body */

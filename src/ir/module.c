@@ -123,11 +123,6 @@ kg_value *kg_undef(kg_module *module, kg_type type)
     return kg_leaf(module, KG_OP_UNDEF, type, 0, NULL);
 }
 
-bool kg_is_const(const kg_value *value)
-{
-    return value->op == KG_OP_CONST;
-}
-
 bool kg_is_int(const kg_value *value, int64_t number)
 {
     return kg_is_const(value) && !kg_type_is_float(value->type) &&

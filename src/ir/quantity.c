@@ -74,7 +74,11 @@ static kg_quantity *intern(kg_quantities *q, kg_quantity key)
 
 const kg_quantity *kg_number(kg_quantities *q, int64_t number)
 {
-    return intern(q, (kg_quantity){.kind = KG_NUMBER, .imm = number});
+    const kg_quantity **recent =
+        &q->recent_numbers[(uint64_t)number % KG_LENGTH(q->recent_numbers)];
+    if (!*recent || (*recent)->imm != number)
+        *recent = intern(q, (kg_quantity){.kind = KG_NUMBER, .imm = number});
+    return *recent;
 }
 
 const kg_quantity *kg_launch_fact(kg_quantities *q, kg_quantity_kind kind, uint64_t which)

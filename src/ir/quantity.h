@@ -49,6 +49,7 @@ typedef struct kg_quantities {
     size_t wanted_count, fact_count; /* see kg_finish_quantities */
     kg_quantity **buckets;
     size_t bucket_count;
+    const kg_quantity *recent_numbers[61]; /* spares most look-ups; a prime, for powers of two */
 } kg_quantities;
 
 const kg_quantity *kg_number(kg_quantities *q, int64_t number);

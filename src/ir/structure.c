@@ -6,17 +6,6 @@ kg_type kg_access_type(const kg_value *access)
     return access->op == KG_OP_STORE ? kg_arg(access, 1)->type : access->type;
 }
 
-bool kg_reads_memory(const kg_value *inst)
-{
-    return kg_class(inst) == KG_CLASS_MEMORY && inst->op != KG_OP_STORE;
-}
-
-bool kg_orders_memory(const kg_value *inst)
-{
-    return inst->op == KG_OP_BARRIER || inst->op == KG_OP_BARRIER_COUNT ||
-           inst->op == KG_OP_WARP_BARRIER || inst->op == KG_OP_FENCE;
-}
-
 bool kg_can_speculate(const kg_value *inst)
 {
     /* A vendor's compiler may take a division as proof that the divisor is not zero. */

@@ -6,21 +6,27 @@
  */
 #include "opt/fold.h"
 
+enum { OBSERVED = 1, USED = 2 };
+
 typedef struct marker {
     kg_module *module;
-    bool *live;
+    uint8_t *live; /* by id */
     kg_values pending;
     kg_values *buffer_writes; /* by buffer id */
     KG_VECTOR(kg_values) edges;
-    bool has_counts;
+    kg_values counts; /* the barriers that count */
 } marker;
 
-static void mark(marker *m, kg_value *value)
+static inline void mark_as(marker *m, kg_value *value, unsigned reason)
 {
-    if (!m->live[value->id]) {
-        m->live[value->id] = true;
+    if (!m->live[value->id] && kg_class(value) != KG_CLASS_LEAF)
         KG_PUSH(m->module->scratch, m->pending, value);
-    }
+    m->live[value->id] |= reason;
+}
+
+static inline void mark(marker *m, kg_value *value)
+{
+    mark_as(m, value, USED);
 }
 
 static void mark_all_once(marker *m, kg_values *values)
@@ -63,7 +69,8 @@ static void mark_needs(marker *m, kg_value *value)
 static void mark_if_observable(marker *m, kg_value *inst)
 {
     kg_arena *scratch = m->module->scratch;
-    m->has_counts |= inst->op == KG_OP_BARRIER_COUNT;
+    if (inst->op == KG_OP_BARRIER_COUNT)
+        KG_PUSH(scratch, m->counts, inst);
     if (inst->op == KG_OP_SAVE || inst->op == KG_OP_RESTORE || inst->op == KG_OP_LOG_READ) {
         while (m->edges.count <= inst->imm)
             KG_PUSH(scratch, m->edges, (kg_values){0});
@@ -75,7 +82,7 @@ static void mark_if_observable(marker *m, kg_value *inst)
         KG_PUSH(scratch, m->buffer_writes[inst->buffer->id], inst);
     } else if (kg_writes_memory(inst) || kg_orders_memory(inst) || inst->flags & KG_VOLATILE ||
                kg_class(inst) == KG_CLASS_EFFECT) {
-        mark(m, inst);
+        mark_as(m, inst, OBSERVED);
     }
 }
 
@@ -88,7 +95,8 @@ static bool drop_dead_results(const marker *m, kg_value *control)
                   (control->op == KG_OP_LOOP && m->live[control->regions[0]->params.items[i]->id]);
         changed |= !keep[i];
     }
-    kg_drop_results(control, keep);
+    if (changed)
+        kg_drop_results(control, keep);
     return changed;
 }
 
@@ -108,15 +116,12 @@ static bool sweep(const marker *m, kg_region *region)
     return changed;
 }
 
-static bool drop_unused_counts(kg_function *function)
+static bool drop_unused_counts(const marker *m)
 {
-    const uint32_t *uses = NULL;
     bool changed = false;
-    KG_WALK (inst, function->body) {
-        if (inst->op != KG_OP_BARRIER_COUNT)
-            continue;
-        uses = uses ? uses : kg_count_uses(function);
-        if (uses[inst->id] == 0) {
+    for (size_t i = 0; i < m->counts.count; i++) {
+        kg_value *inst = m->counts.items[i];
+        if (!(m->live[inst->id] & USED)) {
             inst->op = KG_OP_BARRIER;
             inst->type = KG_VOID;
             inst->args.count = 0;
@@ -130,14 +135,15 @@ bool kg_remove_dead_code(kg_function *function)
 {
     kg_module *module = function->module;
     marker m = {.module = module,
-                .live = KG_NEW_ARRAY(module->scratch, bool, module->value_count),
+                .live = KG_NEW_ARRAY(module->scratch, uint8_t, module->value_count),
                 .buffer_writes = KG_NEW_ARRAY(module->scratch, kg_values, module->buffers.count)};
     KG_WALK (inst, function->body)
-        mark_if_observable(&m, inst);
+        if (!kg_op_is_pure(inst->op))
+            mark_if_observable(&m, inst);
     while (m.pending.count)
         mark_needs(&m, m.pending.items[--m.pending.count]);
     bool changed = sweep(&m, function->body);
-    if (!m.has_counts || !drop_unused_counts(function))
+    if (!drop_unused_counts(&m))
         return changed;
     kg_remove_dead_code(function); /* what was counted */
     return true;

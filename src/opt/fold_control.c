@@ -110,7 +110,8 @@ static bool fold_branch_results(kg_module *module, kg_value *branch)
                        x == y ? x : kg_build_select(&b, kg_arg(branch, 0), x, y));
         changed |= !keep[i];
     }
-    kg_drop_results(branch, keep);
+    if (changed)
+        kg_drop_results(branch, keep);
     return changed;
 }
 
@@ -168,14 +169,22 @@ static kg_value *unchanging_value(const kg_value *loop, size_t index)
     return initial->op == KG_OP_UNDEF && !kg_is_inside(next, loop) ? next : NULL;
 }
 
-/* The earlier variable that starts and moves exactly as variable `index` does, or 0. */
-static size_t find_twin(const kg_value *loop, size_t index, const bool *keep)
+/* A hash table of a loop's variables by their first and next values; 0 is an empty place. */
+typedef struct twins {
+    size_t *places, count;
+} twins;
+
+/* The earlier variable that starts and moves exactly as variable `index` does. If there is none,
+ * notes this one and returns 0. */
+static size_t find_twin(const kg_value *loop, size_t index, twins *seen)
 {
-    const kg_values *yields = &loop->regions[0]->yields;
-    for (size_t i = 1; i < index; i++)
-        if (keep[i] && yields->items[i] == yields->items[index] &&
-            kg_arg(loop, i) == kg_arg(loop, index))
-            return i;
+    kg_value *const *next = loop->regions[0]->yields.items;
+    uint32_t hash = (next[index]->id * 8191U + kg_arg(loop, index)->id) * 2654435761U;
+    size_t place = (size_t)((uint64_t)hash * seen->count >> 32);
+    for (size_t other; (other = seen->places[place]); place = (place + 1) % seen->count)
+        if (next[other] == next[index] && kg_arg(loop, other) == kg_arg(loop, index))
+            return other;
+    seen->places[place] = index;
     return 0;
 }
 
@@ -184,10 +193,12 @@ static bool fold_loop_variables(kg_module *module, kg_value *loop)
     const kg_values *params = &loop->regions[0]->params;
     bool *keep = KG_NEW_ARRAY(module->scratch, bool, loop->results.count);
     bool changed = false;
+    twins seen = {.count = 2 * loop->results.count};
+    seen.places = KG_NEW_ARRAY(module->scratch, size_t, seen.count);
     keep[0] = true;
     for (size_t i = 1; i < loop->results.count; i++) {
         kg_value *constant = unchanging_value(loop, i);
-        size_t twin = constant ? 0 : find_twin(loop, i, keep);
+        size_t twin = constant ? 0 : find_twin(loop, i, &seen);
         keep[i] = !constant && !twin;
         if (keep[i])
             continue;
@@ -195,7 +206,8 @@ static bool fold_loop_variables(kg_module *module, kg_value *loop)
         kg_replace(loop->results.items[i], twin ? loop->results.items[twin] : constant);
         changed = true;
     }
-    kg_drop_results(loop, keep);
+    if (changed)
+        kg_drop_results(loop, keep);
     return changed;
 }
 

@@ -12,11 +12,11 @@
 
 enum { MOST_REWRITES = 8, MOST_ROUNDS = 12, DEEPEST_CONDITION = 4 };
 
+/* For a load, `args` holds the buffer's id after that of the offset. */
 typedef struct expression {
-    const kg_value *args[3];
-    const kg_buffer *buffer;
+    uint32_t args[3]; /* ids, counted from 1 */
+    uint16_t op, type;
     uint64_t version;
-    uint32_t op, type;
 } expression;
 
 typedef struct entry {
@@ -40,7 +40,7 @@ static uint32_t bucket_of(const simplifier *s, const expression *key)
 {
     uint64_t hash = key->op + key->version * 257;
     for (int i = 0; i < 3; i++)
-        hash = hash * 1000003 + (key->args[i] ? key->args[i]->id : 0);
+        hash = hash * 1000003 + key->args[i];
     return (uint32_t)((hash * UINT64_C(0x9e3779b97f4a7c15) >> 32) * s->bucket_count >> 32);
 }
 
@@ -63,7 +63,8 @@ static expression load_key(const simplifier *s, const kg_value *access)
     bool others_write = buffer->space != KG_PRIVATE && s->buffer_uses[buffer->id] & KG_WRITTEN;
     if (others_write && s->barrier_version > version)
         version = s->barrier_version;
-    return (expression){{kg_arg(access, 0)}, buffer, version, KG_OP_LOAD, kg_access_type(access)};
+    return (expression){
+        {kg_arg(access, 0)->id + 1, buffer->id}, KG_OP_LOAD, kg_access_type(access), version};
 }
 
 static void note_effect(simplifier *s, const kg_value *inst)
@@ -114,7 +115,7 @@ static kg_value *simplify_pure(simplifier *s, kg_value *inst)
     }
     expression key = {.op = inst->op, .type = inst->type};
     for (size_t i = 0; i < inst->args.count; i++)
-        key.args[i] = kg_arg(inst, i);
+        key.args[i] = kg_arg(inst, i)->id + 1;
     kg_value *first = find_or_add(s, &key, inst);
     first->flags = (first->flags & (inst->flags | KG_EXACT)) | (inst->flags & KG_EXACT);
     return first;
@@ -220,11 +221,22 @@ bool kg_simplify(kg_function *function)
     return s->changed;
 }
 
+/* Cleaning up is most of the time that passes take, and is quicker if it stays in the same memory.
+ */
+static bool run_in_place(bool (*pass)(kg_function *), kg_function *function)
+{
+    kg_arena *scratch = function->module->scratch;
+    kg_arena_mark mark = kg_arena_here(scratch);
+    bool changed = pass(function);
+    kg_arena_rewind(scratch, mark);
+    return changed;
+}
+
 bool kg_clean_up(kg_function *function)
 {
-    bool changed = kg_remove_dead_code(function);
-    for (int round = 0; round < MOST_ROUNDS && kg_simplify(function); round++) {
-        kg_remove_dead_code(function);
+    bool changed = run_in_place(kg_remove_dead_code, function);
+    for (int round = 0; round < MOST_ROUNDS && run_in_place(kg_simplify, function); round++) {
+        run_in_place(kg_remove_dead_code, function);
         changed = true;
     }
     return changed;
