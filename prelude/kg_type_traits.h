@@ -56,4 +56,3 @@ __KG_TYPE_TRANSFORM(make_unsigned, __make_unsigned(__T))
 __KG_TYPE_TRANSFORM(remove_pointer, __remove_pointer(__T))
 __KG_TYPE_TRANSFORM(remove_extent, __remove_extent(__T))
 __KG_TYPE_TRANSFORM(remove_volatile, __remove_volatile(__T))
-// clang-format on

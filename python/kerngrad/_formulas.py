@@ -3,14 +3,14 @@
 import ctypes
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from ._calls import Numbers, Positions
 from ._formula_call import Context, FormulaCall, c_operands
 from ._library import CDiff, CLayout, COperand, bad_argument, c_text, call, create
 from ._objects import DTYPES, Formula, Option, c_strings, take_string
-from ._operator import Description, Operator, Origin, as_options, as_path, is_forward
+from ._operator import Description, Operator, Origin, as_options, as_path
 from ._spaces import Spec, open_device
 
 File = str | os.PathLike[str] | None
@@ -31,23 +31,15 @@ class FormulaOperator(Operator[FormulaCall]):
     def __repr__(self) -> str:
         return f"<{self._label}>"
 
-    def source(
-        self,
-        /,
-        *given: Any,
-        target: str = "cuda",
-        mode: str = "reverse",
-        wrt: Sequence[str] | None = None,
-        **named: Any,
+    def _print(
+        self, call: FormulaCall, numbers: Numbers, wrt: Positions, target: str, is_forward: bool
     ) -> str:
-        """The kernels for arguments of these shapes, and those of the derivative."""
-        _, bound, _, numbers, positions = self._request(given, named, wrt)
-        values = dict[str, Description](zip(bound.names, bound.inputs, strict=True))
-        values.update(zip(bound.numbers, numbers, strict=True))
+        values = dict[str, Description](zip(call.names, call.inputs, strict=True))
+        values.update(zip(call.numbers, numbers, strict=True))
         context = Context(open_device("cpu"))
         operands = self._operands(context, [values[name] for name in self.arguments])
-        names = c_strings([bound.names[i] for i in positions])
-        request = CDiff(c_text("target", target), is_forward(mode), wrt=names)
+        names = c_strings([call.names[i] for i in wrt])
+        request = CDiff(c_text("target", target), is_forward, wrt=names)
         handle = self._formula.handle
         return take_string(create("kg_formula_diff", handle, operands, len(operands), request))
 

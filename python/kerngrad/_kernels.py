@@ -9,6 +9,7 @@ from numbers import Integral
 from operator import index
 from typing import Any, TypeAlias, TypeVar
 
+from ._calls import Numbers, Positions
 from ._kernel_call import Buffer, KernelCall, Setup
 from ._library import bad_argument, expect
 from ._objects import Kernel, Option, Parameter, Shape
@@ -19,7 +20,6 @@ from ._operator import (
     as_names,
     as_options,
     as_path,
-    is_forward,
     plain,
 )
 from ._signature import Entry, Scope, Signature, names_used, parse
@@ -150,18 +150,10 @@ class KernelOperator(Operator[KernelCall]):
     def __repr__(self) -> str:
         return f"<{self._label}: {self._signature}>"
 
-    def source(
-        self,
-        /,
-        *given: Any,
-        target: str = "cuda",
-        mode: str = "reverse",
-        wrt: Sequence[str] | None = None,
-        **named: Any,
+    def _print(
+        self, call: KernelCall, numbers: Numbers, wrt: Positions, target: str, is_forward: bool
     ) -> str:
-        """The derivative as a file that builds without kerngrad, tuned for these arguments."""
-        _, call, _, numbers, positions = self._request(given, named, wrt)
-        return call.source(numbers, positions, target, is_forward(mode))
+        return call.source(numbers, wrt, target, is_forward)
 
     def explain(self, /, *given: Any, wrt: Sequence[str] | None = None, **named: Any) -> str:
         """Runs both passes, and says by source line what the backward one saves and adds up."""

@@ -89,6 +89,29 @@ class Operator(abc.ABC, Generic[_Call]):
         results = front.jvp(call, arrays, numbers, dict(zip(positions, directions, strict=True)))
         return _unpack(results[0]), _unpack(results[1])
 
+    def source(
+        self,
+        /,
+        *given: Any,
+        target: str = "cuda",
+        mode: str = "reverse",
+        wrt: Sequence[str] | None = None,
+        **named: Any,
+    ) -> str:
+        """The derivative as source that builds without kerngrad.
+
+        A kernel's is tuned for these arguments, and a formula's serves their shapes alone.
+        """
+        if mode not in ("reverse", "forward"):
+            raise bad_argument(f"there is no mode `{mode}`; choose reverse or forward")
+        _, call, _, numbers, positions = self._request(given, named, wrt)
+        return self._print(call, numbers, positions, target, mode == "forward")
+
+    @abc.abstractmethod
+    def _print(
+        self, call: _Call, numbers: Numbers, wrt: Positions, target: str, is_forward: bool
+    ) -> str: ...
+
     @abc.abstractmethod
     def _result_specs(self, descriptions: Sequence[Description]) -> tuple[Spec, ...]:
         """Lengths may be a tracer's symbols."""
@@ -175,12 +198,6 @@ def as_options(given: Mapping[str, Any] | None) -> dict[str, Any]:
 def as_path(what: str, path: str | os.PathLike[str]) -> str:
     expect(what, path, str | os.PathLike, "a path")
     return os.path.abspath(path)
-
-
-def is_forward(mode: str) -> bool:
-    if mode not in ("reverse", "forward"):
-        raise bad_argument(f"there is no mode `{mode}`; choose reverse or forward")
-    return mode == "forward"
 
 
 def _unpack(results: Arrays) -> Any:

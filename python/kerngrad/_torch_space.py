@@ -29,12 +29,14 @@ class TorchSpace(Space):
     address = staticmethod(Tensor.data_ptr)
 
     def dense(self, array: Tensor) -> Tensor:
-        if array.layout is torch.strided and not array.is_neg():
+        if array.layout is torch.strided and not array.is_neg() and not array._is_zerotensor():
             return array.contiguous()
         return self.strided(array)[0].contiguous()
 
     def strided(self, array: Tensor) -> tuple[Tensor, Sequence[int]]:
-        """Only a seed can be sparse, as from `torch.gather` with `sparse_grad`."""
+        """A seed may be sparse, as from `gather`, or zeros with no memory, as from `sgn`."""
+        if array._is_zerotensor():
+            array = torch.zeros(array.shape, dtype=array.dtype, device=self._place)
         array = array.resolve_neg() if array.layout is torch.strided else array.to_dense()
         return array, array.stride()
 

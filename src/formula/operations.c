@@ -2,6 +2,7 @@
  * condition are computed, and one is selected. */
 #include "formula/writer.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum { LARGEST_MULTIPLIED_POWER = 16 };
@@ -31,6 +32,7 @@ kg_value *kg_build_as(kg_writer *w, kg_datum datum, kg_kind kind)
                            : kg_build_convert(b, KG_OP_FLOAT_TO_SINT, KG_I64, datum.real);
     if (datum.real)
         return datum.real;
+    assert(datum.whole);
     if (kg_is_const(datum.whole) && datum.whole->type == KG_I64 && datum.kind != KG_UNSIGNED)
         return kg_float(w->module, w->p->real, (double)kg_const_signed(datum.whole));
     if (datum.whole->type == KG_BOOL)

@@ -271,10 +271,11 @@ def test_wrong_arguments_are_caught(pair):
 
 
 @pytest.mark.parametrize("function", [wave, lambda x, w: kerngrad.map("x * w")(x, w)])
-def test_a_sparse_seed(pair, function):
+def test_seeds_that_are_sparse_or_have_no_memory(pair, function):
     seed = pair[0].detach().relu()
     gradients = (torch.autograd.grad(function(*pair), pair, s) for s in (seed.to_sparse(), seed))
     close(*gradients)
+    assert not torch.autograd.grad(function(*pair).sgn().sum(), pair)[0].any()
 
 
 def test_a_module_with_an_operator_can_be_saved(pair, tmp_path):
