@@ -41,8 +41,8 @@ static const char *const language_flags[] = {
 static const char code_flags[] =
     "-g -Xclang -debug-info-kind=standalone -fdebug-compilation-dir=. "
     "-Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers -fno-discard-value-names "
-    "-ffp-contract=off -fno-strict-aliasing -fno-delete-null-pointer-checks -fno-strict-return "
-    "-fno-finite-loops -emit-llvm -c";
+    "-ffp-contract=fast-honor-pragmas -fno-strict-aliasing -fno-delete-null-pointer-checks "
+    "-fno-strict-return -fno-finite-loops -emit-llvm -c";
 
 static const char *find_clang(kg_arena *arena)
 {

@@ -51,6 +51,16 @@ static unsigned wrap_flags(LLVMValueRef operation, kg_op op)
     return may_wrap && LLVMIsAInstruction(operation) && LLVMGetNSW(operation) ? KG_NO_WRAP : 0;
 }
 
+/* clang marks what it may contract, which is all that no pragma protects. Other makers of LLVM IR
+ * leave the mark out, and NVVM contracts their code all the same. */
+static unsigned exact_flags(const kg_importer *importer, LLVMValueRef operation, kg_op op)
+{
+    bool may_fuse = op == KG_OP_FADD || op == KG_OP_FSUB || op == KG_OP_FMUL;
+    if (!may_fuse || importer->request->language == KG_LLVM_IR || !LLVMIsAInstruction(operation))
+        return 0;
+    return LLVMGetFastMathFlags(operation) & LLVMFastMathAllowContract ? 0 : KG_EXACT;
+}
+
 static kg_value *translate_lane(kg_importer *importer, LLVMValueRef operation, kg_value *args[2])
 {
     kg_builder *b = &importer->b;
@@ -61,7 +71,9 @@ static kg_value *translate_lane(kg_importer *importer, LLVMValueRef operation, k
         args[0]->type != KG_BOOL && kg_is_const(args[1]))
         return kg_build_arithmetic(b, KG_OP_ADD, 2, args, KG_NO_WRAP);
     if (op != KG_OP_COUNT)
-        return kg_build_arithmetic(b, op, args[1] ? 2 : 1, args, wrap_flags(operation, op));
+        return kg_build_arithmetic(b, op, args[1] ? 2 : 1, args,
+                                   wrap_flags(operation, op) |
+                                       exact_flags(importer, operation, op));
     if (opcode == LLVMICmp)
         return kg_build_integer_comparison(b, LLVMGetICmpPredicate(operation), args[0], args[1]);
     if (opcode == LLVMFCmp)

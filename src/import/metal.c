@@ -4,6 +4,7 @@
  *     constant                                   const
  *     constant int n [[function_constant(0)]]    a variable in KG_CONSTANT_SECTION
  *     1.0h, 1.0bf                                1.0f16, 1.0_bf
+ *     #pragma METAL fp contract                  #pragma clang fp contract
  *     v.xy                                       stays, and vectors get a property of that name
  */
 #include "import/metal.h"
@@ -144,11 +145,23 @@ static const kg_token *rewrite_token(rewriter *r, const kg_token *at)
     return after ? after : at + 1;
 }
 
+/* The preprocessor has left single blanks between a pragma's words. */
+static const char *respell_pragmas(kg_arena *arena, const char *preprocessed)
+{
+    static const char own[] = "\n#pragma METAL fp contract",
+                      clangs[] = "\n#pragma clang fp contract";
+    char *text = kg_copy_string(arena, preprocessed, strlen(preprocessed));
+    for (char *at = text; (at = strstr(at, own));)
+        memcpy(at, clangs, sizeof clangs - 1);
+    return text;
+}
+
 kg_slice kg_rewrite_metal(const kg_request *request, const char *preprocessed)
 {
     kg_arena *arena = request->arena;
-    rewriter r = {kg_draft_start(request, preprocessed), .classes = {.arena = arena},
-                  .swizzles = {.arena = arena}, .properties = {.arena = arena}};
+    rewriter r = {kg_draft_start(request, respell_pragmas(arena, preprocessed)),
+                  .classes = {.arena = arena}, .swizzles = {.arena = arena},
+                  .properties = {.arena = arena}};
     const char *kernel = kg_choose_metal_kernel(&r.draft);
     const kg_token *at = r.statement = r.draft.tokens, *marker = NULL;
     while (at->length > 0) {
