@@ -18,7 +18,8 @@ import pytest
 
 import kerngrad
 from kerngrad import Status
-from tests.support import QUICK_CC, Case, assert_close, assert_equal, uneven
+from tests.support import QUICK_CC, Case, assert_close, assert_equal, integers, uneven, zeros
+from tests.support.formulas import Formula
 from tests.support.memory import Memory
 from tests.support.metal import ROOT, build_stand_in, clang_complaints, parse_with_crosstl
 from tests.support.shell import Shell
@@ -89,6 +90,76 @@ def test_conformance(kind, name, settings, command, tmp_path, monkeypatch, check
         kerngrad=str(command.absolute()), device=kind, profile=None, timeout=120
     )
     assert runner.run_case(SUITE / "cases" / name, tmp_path / "case", options) is None
+
+
+@both
+def test_float_adds_to_shared_memory_are_swaps_that_lose_nothing(make, checked_metal):
+    """The gradients of `tile` and of `w` are sums at places that the data picks."""
+    source = """__global__ void pick(const float *x, const float *w, const int *where, float *y) {
+        __shared__ float tile[64];
+        int i = blockIdx.x * 64 + threadIdx.x;
+        tile[threadIdx.x] = x[i];
+        __syncthreads();
+        y[i] = tile[where[i]] * w[where[i]];
+    }"""
+    shape = (3, 64)
+    case = make(
+        source, *shape, x=uneven(shape), w=uneven(3, 1), where=integers(shape, 2, 3), y=zeros(shape)
+    )
+    case.check(lambda x, w, where, y: {"y": np.take_along_axis(x, where, 1) * w[where]})
+
+
+@both
+def test_fast_forms_pointer_results_and_sides_not_chosen(make, checked_metal):
+    source = """__global__ void mixed(const float *x, float *y) {
+        float v = x[threadIdx.x], sine, cosine, whole, root = sqrtf(v);
+        int exponent;
+        __sincosf(v, &sine, &cosine);
+        y[threadIdx.x] = __expf(v) + __fdividef(sine, __logf(cosine + 3)) + (v > 0 ? root : 0)
+                       + modff(4 * v, &whole) + whole + frexpf(v + 5, &exponent);
+    }"""
+
+    def reference(x, y):
+        fast = np.exp(x) + np.sin(x) / np.log(np.cos(x) + 3) + 4 * x + (x + 5) / 8
+        return {"y": fast + (x.real > 0) * np.sqrt(np.where(x.real > 0, x, 1))}
+
+    make(source, 1, 5, x=np.float32([-0.7, 0, 0.3, 1.1, 2.4]), y=zeros(5)).check(reference)
+
+
+@both
+def test_formulas_of_odd_shapes_in_both_modes(kind):
+    device, modes = kerngrad.Device(kind), "reverse forward"
+    total = Formula(device, "parse", "s := sin(a * x[i])")
+    backwards = Formula(device, "scan", "*", "x", 0, 2)  # the flag for a reversed scan
+    single = {"a": np.array(0.7, np.float32), "x": uneven(1)}
+    total.check(lambda a, x: np.sin(a * x).sum(), single, modes=modes)
+    odd = {"x": uneven(37, low=0.8, high=1.2)}
+    backwards.check(lambda x: x[::-1].cumprod()[::-1], odd, modes=modes)
+
+
+@on_opencl
+def test_like_comparisons_on_both_sides_of_many_barriers(make):
+    """A Fourier transform. PoCL packs the stages' `sinpi` into one vector, and loses its lanes."""
+    source = """__global__ void transform(float2 *data) {
+        __shared__ float2 s[512];
+        int t = threadIdx.x;
+        for (int i = t; i < 512; i += 256) s[__brev(i) >> 23] = data[i];
+        __syncthreads();
+        for (int half = 1; half < 512; half *= 2) {
+            int k = t & (half - 1), i = 2 * (t - k) + k;
+            float sine, cosine;
+            sincospif(-(float)k / half, &sine, &cosine);
+            float2 u = s[i], v = s[i + half];
+            v = {cosine * v.x - sine * v.y, sine * v.x + cosine * v.y};
+            s[i] = {u.x + v.x, u.y + v.y};
+            s[i + half] = {u.x - v.x, u.y - v.y};
+            __syncthreads();
+        }
+        for (int i = t; i < 512; i += 256) data[i] = s[i];
+    }"""
+    data = uneven(1024)
+    expected = np.fft.fft(data.astype(np.float64).view(np.complex128)).view(np.float64)
+    assert_close(make(source, 1, 256, data=data).run()["data"], expected)
 
 
 @both

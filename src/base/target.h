@@ -33,7 +33,7 @@ typedef struct kg_target {
     bool flushes_subnormals; /* float32 arithmetic takes and gives them as zero */
     bool lacks_warps;        /* a GPU whose shuffles, votes and float atomics are emulated */
     bool lacks_wide_atomics; /* on 64 bits */
-    bool wants_one_barrier;  /* its compiler is not trusted with barriers under branches */
+    bool wants_one_barrier;  /* its compiler is not trusted with several barriers */
 } kg_target;
 
 /* The fields of an Apple GPU under Metal. It does not tell its cores, so they are a guess. */

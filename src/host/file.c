@@ -152,7 +152,7 @@ static void append_copies_for_pocl(assembly *a)
     if (a->for_pocl.data)
         kg_text_print(
             &a->kernels,
-            "\n/* ---- Some of the same with one barrier, as PoCL miscompiles nested ones ---- */\n"
+            "\n/* ---- Some of the same with one barrier, as PoCL miscompiles several ---- */\n"
             "\n#ifdef " POCL_MACRO "%s#endif\n",
             a->for_pocl.data);
 }

@@ -1,8 +1,9 @@
-/* PoCL 3.1 miscompiles some kernels whose barriers lie under nested branches and loops, without a
- * word. So for PoCL such a kernel becomes one loop with one barrier:
+/* PoCL 3.1 miscompiles some kernels with barriers, without a word: where those lie under nested
+ * branches and loops, and where it packs comparisons from both sides of one into a vector. So for
+ * PoCL a kernel with barriers becomes one loop with one barrier:
  *
- *     do { if (state == 0) PIECE; if (state == 1) PIECE; ...; barrier; state = |state|; } while
- * (...)
+ *     do { if (state == 0) PIECE; if (state == 1) PIECE; ...; barrier; state = |state|; }
+ *     while (...)
  *
  * A piece is code without barriers, and ends by naming the next piece. A later piece follows in the
  * same trip, unless it is named by its negative, which waits for the barrier. Values pass between
@@ -190,14 +191,9 @@ static void connect(machine *m, kg_value *piece, kg_map *cells)
     kg_substitute(piece->regions[0], &loads);
 }
 
-static bool hides_barrier(const kg_value *inst)
-{
-    return kg_class(inst) == KG_CLASS_CONTROL && kg_holds(inst, kg_is_block_barrier);
-}
-
 bool kg_lower_to_one_barrier(kg_function *function, const kg_target *target)
 {
-    if (!target->wants_one_barrier || !kg_region_holds(function->body, hides_barrier))
+    if (!target->wants_one_barrier || !kg_region_holds(function->body, kg_is_block_barrier))
         return false;
     kg_module *module = function->module;
     kg_region contents = {0};
