@@ -38,6 +38,13 @@ static kg_multinomial without_rounding(const kg_conditions *c, const kg_multinom
     return kg_multinomial_sum(&rest, &worst, term->coefficient);
 }
 
+/* The example meets every condition, so what is negative there has no proof. This cuts off most of
+ * the search, at a small part of the cost of a range. */
+static bool is_refuted(const kg_conditions *c, const kg_multinomial *x)
+{
+    return c->natural.count > 0 && kg_multinomial_sample(&c->atoms, x) < 0;
+}
+
 static bool prove_natural(kg_conditions *c, const kg_multinomial *x, int depth, long *steps);
 
 /* Tries to cancel `term` of `x` against one of `known`, which is natural. */
@@ -63,11 +70,14 @@ static bool prove_natural(kg_conditions *c, const kg_multinomial *x, int depth, 
 {
     if (x->is_lost || (*steps)-- <= 0)
         return false;
+    if (is_refuted(c, x))
+        return false;
     if (kg_multinomial_range(&c->atoms, x).low >= 0)
         return true;
     for (size_t i = 0; depth > 0 && kg_constant_term(x) < 0 && i < c->natural.count; i++) {
         kg_multinomial rest = kg_multinomial_sum(x, &c->natural.items[i], -1);
-        if (rest.count <= x->count && kg_multinomial_range(&c->atoms, &rest).low >= 0)
+        if (rest.count <= x->count && !is_refuted(c, &rest) &&
+            kg_multinomial_range(&c->atoms, &rest).low >= 0)
             return true;
     }
     for (const kg_monomial *term = x->terms; depth > 0 && term < x->terms + x->count; term++) {
