@@ -96,6 +96,9 @@ template <class __T> __KG_CONSTEXPR __T ceil_div(__T __x, __T __y) { return (__x
 template <class __T> __KG_CONSTEXPR __T round_up(__T __x, __T __y)
 { return ceil_div(__x, __y) * __y; }
 
+template <class __T> __KG_FUNCTION bool _isnan(__T __x) { return __x != __x; }
+template <class __T> __KG_FUNCTION bool _isinf(__T __x) { return ::isinf(double(__x)); }
+
 template <class __T> struct DefaultPtrTraits { typedef __T *PtrType; };
 template <class __T> struct RestrictPtrTraits { typedef __T *__restrict__ PtrType; };
 
@@ -163,4 +166,8 @@ __KG_FUNCTION void gpuAtomicAddNoReturn(__T *__place, std::type_identity_t<__T> 
 __KG_TORCH_SHUFFLE(WARP_SHFL, __shfl_sync) __KG_TORCH_SHUFFLE(WARP_SHFL_XOR, __shfl_xor_sync)
 __KG_TORCH_SHUFFLE(WARP_SHFL_UP, __shfl_up_sync)
 __KG_TORCH_SHUFFLE(WARP_SHFL_DOWN, __shfl_down_sync)
+__KG_FUNCTION unsigned ACTIVE_MASK() { return __activemask(); }
+__KG_FUNCTION void WARP_SYNC(unsigned __mask = ~0u) { __syncwarp(__mask); }
+__KG_FUNCTION unsigned WARP_BALLOT(int __x, unsigned __mask = ~0u)
+{ return __ballot_sync(__mask, __x); }
     // clang-format on

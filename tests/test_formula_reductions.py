@@ -52,7 +52,9 @@ def test_a_product_with_zeros(formula, zeros):
     x = doubles(999, 0, 0.9, 1.1)
     x[zeros] = 0
     expected = [np.delete(x, i).prod() for i in range(x.size)]
-    assert_close(gradient(formula("(*) p := x[i]"), x), expected)
+    made, tangent = formula("(*) p := x[i]"), doubles((1, 999), 1)
+    assert_close(gradient(made, x), expected)
+    assert_close(made.run({"x": x}, tangents={"x": tangent}).tangents["p"], tangent @ expected)
 
 
 @pytest.mark.parametrize("level", [-3e4, 3e4])
@@ -90,7 +92,17 @@ def test_a_scan_keeps_the_order_of_tuples(quick_device, shape, axis, flags):
         return tuple(np.moveaxis(part[..., way], -1, axis) for part in parts)
 
     made = Formula(quick_device, "scan", AFFINE.text, "a, b", axis, flags)
-    made.check(reference, {"a": doubles(shape, 0, 0.7, 1), "b": doubles(shape, 1)})
+    operands = {"a": doubles(shape, 0, 0.7, 1), "b": doubles(shape, 1)}
+    made.check(reference, operands, modes="reverse forward")
+
+
+def test_a_seed_on_one_component_reaches_the_other_through_the_operator(quick_device):
+    a, b, seed = doubles(3, 0, 0.5, 1), doubles(3, 1), np.array([0, 0, 1.0])
+    made = Formula(quick_device, "scan", AFFINE.text, "a, b", 0, 0)
+    _, last = made.run({"a": a, "b": b}).results
+    gradients = made.run({"a": a, "b": b}, {last: seed}, ["a", "b"]).gradients
+    assert_close(gradients["a"], [0, a[2] * b[0], a[1] * b[0] + b[1]])
+    assert_close(gradients["b"], [a[1] * a[2], a[2], 1])
 
 
 @pytest.mark.parametrize("axes", [None, [0, -1], []])

@@ -178,6 +178,15 @@ def test_pytorch_halves_are_types_of_their_own(launch):
     assert_close(result.gradients["x"], 3 + np.exp(np.float32(x)))
 
 
+def test_pytorchs_tests_of_numbers_and_votes(launch):
+    body = """bool is_odd = at::_isnan(x[t]) || at::_isinf(at::Half(x[t]));
+    WARP_SYNC();
+    y[t] = WARP_BALLOT(is_odd, ACTIVE_MASK());"""
+    source = kernel("const float *x, int *y", body, "#include <ATen/NumericUtils.h>")
+    x = np.array([1, np.nan, 0, -np.inf], np.float32)
+    assert_equal(launch(source, 1, 4, x=x, y=np.zeros(4, np.int32)).run()["y"], 0b1010)
+
+
 def test_sixteen_bit_gradients_are_summed_in_float(launch):
     """A sum in bfloat16 or half would stop growing long before 4,096 ones."""
     body = """

@@ -71,6 +71,16 @@ def test_a_gradient_is_stored_only_where_one_thread_reads_the_element(
     assert (atomics(backward(case), "x") == 0) == is_owned
 
 
+def test_a_local_array_at_computed_indices_takes_no_atomics(launch, backward):
+    body = """float own[5];
+    for (int k = 0; k < 5; k++) own[k] = k * x[i];
+    y[i] = own[i % 5] * own[n % 5];"""
+    case = launch(kernel(BUFFERS, body), 3, 64, x=uneven(192), w=zeros(1), y=zeros(192), n=8)
+    case.check(lambda x, **_: {"y": np.arange(192) % 5 * 3 * x * x}, ["x"])
+    text = backward(case)
+    assert "$d_own" in text and atomics(text, "own") == 0
+
+
 @pytest.mark.parametrize(("pitch", "length"), [(40, 240), (40, 243), (44, 264), (30, 190), (0, 40)])
 def test_one_kernel_serves_rows_that_tile_leave_gaps_or_overlap(launch, pitch, length):
     source = kernel(
