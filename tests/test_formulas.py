@@ -81,6 +81,16 @@ def test_convolutions(formula, text, reference):
     formula(text).check(reference, {"x": X, "w": W})
 
 
+@pytest.mark.parametrize(
+    "right", ["0 * i + x[j,i]", "0 * w[i] + t where t = x[j,i]", "t + 0 * w[i] where t = x[j,i]"]
+)
+def test_reduced_indices_run_in_the_order_of_the_text(formula, right):
+    x = np.array([[0.0, 1.0], [1.0, 0.0]])
+    operands = {"x": x, "w": np.ones(2)} if "w[" in right else {"x": x}
+    outcome = formula(f"(max) s := {right}").run(operands, {"s": np.ones(())}, ["x"])
+    assert_equal(outcome.gradients["x"], [[0, 0], [1, 0]])
+
+
 def test_a_number_in_a_subscript_is_no_index(formula):
     shifted = formula("y[i] := x[$step*i + $first]")
     assert_equal(shifted(x=X, step=2, first=3), X[3::2])

@@ -59,29 +59,59 @@ static void declare_index(kg_statement *s, kg_node *name)
     KG_PUSH(s->arena, s->indices, name);
 }
 
-/* `seen` has, for each node, a bit for each value of `in_subscript`. */
-static void find_indices(scope within, kg_node *node, bool in_subscript, uint8_t *seen)
+typedef struct search {
+    uint8_t *seen;  /* for each node, a bit for each value of `in_subscript` */
+    kg_nodes names; /* each use of one that is not local */
+} search;
+
+static void find_indices(scope within, kg_node *node, bool in_subscript, search *found)
 {
-    if (seen[node->id] & 1 << in_subscript)
+    if (found->seen[node->id] & 1 << in_subscript)
         return;
-    seen[node->id] |= 1 << in_subscript;
+    found->seen[node->id] |= 1 << in_subscript;
     check_depth(&within, node, (size_t)within.depth++);
     const kg_definition *local =
         node->kind == KG_NODE_NAME ? find_local(&within, node->name) : NULL;
     if (local)
-        find_indices(within, local->value, in_subscript, seen);
-    else if (node->kind == KG_NODE_NAME && in_subscript)
+        find_indices(within, local->value, in_subscript, found);
+    else if (node->kind == KG_NODE_NAME)
+        KG_PUSH(within.s->arena, found->names, node);
+    if (!local && node->kind == KG_NODE_NAME && in_subscript)
         declare_index(within.s, node);
     for (size_t i = 0; i < node->args.count && !kg_node_calls(node, "size"); i++)
         find_indices(within, node->args.items[i], in_subscript || node->kind == KG_NODE_ACCESS,
-                     seen);
+                     found);
 }
 
-static void find_all_indices(scope within, const kg_nodes *nodes, uint8_t *seen)
+static void find_all_indices(scope within, const kg_nodes *nodes, search *found)
 {
     for (size_t i = 0; i < nodes->count; i++)
         if (nodes->items[i])
-            find_indices(within, nodes->items[i], false, seen);
+            find_indices(within, nodes->items[i], false, found);
+}
+
+static size_t first_use(const search *found, const kg_node *index)
+{
+    size_t first = index->spot.offset;
+    for (size_t i = 0; i < found->names.count; i++) {
+        const kg_node *use = found->names.items[i];
+        if (use->spot.offset < first && strcmp(use->name, index->name) == 0)
+            first = use->spot.offset;
+    }
+    return first;
+}
+
+/* A reduction runs in the order in which its indices first appear, also as values. */
+static void order_indices(kg_statement *s, const search *found)
+{
+    kg_node **indices = s->indices.items;
+    for (size_t i = 1; i < s->indices.count; i++) {
+        kg_node *moved = indices[i];
+        size_t at = i, first = first_use(found, moved);
+        for (; at > 0 && first < first_use(found, indices[at - 1]); at--)
+            indices[at] = indices[at - 1];
+        indices[at] = moved;
+    }
 }
 
 /* ---- Names ---- */
@@ -365,13 +395,14 @@ void kg_resolve_names(kg_statement *s)
     scope outer = {s, &s->locals, .visible = s->locals.count}, pipe = outer;
     scope inner = {s, &s->own.locals, s->own.locals.count, .is_operator = true};
     pipe.is_pipe = true;
-    uint8_t *seen = KG_NEW_ARRAY(s->arena, uint8_t, s->node_count);
-    find_all_indices(outer, &s->lefts, seen);
-    find_all_indices(outer, &s->values, seen);
-    find_all_indices(pipe, &s->pipe, seen);
-    find_all_indices(inner, &s->own.body, seen);
+    search found = {.seen = KG_NEW_ARRAY(s->arena, uint8_t, s->node_count)};
+    find_all_indices(outer, &s->lefts, &found);
+    find_all_indices(outer, &s->values, &found);
+    find_all_indices(pipe, &s->pipe, &found);
     for (size_t i = 0; i < s->ranges.count; i++)
         declare_index(s, s->ranges.items[i].name);
+    order_indices(s, &found);
+    find_all_indices(inner, &s->own.body, &found);
 
     for (size_t i = 0; i < s->lefts.count; i++)
         if (s->lefts.items[i])

@@ -307,14 +307,12 @@ class RandomFormula:
         return [np.moveaxis(part[..., way], -1, axis) for part in found]
 
     def reference(self, **operands: Any) -> Array:
-        everywhere, kept = (
-            operands | self._grid(list(self.extents)),
-            operands | self._grid(self.kept),
-        )
+        reduced = dict.fromkeys(re.findall(r"\b[mn]\b", self.text))  # as they first appear
+        order = [*self.kept, *reduced]
+        everywhere, kept = operands | self._grid(order), operands | self._grid(self.kept)
         shape = [self.extents[name] for name in self.kept]
-        parts = [
-            np.broadcast_to(p.value(everywhere), tuple(self.extents.values())) for p in self.values
-        ]
+        points = [self.extents[name] for name in order]
+        parts = [np.broadcast_to(p.value(everywhere), points) for p in self.values]
         if self.scan:
             parts = self._scanned(operands, parts)
         else:
