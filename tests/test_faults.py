@@ -70,6 +70,47 @@ def test_a_signal_ends_the_compilers_too(shell, hanging, tool, number):
     assert shell(LINE + " -DFACTOR=2 --out {out}").results()["y"] == 2
 
 
+PYTHON_SESSION = """
+import os, signal, sys
+import numpy as np
+import kerngrad
+from tests.support import Case
+
+def run():
+    arguments = {"y": np.ones(1, np.float32)}
+    device = kerngrad.Device("cpu")
+    return Case(device, "scale.cu", 1, 1, arguments, compile_options=["-DFACTOR=2"]).run()["y"]
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)  # which must stop no compiler
+try:
+    run()
+except KeyboardInterrupt:
+    del os.environ[sys.argv[1]]
+    print(run())
+signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_ctrl_c_in_python_ends_the_compiler_and_not_the_session(shell, hanging, tool):
+    with subprocess.Popen(
+        [sys.executable, "-c", PYTHON_SESSION, tool],
+        cwd=shell.home,
+        env=os.environ | {tool: str(hanging.path), "PYTHONPATH": os.pathsep.join(sys.path)},
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        assert hanging.next_byte() == b"\n"
+        for _ in range(10):  # one that comes between two waits for the tool is not noticed
+            process.send_signal(signal.SIGINT)
+            if select.select([hanging.pipe], [], [], 3)[0]:
+                break
+        assert process.communicate(timeout=60)[0] == "[2.]\n"
+    hanging.assert_ends()
+
+
 @pytest.mark.parametrize("tool", TOOLS)
 def test_a_compiler_that_hangs_is_ended(shell, hanging, tool):
     line = LINE + " -DFACTOR=2 --out {out}"

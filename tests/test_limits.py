@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 
+from growth import SHAPES, long_kernel, repeated
 from kerngrad import Kernel
 from tests.support import QUICK_CC, kernel
 from tests.support.shell import Shell
@@ -15,10 +16,6 @@ CAPS = "ulimit -d 1048576 && ulimit -t 20 && ulimit -c 0"
 def source(body, before=""):
     body = f"float v = x[t], w = x[t + 1];\n{body}\ny[t] = v + w;"
     return kernel("const float *x, float *y, int n", body, before)
-
-
-def repeated(line, count):
-    return "\n".join(line.replace("#", str(i)).replace("@", str(i + 1)) for i in range(count))
 
 
 @pytest.fixture
@@ -96,26 +93,14 @@ def test_a_cap_on_memory_is_reported(differentiate):
     differentiate(text, KERNGRAD_MEMORY_LIMIT=2).assert_refused(1, "large.cu:", "more than 2 MB")
 
 
-SHAPES = {
-    "arithmetic": ("v = v * w + #.5f; w = w * 0.5f - v;", "{}"),
-    "stores": ("y[t + 32 * @] = v * x[t + #];", "{}"),
-    "branches": ("if (v > #.5f) v *= w; else w *= x[t + #];", "{}"),
-    "loops": ("for (int j = 0; j < n; j++) v = v * w + #;", "{}"),
-    "shuffles": ("v = v * __shfl_xor_sync(~0u, v, # % 31 + 1) + w;", "{}"),
-    "switch": ("case #: v *= x[#]; break;", "switch (n) {{ {} }}"),
-    "loop_body": ("v = v * x[t + j + #] + w;", "for (int j = 0; j < n; j++) {{ {} }}"),
-}
-
-
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ten_times_the_length_takes_about_ten_times_as_long(shape, tmp_path, monkeypatch):
     """Square growth would give a hundred. Caches of the processor take the ratio above ten."""
     monkeypatch.delenv("KERNGRAD_VALIDATE")
-    line, frame = SHAPES[shape]
 
     def seconds(count, tries):
         path = tmp_path / f"length{count}.cu"
-        path.write_text(source(frame.format(repeated(line, count))))
+        path.write_text(long_kernel(SHAPES[shape], count))
         with Kernel(path) as loaded:
             return min(processor_seconds(lambda: loaded.diff(block=32)) for _ in range(tries))
 

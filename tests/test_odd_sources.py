@@ -61,6 +61,12 @@ def test_a_message_quotes_such_a_source_as_it_looks(tmp_path, suffix):
     assert caret.index("^") == quoted.index("unknown")
 
 
+@pytest.mark.parametrize("suffix", SOURCES)
+def test_an_extension_in_capitals(tmp_path, suffix):
+    path = write_sources(tmp_path, suffix).rename(tmp_path / f"KERNEL.{suffix.upper()}")
+    assert Kernel(path).name == "größe"
+
+
 def test_a_byte_order_mark_is_not_quoted(tmp_path):
     save_as_windows_does(tmp_path / "first.cu", "__global__ void first(float *y) { *y = unknown; }")
     with pytest.raises(Error) as caught:
@@ -80,7 +86,7 @@ def test_a_comment_in_another_encoding_is_harmless(launch, tmp_path):
 
 def test_utf_16_is_refused_by_name(tmp_path):
     (tmp_path / "wide.cu").write_text("__global__ void f() {}", encoding="utf-16")
-    with pytest.raises(Error, match="UTF-16"):
+    with pytest.raises(Error, match=r"UTF-16.*; save the file as UTF-8"):
         Kernel(tmp_path / "wide.cu")
 
 

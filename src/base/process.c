@@ -14,6 +14,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -85,19 +86,31 @@ static void read_capture(capture *stream)
         close_descriptor(&stream->reader);
 }
 
-/* Returns whether anything happened within the time. */
-static bool poll_captures(capture *streams, int milliseconds)
+typedef enum news { NOTHING, OUTPUT, INTERRUPT } news;
+
+/* Other signals are held back meanwhile, so that only a handler of SIGINT cuts the wait short. */
+static news await_output(struct pollfd *watched, int milliseconds)
+{
+    sigset_t others, previous;
+    sigfillset(&others);
+    sigdelset(&others, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &others, &previous);
+    int ready = poll(watched, STREAM_COUNT, milliseconds);
+    news found = ready > 0 ? OUTPUT : ready < 0 && errno == EINTR ? INTERRUPT : NOTHING;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return found;
+}
+
+static news poll_captures(capture *streams, int milliseconds)
 {
     struct pollfd watched[STREAM_COUNT];
     for (int i = 0; i < STREAM_COUNT; i++)
         watched[i] = (struct pollfd){.fd = streams[i].reader, .events = POLLIN};
-    int ready = poll(watched, STREAM_COUNT, milliseconds);
-    if (ready <= 0)
-        return ready < 0 && errno == EINTR;
-    for (int i = 0; i < STREAM_COUNT; i++)
+    news found = await_output(watched, milliseconds);
+    for (int i = 0; i < STREAM_COUNT && found == OUTPUT; i++)
         if (watched[i].revents)
             read_capture(&streams[i]);
-    return true;
+    return found;
 }
 
 static int route_descriptors(posix_spawn_file_actions_t *actions, const capture *streams,
@@ -177,14 +190,14 @@ static bool reap(pid_t child, int options, kg_process *process)
     return ended != 0;
 }
 
-static void end_group(pid_t child, kg_ending ending, int limit, kg_process *process)
+static void end_group(pid_t child, kg_ending ending, int code, kg_process *process)
 {
     kill(-child, SIGTERM);
     poll(NULL, 0, TIDYING_MS);
     kill(-child, SIGKILL);
     reap(child, 0, process);
     process->ending = ending;
-    process->code = limit;
+    process->code = code;
 }
 
 /* The end of the output does not mark the end of the child, nor the other way round: a process
@@ -207,9 +220,12 @@ static void supervise(pid_t child, capture *streams, int seconds, kg_process *pr
             }
         }
         bool is_ending = streams[0].reader < 0 && streams[1].reader < 0;
-        poll_captures(streams, is_ending ? 1 : LONGEST_POLL_MS);
+        if (poll_captures(streams, is_ending ? 1 : LONGEST_POLL_MS) == INTERRUPT) {
+            end_group(child, KG_ENDED_BY_INTERRUPT, SIGINT, process);
+            break;
+        }
     }
-    while (poll_captures(streams, 0))
+    while (poll_captures(streams, 0) != NOTHING)
         continue;
 }
 
@@ -262,6 +278,7 @@ const char *kg_process_describe(const kg_process *process, char *text, size_t si
     switch (process->ending) {
     case KG_ENDED_BY_EXIT: snprintf(text, size, "exited with status %d", process->code); break;
     case KG_ENDED_BY_SIGNAL: snprintf(text, size, "was killed by signal %d", process->code); break;
+    case KG_ENDED_BY_INTERRUPT: snprintf(text, size, "was interrupted"); break;
     case KG_ENDED_BY_TIME:
         snprintf(text, size, "did not finish in %d seconds (KERNGRAD_TIME_LIMIT)", process->code);
         break;

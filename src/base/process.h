@@ -9,7 +9,8 @@ typedef enum kg_ending {
     KG_ENDED_BY_EXIT,
     KG_ENDED_BY_SIGNAL,
     KG_ENDED_BY_TIME,
-    KG_ENDED_BY_MEMORY
+    KG_ENDED_BY_MEMORY,
+    KG_ENDED_BY_INTERRUPT
 } kg_ending;
 
 typedef struct kg_process {
@@ -21,10 +22,10 @@ typedef struct kg_process {
 
 /* Runs the NULL-ended `arguments`, the first a path or a name on PATH, with empty input and none of
  * the caller's other descriptors. The child and all that it started are ended after `seconds`, or
- * KERNGRAD_TIME_LIMIT, when they hold more memory than a compiler may, and on Linux also when the
- * caller's process ends.
- * Returns 0 once it has ended, however it did, and the caller frees `process`. Otherwise returns
- * an errno value, such as ENOENT, and there is nothing to free. */
+ * KERNGRAD_TIME_LIMIT, when they hold more memory than a compiler may, when this thread handles
+ * SIGINT, and on Linux also when the caller's process ends. Returns 0 once it has ended, however it
+ * did, and the caller frees `process`. Otherwise returns an errno value, such as ENOENT, and there
+ * is nothing to free. */
 int kg_process_run(const char *const *arguments, int seconds, kg_process *process);
 void kg_process_free(kg_process *process);
 

@@ -4,6 +4,7 @@
 #include "analysis/effects.h"
 
 #include <inttypes.h>
+#include <strings.h>
 #include <sys/mman.h>
 
 static bool is_device_fence(const kg_value *inst)
@@ -22,7 +23,7 @@ static const kg_language *language_of(const kg_function *function)
 {
     const char *extension = function->position.file ? strrchr(function->position.file, '.') : NULL;
     const kg_language *language = languages;
-    while (*language->extension && (!extension || strcmp(extension, language->extension) != 0))
+    while (*language->extension && (!extension || strcasecmp(extension, language->extension) != 0))
         language++;
     return language;
 }

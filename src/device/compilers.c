@@ -1,14 +1,16 @@
-/* The refusal of a source that its compiler cannot finish within the limits. */
+/* What to say of a compiler that was not left to finish. */
 #include "device/compilers.h"
 
 #include "base/thread.h"
 
 #include <stdio.h>
 
-kg_status kg_check_compiler_limits(const char *compiler, const kg_process *process,
+kg_status kg_check_compiler_ending(const char *compiler, const kg_process *process,
                                    const char *source_path, kg_error **error)
 {
     char ending[KG_ENDING_BYTES];
+    if (process->ending == KG_ENDED_BY_INTERRUPT)
+        return kg_fail(error, KG_SYSTEM_ERROR, "%s was stopped by Ctrl-C; try again", compiler);
     if (!kg_process_met_limit(process))
         return KG_OK;
     return kg_fail(error, KG_UNSUPPORTED,
@@ -27,5 +29,5 @@ kg_status kg_compile_in_driver(const kg_backend *backend, const char *source_pat
         return KG_OK;
     char compiler[sizeof backend->name + sizeof "the compiler of "];
     snprintf(compiler, sizeof compiler, "the compiler of %s", backend->name);
-    return kg_check_compiler_limits(compiler, &late, source_path, error);
+    return kg_check_compiler_ending(compiler, &late, source_path, error);
 }

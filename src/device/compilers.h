@@ -6,8 +6,8 @@
 #include "base/process.h"
 #include "device/device.h"
 
-/* KG_UNSUPPORTED if the process of `compiler` was ended at a limit, and otherwise KG_OK. */
-kg_status kg_check_compiler_limits(const char *compiler, const kg_process *process,
+/* Fails if kerngrad ended the process of `compiler`: with KG_UNSUPPORTED if that was at a limit. */
+kg_status kg_check_compiler_ending(const char *compiler, const kg_process *process,
                                    const char *source_path, kg_error **error);
 
 /* For a compiler inside a driver, which nothing can stop: runs `compile(job)` on another thread.

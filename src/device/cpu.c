@@ -210,7 +210,7 @@ static kg_status cpu_compile(kg_backend *backend, const char *source_path, const
         return kg_fail(error, KG_SYSTEM_ERROR,
                        "cannot start the C compiler %s: %s; name another in KERNGRAD_CC", compiler,
                        strerror(failure));
-    kg_status status = kg_check_compiler_limits("the C compiler", &process, source_path, error);
+    kg_status status = kg_check_compiler_ending("the C compiler", &process, source_path, error);
     char ending[KG_ENDING_BYTES];
     if (status == KG_OK && (!kg_process_succeeded(&process) || !kg_file_exists(binary_path)))
         status = kg_fail(error, KG_SYSTEM_ERROR,

@@ -25,7 +25,7 @@ kg_hash kg_nvrtc_identity(const char *library)
 static kg_status report_failure(const kg_process *process, const char *source_path,
                                 kg_error **error)
 {
-    KG_TRY(kg_check_compiler_limits("NVRTC", process, source_path, error));
+    KG_TRY(kg_check_compiler_ending("NVRTC", process, source_path, error));
     char *message, ending[KG_ENDING_BYTES];
     long status = strtol(process->output, &message, 10);
     if (*message == '\n' && status > KG_OK && status <= KG_INTERNAL_ERROR)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_NAMED_INCLUDES = 6 };
+enum { LONGEST_QUOTED_LOG = 400, MOST_NAMED_INCLUDES = 6 };
 
 static const char no_launch[] =
     "a launch from a kernel is not supported; launch each kernel from the host";
@@ -59,7 +59,10 @@ kg_diagnostic kg_first_diagnostic(const kg_request *request, const char *log)
             found.text = found.text ? found.text : label + strlen(labels[i]);
         }
     }
-    found.text = found.text ? found.text : kg_format(request->arena, "clang failed: %.400s", log);
+    int length = (int)strnlen(log, LONGEST_QUOTED_LOG);
+    length -= length > 0 && log[length - 1] == '\n';
+    if (!found.text)
+        found.text = kg_format(request->arena, "clang failed: %.*s", length, log);
     return found;
 }
 
@@ -90,6 +93,8 @@ const char *kg_missing_includes(const kg_request *request)
 
 static const char *remedy(const kg_request *request, kg_diagnostic diagnostic)
 {
+    if (strstr(diagnostic.text, "encoding is not supported"))
+        return "save the file as UTF-8";
     if (!diagnostic.position.file)
         return "check the kernel's name, its template arguments and the -D options";
     if (strstr(diagnostic.text, "file not found"))

@@ -18,6 +18,7 @@
 
 #include <assert.h>
 #include <string.h>
+#include <strings.h>
 
 static kg_language find_language(const kg_request *request)
 {
@@ -28,7 +29,7 @@ static kg_language find_language(const kg_request *request)
                  {".metal", KG_METAL}, {".ll", KG_LLVM_IR}, {".bc", KG_LLVM_IR}};
     const char *extension = strrchr(request->file, '.');
     for (size_t i = 0; extension && i < KG_LENGTH(known); i++)
-        if (strcmp(extension, known[i].extension) == 0)
+        if (strcasecmp(extension, known[i].extension) == 0)
             return known[i].language;
     kg_raise(
         request->arena, KG_UNSUPPORTED, KG_NOWHERE,

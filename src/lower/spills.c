@@ -30,41 +30,58 @@ static uint64_t routine_bytes(const kg_function *function)
     return bytes;
 }
 
-static kg_buffer *choose_spill(const kg_function *function, const kg_target *target)
+/* The next to go of the shared buffers in `uses`, or NULL if those fit in `room`. */
+static kg_buffer *choose_spill(const kg_module *module, const uint8_t *uses, size_t count,
+                               int64_t room)
 {
-    kg_module *module = function->module;
-    const uint8_t *uses = kg_buffer_uses(module, function->body);
     kg_buffer *choice = NULL;
-    uint64_t total = routine_bytes(function);
-    for (size_t i = 0; i < module->buffers.count; i++) {
+    for (size_t i = 0; i < count; i++) {
         kg_buffer *buffer = module->buffers.items[i];
         if (!uses[i] || buffer->space != KG_SHARED)
             continue;
-        total += padded_size(buffer);
+        room -= (int64_t)padded_size(buffer);
         if (!choice || spills_before(buffer, choice))
             choice = buffer;
     }
-    return total > target->max_shared_bytes ? choice : NULL;
+    return room < 0 ? choice : NULL;
+}
+
+/* Where a shared buffer has moved to; all NULL if it stays. */
+typedef struct spill {
+    kg_buffer *global;
+    kg_value *base;
+} spill;
+
+static spill add_spill(kg_step *step, const kg_buffer *shared)
+{
+    kg_module *module = step->function->module;
+    kg_buffer *global = kg_module_add_buffer(module, shared->name, KG_GLOBAL, KG_ROLE_INTERNAL,
+                                             shared->dtype, padded_size(shared));
+    global->is_temporary = global->is_aligned = true;
+    KG_PUSH(module->arena, step->slot_buffers, global);
+    kg_builder start = kg_builder_at_start(module, step->function->body);
+    kg_value *slot = kg_leaf(module, KG_OP_SLOT, KG_I32, 0, NULL);
+    return (spill){global, kg_build_offset(&start, slot, global->size)};
 }
 
 bool kg_lower_spills(kg_step *step, const kg_target *target)
 {
     kg_module *module = step->function->module;
-    for (kg_buffer *shared; (shared = choose_spill(step->function, target));) {
-        kg_buffer *global = kg_module_add_buffer(module, shared->name, KG_GLOBAL, KG_ROLE_INTERNAL,
-                                                 shared->dtype, padded_size(shared));
-        global->is_temporary = global->is_aligned = true;
-        KG_PUSH(module->arena, step->slot_buffers, global);
-        kg_builder start = kg_builder_at_start(module, step->function->body);
-        kg_value *base =
-            kg_build_offset(&start, kg_leaf(module, KG_OP_SLOT, KG_I32, 0, NULL), global->size);
-        KG_WALK (inst, step->function->body) {
-            if (inst->buffer != shared)
-                continue;
-            kg_builder b = kg_builder_before(module, inst);
-            inst->args.items[0] = kg_build2(&b, KG_OP_ADD, base, kg_arg(inst, 0));
-            inst->buffer = global;
-        }
+    size_t count = module->buffers.count;
+    uint8_t *uses = kg_buffer_uses(module, step->function->body);
+    int64_t room = (int64_t)target->max_shared_bytes - (int64_t)routine_bytes(step->function);
+    spill *spills = KG_NEW_ARRAY(module->scratch, spill, count);
+    for (kg_buffer *shared; (shared = choose_spill(module, uses, count, room));) {
+        spills[shared->id] = add_spill(step, shared);
+        uses[shared->id] = 0;
+    }
+    KG_WALK (inst, step->function->body) {
+        const spill *moved = inst->buffer ? &spills[inst->buffer->id] : NULL;
+        if (!moved || !moved->global)
+            continue;
+        kg_builder b = kg_builder_before(module, inst);
+        inst->args.items[0] = kg_build2(&b, KG_OP_ADD, moved->base, kg_arg(inst, 0));
+        inst->buffer = moved->global;
     }
     return step->slot_buffers.count > 0;
 }

@@ -187,6 +187,9 @@ static kg_status report_failure(const request *wanted, const kg_process *process
     char ending[KG_ENDING_BYTES];
     kg_process_describe(process, ending, sizeof ending);
     const char *importer = wanted->importer.text, *newline = process->errors_length ? "\n" : "";
+    if (process->ending == KG_ENDED_BY_INTERRUPT)
+        return kg_fail(error, KG_SYSTEM_ERROR, "reading %s was stopped by Ctrl-C; try again",
+                       wanted->path);
     if (kg_process_met_limit(process))
         return kg_fail(error, KG_UNSUPPORTED,
                        "reading %s %s; move the kernel to a smaller file, or raise that limit",
