@@ -5,7 +5,9 @@ import re
 import numpy as np
 import pytest
 
+import kerngrad
 from tests.support import Error, Limit, Status, assert_close, assert_equal, kernel, uneven, zeros
+from tests.support.memory import Memory
 
 
 @pytest.mark.parametrize("body", ["", "__syncthreads();", "return;", "float unused = a * x[i];"])
@@ -75,6 +77,65 @@ def test_too_much_shared_memory_is_counted_as_its_limit_is(launch):
         assert {4096, case.shared_bytes, limit} <= set(
             map(int, re.findall(r"\d+", str(caught.value)))
         )
+
+
+def test_a_rules_shared_memory_fits_beside_a_kernel_that_takes_it_all(launch, device):
+    before = """#include <kerngrad.cuh>
+    __device__ float pass(float v) { return v; }
+    __device__ void pass_reverse(float, float, float d, float &d_v) {
+        __shared__ float spread[8192];
+        spread[128 * threadIdx.x] = d;
+        __syncthreads();
+        d_v = spread[128 * ((threadIdx.x + 1) % 64)];
+        __syncthreads();
+    }
+    KG_REVERSE_RULE(pass, pass_reverse);"""
+    body = """extern __shared__ float all[];
+    all[last - t] = sinf(x[i]);
+    __syncthreads();
+    float v = all[last - (63 - t)];
+    y[i] = pass(v * v);"""
+    limit = min(device.limit(Limit.SHARED_BYTES), 227 * 1024)
+    source = kernel("const float *x, int last, float *y", body, before)
+    x, seed = uneven((3, 64), 1), uneven((3, 64), 2)
+    case = launch(source, 3, 64, x=x, last=limit // 4 - 1, y=zeros((3, 64)), shared_bytes=limit)
+    expected = np.sin(2 * x.astype(np.float64)) * np.roll(seed, -1, 1)[:, ::-1]
+    assert_close(case.grad({"y": seed}, ["x"]).gradients["x"], expected)
+
+
+def test_a_backward_kernels_shared_memory_is_not_added_to_its_kernels(launch):
+    source = """#include <kerngrad.cuh>
+    __device__ float mirrored(float *tile, float v) {
+        tile[200 * threadIdx.x] = v;
+        __syncthreads();
+        return tile[200 * (31 - threadIdx.x)];
+    }
+    __global__ void there(const float *x, float *y) {
+        __shared__ float tile[6400];
+        y[threadIdx.x] = mirrored(tile, x[threadIdx.x]);
+    }
+    __global__ void back(float *d_x, const float *d_y) {
+        __shared__ float tile[6400];
+        d_x[threadIdx.x] = 2 * mirrored(tile, d_y[threadIdx.x]);
+    }
+    KG_BACKWARD_KERNEL(there, back);"""
+    settings = {"kernel_name": "there", "launch_options": {"profile": "apple"}}
+    case, seed = launch(source, 1, 32, x=uneven(32), y=zeros(32), **settings), uneven(32, 1)
+    assert_equal(case.grad({"y": seed}, ["x"]).gradients["x"], 2 * seed[::-1])
+
+
+def test_a_refused_derivative_has_run_nothing(launch):
+    body = "y[i] = 7; y[i + 32] = __int_as_float(__float_as_int(x[i]) * 3);"
+    case = launch(kernel("const float *x, float *y", body), 1, 32, x=uneven(32), y=zeros(64))
+    with Memory(case.device) as memory, kerngrad.Launch(case.kernel, case.device) as refused:
+        x, y = memory.upload(uneven(32)), memory.upload(zeros(64))
+        refused.set_shape(1, 32)
+        refused.set_buffer("x", x.pointer, "float32", 32)
+        refused.set_buffer("y", y.pointer, "float32", 64)
+        with case.refuses(Status.UNSUPPORTED, at="__float_as_int"):
+            refused.record(["y"], ["x"])
+        case.device.wait()
+        assert_equal(y.read(), 0)
 
 
 def test_a_loop_of_unknown_length_takes_nothing_from_the_devices_heap(launch):

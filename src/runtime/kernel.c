@@ -24,6 +24,26 @@ static bool is_bound_buffer(const kg_buffer *buffer)
     return buffer->parameter >= 0 && !kg_is_shared_argument(buffer);
 }
 
+/* Adds up the static shared arrays that `region` uses and that are not yet counted. Those of a rule
+ * belong to the derivative, which moves them to the workspace if they do not fit. */
+static uint64_t count_shared_bytes(const kg_region *region, bool *is_counted)
+{
+    uint64_t bytes = 0;
+    KG_FOR_EACH (inst, region) {
+        const kg_buffer *buffer = inst->buffer;
+        if (buffer && buffer->space == KG_SHARED && !buffer->is_dynamic &&
+            !is_counted[buffer->id]) {
+            is_counted[buffer->id] = true;
+            bytes += buffer->size;
+        }
+        bool holds_rule = inst->op == KG_OP_IF && kg_arg(inst, 0)->op == KG_OP_RULE;
+        KG_FOR_EACH_REGION (inner, inst)
+            if (!holds_rule || inner != inst->regions[0])
+                bytes += count_shared_bytes(inner, is_counted);
+    }
+    return bytes;
+}
+
 static void read_kernel(void *data)
 {
     kg_kernel *kernel = data;
@@ -61,6 +81,9 @@ static void read_kernel(void *data)
     for (size_t i = 0; i < module->buffers.count; i++)
         if (kg_is_shared_argument(module->buffers.items[i]))
             kernel->parameters[module->buffers.items[i]->parameter].is_shared = true;
+    kernel->static_shared_bytes =
+        count_shared_bytes(module->functions.items[0]->body,
+                           KG_NEW_ARRAY(module->scratch, bool, module->buffers.count));
     kg_arena_clear(module->scratch);
 }
 

@@ -56,10 +56,8 @@ kg_status kg_check_extents(const kg_launch *launch, const uint32_t grid[3], cons
 kg_status kg_check_shared(const kg_launch *launch, uint64_t dynamic_bytes, kg_error **error)
 {
     const kg_module *module = launch->kernel->module;
-    uint64_t limit = kg_launch_target(launch).max_shared_bytes, static_bytes = 0;
-    for (size_t i = 0; i < module->buffers.count; i++)
-        if (module->buffers.items[i]->space == KG_SHARED && !module->buffers.items[i]->is_dynamic)
-            static_bytes += module->buffers.items[i]->size;
+    uint64_t limit = kg_launch_target(launch).max_shared_bytes;
+    uint64_t static_bytes = launch->kernel->static_shared_bytes;
     if (static_bytes <= limit && dynamic_bytes <= limit - static_bytes)
         return KG_OK;
     return kg_fail_at(error, KG_BAD_ARGUMENT, module->functions.items[0]->position,

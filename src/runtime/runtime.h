@@ -38,8 +38,9 @@ struct kg_kernel {
     kg_parameter *parameters;
     uint32_t *places; /* by parameter: its buffer's id or its scalar's index */
     size_t parameter_count;
-    pthread_mutex_t lock; /* for `programs` */
-    kg_program *programs; /* most recently used first */
+    uint64_t static_shared_bytes; /* of the kernel itself */
+    pthread_mutex_t lock;         /* for `programs` */
+    kg_program *programs;         /* most recently used first */
 };
 
 kg_kernel *kg_kernel_retain(kg_kernel *kernel);
