@@ -39,6 +39,11 @@ template <class __T> struct Uninitialized {
     __KG_INLINE __T &Alias() { return __room[0]; }
 };
 
+template <class __I, class __N, class __T> __KG_FUNCTION __N LowerBound(__I __at, __N __n, __T __x)
+{ return std::lower_bound(__at, __at + __n, __x) - __at; }
+template <class __I, class __N, class __T> __KG_FUNCTION __N UpperBound(__I __at, __N __n, __T __x)
+{ return std::upper_bound(__at, __at + __n, __x) - __at; }
+
 /* ---- Warps ---- */
 
 __KG_FUNCTION unsigned LaneId() { return __kg_lane(); }

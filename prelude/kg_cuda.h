@@ -39,4 +39,5 @@
 
 #include "kg_integers.h"
 #include "kg_memory.h"
+#include "kg_packed.h"
 #include "kg_threads.h"

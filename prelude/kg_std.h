@@ -153,6 +153,10 @@ template <class __T, size_t __n> struct array {
 template <class __T, size_t __n> __KG_CONSTEXPR __T *begin(__T (&__all)[__n]) { return __all; }
 template <class __T, size_t __n> __KG_CONSTEXPR __T *end(__T (&__all)[__n]) { return __all + __n; }
 template <class __T, size_t __n> __KG_CONSTEXPR size_t size(const __T (&)[__n]) { return __n; }
+#define __KG_MEMBER_CALL(__name) \
+    template <class __T> __KG_CONSTEXPR auto __name(__T &__all) -> decltype(__all.__name()) \
+    { return __all.__name(); }
+__KG_MEMBER_CALL(begin) __KG_MEMBER_CALL(end) __KG_MEMBER_CALL(size)
 
 /* ---- <algorithm>, <numeric> and <functional> ---- */
 
@@ -197,6 +201,42 @@ template <class __I, class __To> __KG_CONSTEXPR __To copy(__I __at, __I __end, _
 template <class __I, class __T, class __Op = plus<>>
 __KG_CONSTEXPR __T accumulate(__I __at, __I __end, __T __all, __Op __op = {})
 { for (; __at != __end; ++__at) __all = __op(__all, *__at); return __all; }
+template <class __I, class __N, class __T>
+__KG_CONSTEXPR __I fill_n(__I __at, __N __count, const __T &__x)
+{ for (; __count > 0; --__count, ++__at) *__at = __x; return __at; }
+template <class __I, class __T> __KG_CONSTEXPR void iota(__I __at, __I __end, __T __x)
+{ for (; __at != __end; ++__at, ++__x) *__at = __x; }
+template <class __I, class __To, class __Op>
+__KG_CONSTEXPR __To transform(__I __at, __I __end, __To __to, __Op __op)
+{ for (; __at != __end; ++__at, ++__to) *__to = __op(*__at); return __to; }
+template <class __I, class __J, class __T>
+__KG_CONSTEXPR __T inner_product(__I __at, __I __end, __J __other, __T __all)
+{ for (; __at != __end; ++__at, ++__other) __all = __all + *__at * *__other; return __all; }
+
+#define __KG_BEST_ELEMENT(__name, __is_better) \
+    template <class __I, class __Less = less<>> \
+    __KG_CONSTEXPR __I __name(__I __at, __I __end, __Less __less = {}) \
+    { \
+        __I __best = __at; \
+        for (; __at != __end; ++__at) \
+            if (__is_better) __best = __at; \
+        return __best; \
+    }
+__KG_BEST_ELEMENT(min_element, __less(*__at, *__best))
+__KG_BEST_ELEMENT(max_element, __less(*__best, *__at))
+
+#define __KG_BISECTION(__name, __lies_after) \
+    template <class __I, class __T, class __Less = less<>> \
+    __KG_CONSTEXPR __I __name(__I __at, __I __end, const __T &__x, __Less __less = {}) \
+    { \
+        while (__at != __end) { \
+            __I __middle = __at + (__end - __at) / 2; \
+            if (__lies_after) __at = __middle + 1; else __end = __middle; \
+        } \
+        return __at; \
+    }
+__KG_BISECTION(lower_bound, __less(*__middle, __x))
+__KG_BISECTION(upper_bound, !__less(__x, *__middle))
 
 } // namespace std
 
@@ -205,6 +245,8 @@ namespace std { using namespace ::std; }
 __KG_OPERATOR(minimum, __y < __x ? __y : __x) __KG_OPERATOR(maximum, __x < __y ? __y : __x)
 template <class __T, class __U> __KG_CONSTEXPR auto ceil_div(__T __x, __U __y)
 { return __x / __y + (__x % __y != 0); }
+template <class __T, class __U> __KG_CONSTEXPR auto round_up(__T __x, __U __y)
+{ return cuda::ceil_div(__x, __y) * __y; }
 enum thread_scope {
     thread_scope_system, thread_scope_device, thread_scope_block, thread_scope_thread
 };

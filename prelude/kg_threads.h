@@ -28,6 +28,9 @@ __KG_FUNCTION unsigned __kg_thread_rank()
 __KG_FUNCTION unsigned __kg_block_threads() { return blockDim.x * blockDim.y * blockDim.z; }
 __KG_FUNCTION unsigned __kg_lane() { return __kg_thread_rank() % 32; }
 __KG_FUNCTION void __nanosleep(unsigned) {}
+/* Launches never overlap here. */
+__KG_FUNCTION void cudaGridDependencySynchronize() {}
+__KG_FUNCTION void cudaTriggerProgrammaticLaunchCompletion() {}
 
 /* ---- Barriers and votes ---- */
 

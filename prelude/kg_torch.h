@@ -144,6 +144,24 @@ namespace native {
 template <class __T, class __Index>
 __KG_FUNCTION void fastAtomicAdd(__T *__all, __Index __i, __Index, __T __x, bool)
 { atomicAdd(__all + __i, __x); }
+namespace cuda_utils {
+template <class __T> __KG_FUNCTION __T WarpReduceSum(__T __x)
+{
+    for (int __distance = 16; __distance > 0; __distance /= 2)
+        __x += __shfl_down_sync(~0u, __x, __distance);
+    return __x;
+}
+/* For a block of whole warps along x. The first thread gets the sum. */
+template <class __T> __KG_FUNCTION __T BlockReduceSum(__T __x, __T *__sums)
+{
+    __x = cuda_utils::WarpReduceSum(__x);
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) __sums[threadIdx.x / 32] = __x;
+    __syncthreads();
+    __x = threadIdx.x < blockDim.x / 32 ? __sums[threadIdx.x] : __T(0);
+    return threadIdx.x < 32 ? cuda_utils::WarpReduceSum(__x) : __x;
+}
+} // namespace cuda_utils
 namespace memory {
 template <class __T, int __n> struct alignas(sizeof(__T) * __n) aligned_vector { __T val[__n]; };
 } // namespace memory

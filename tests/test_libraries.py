@@ -187,6 +187,38 @@ def test_pytorchs_tests_of_numbers_and_votes(launch):
     assert_equal(launch(source, 1, 4, x=x, y=np.zeros(4, np.int32)).run()["y"], 0b1010)
 
 
+def test_searches_and_small_algorithms(launch):
+    before = """#include <algorithm>
+    #include <array>
+    #include <cub/cub.cuh>
+    #include <thrust/binary_search.h>
+    #include <thrust/execution_policy.h>"""
+    body = """cudaGridDependencySynchronize();
+    int above = thrust::upper_bound(thrust::seq, knots, knots + 5, x[t]) - knots;
+    std::array<float, 3> steps, terms;
+    std::iota(std::begin(steps), std::end(steps), -1.0f);
+    std::transform(steps.begin(), steps.end(), terms.begin(), [&](float k) { return k * x[t]; });
+    std::fill_n(steps.begin(), 1, *std::max_element(terms.begin(), terms.end()));
+    y[t] = std::inner_product(steps.begin(), steps.end(), terms.begin(), 0.0f) + 10 * above +
+           100 * cub::LowerBound(knots, 5, x[t]) + *std::min_element(terms.begin(), terms.end());"""
+    source = kernel("const float *knots, const float *x, float *y", body, before)
+    knots, x = np.float32([-1, 0.5, 0.5, 1, 2]), np.float32([-2, -1, 0.25, 0.5, 2, 3])
+    places = 10 * knots.searchsorted(x, "right") + 100 * knots.searchsorted(x)
+    case = launch(source, 1, 6, knots=knots, x=x, y=np.zeros_like(x))
+    case.check_slopes(x - x * abs(x) - abs(x) + places, x=1 - 2 * abs(x) - np.sign(x))
+
+
+def test_pytorchs_sum_of_a_block(launch):
+    body = """__shared__ float sums[32];
+    float sum = at::native::cuda_utils::BlockReduceSum(x[i] * x[i], sums);
+    if (t == 0) y[blockIdx.x] = sum;"""
+    source = kernel(
+        "const float *x, float *y", body, "#include <ATen/native/cuda/block_reduce.cuh>"
+    )
+    case = launch(source, 2, 96, x=uneven((2, 96)), y=uneven(2))
+    case.check(lambda x, y: {"y": (x * x).sum(1)})
+
+
 def test_sixteen_bit_gradients_are_summed_in_float(launch):
     """A sum in bfloat16 or half would stop growing long before 4,096 ones."""
     body = """

@@ -56,6 +56,36 @@ def test_integer_intrinsics(launch):
         assert_equal(row, [meaning(words[t], words[t ^ 1]) % WORD for t in range(32)], text)
 
 
+def test_intrinsics_on_packed_integers(launch):
+    words = np.uint32([0, WORD - 1, 0x80808080, 0x7F80FF7F, 0x80007FFF, 0x80007FFF])
+    words = np.append(words, np.random.default_rng(0).integers(0, WORD, 26, np.uint32))
+    others = words[np.arange(32) ^ 1]
+    expected = {}
+    for letter, kind in ("s", "i"), ("u", "u"):
+        for count in 2, 4:
+            lane = np.dtype(f"{kind}{4 // count}")
+            a, b = (w.view(lane).reshape(32, count).astype(np.int64) for w in (words, others))
+            ends = np.iinfo(lane).min, np.iinfo(lane).max
+            lanes = {
+                f"add{letter}s": np.clip(a + b, *ends),
+                f"sub{letter}s": np.clip(a - b, *ends),
+                f"max{letter}": np.maximum(a, b),
+                f"absdiff{letter}": abs(a - b),
+                f"cmpge{letter}": -1 * (a >= b),
+                f"setlt{letter}": a < b,
+            } | ({"sub": a - b} if kind == "i" else {"avgu": (a + b + 1) // 2})
+            for name, values in lanes.items():
+                expected[f"__v{name}{count}(a, b)"] = values.astype(lane).view(np.uint32)
+            expected[f"__vsad{letter}{count}(a, b)"] = abs(a - b).sum(1)
+            if kind == "i":
+                expected[f"__vabsss{count}(a)"] = abs(a).clip(*ends).astype(lane).view(np.uint32)
+        cast, pairs = "(int)" * (kind == "i"), words.view(f"{kind}2").reshape(32, 2)
+        expected[f"__dp4a({cast}a, {cast}b, {cast}5u)"] = ((a * b).sum(1) + 5) % WORD
+        expected[f"__dp2a_hi({cast}a, {cast}b, {cast}5u)"] = ((pairs * b[:, 2:]).sum(1) + 5) % WORD
+    for row, text in zip(run_expressions(launch, expected, words), expected, strict=True):
+        assert_equal(row, expected[text], text)
+
+
 def test_matches_and_integer_reductions(launch):
     words = [(t % 5 * 0x3A5B0C71 | 0x100) % WORD for t in range(32)]
     expected = {
