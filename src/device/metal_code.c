@@ -135,17 +135,17 @@ kg_status kg_metal_load(kg_backend *backend, const char *binary_path, kg_binary 
     *out = NULL;
     KG_TRY(kg_read_saved_source(binary_path, &path, &source, error));
     kg_binary *binary = calloc(1, sizeof *binary);
-    kg_status status =
-        binary ? new_library(kg_as_metal(backend), path, source, &binary->library, error)
-               : kg_fail_memory(error);
-    if (status != KG_OK) {
+    if (!binary) {
         free(path);
-        free(binary);
-        return status;
+        return kg_fail_memory(error);
     }
     binary->source_path = path;
-    *out = binary;
-    return KG_OK;
+    kg_status status = new_library(kg_as_metal(backend), path, source, &binary->library, error);
+    if (status == KG_OK)
+        *out = binary;
+    else
+        kg_metal_unload(backend, binary);
+    return status;
 }
 
 /* A command buffer keeps what it uses. */
