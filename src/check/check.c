@@ -186,7 +186,7 @@ static void examine(void *data)
     kg_arena *room = kg_arena_scratch(e->module->scratch);
     kg_machine *machine =
         kg_run_machine(e, room, watched, KG_WATCHING | (runs_once ? KG_DIFFERING : 0));
-    kg_require_finite(machine);
+    kg_require_finite(e, machine);
     kg_check_leavers(e, machine);
     summarise(e, watched->name);
     if (!compares || (!runs_once && !can_follow_floats(e, plain)))

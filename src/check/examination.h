@@ -93,8 +93,9 @@ kg_machine *kg_run_machine(kg_examination *examination, kg_arena *arena,
                            const kg_function *function, unsigned purposes);
 /* Watches the user's backward kernel on the subjects' seeds, after the run of `forward`. */
 void kg_watch_backward(kg_examination *examination, kg_arena *arena, const kg_machine *forward);
-/* Faults if the machine has left in global memory a NaN or an infinity that the kernel made. */
-void kg_require_finite(const kg_machine *machine);
+/* Faults if the machine has left in global memory a NaN or an infinity that the kernel made. An
+ * infinity may stay in a buffer that the request's outputs leave out. */
+void kg_require_finite(const kg_examination *examination, const kg_machine *machine);
 
 /* ---- trials.c ---- */
 

@@ -92,9 +92,17 @@ static uint64_t block_at(const kg_machine *machine, uint64_t time)
     return machine->block_starts.items[i].rank;
 }
 
-static const char *remedy(const arrival *a, uint64_t block, bool both_write)
+/* One store, or the two halves of one `+=`: no barrier can go between them. */
+static bool is_one_update(const kg_value *x, const kg_value *y)
 {
-    if (both_write)
+    return kg_arg(x, 0) == kg_arg(y, 0) && x->position.line == y->position.line &&
+           x->position.column == y->position.column;
+}
+
+static const char *remedy(const arrival *a, uint64_t block, const kg_value *other)
+{
+    const kg_value *own = a->order->inst;
+    if (is_one_update(own, other))
         return "give each thread its own element, or use an atomic";
     if (block != a->machine->block)
         return "nothing orders two blocks, so use a second buffer, atomics or a second launch";
@@ -116,13 +124,12 @@ static _Noreturn void refuse_race(const arrival *a, const kg_visit *visit)
                            : kg_thread_title(machine, thread_of(visitor), block);
     const char *place = kg_place_name(machine->arena, own->buffer, machine->places[t],
                                       kg_type_size(kg_access_type(own)));
-    bool both_write = own->op == KG_OP_STORE && other == own;
     kg_remark_note(machine->job.remarks, other->position, "%s %s it here", name,
                    kg_access_verb(other));
     kg_machine_fault(machine, own, t, machine->block,
                      kg_format(machine->arena, "%s %s in a race with %s, which %s it; %s",
                                kg_access_verb(own), place, name, kg_access_verb(other),
-                               remedy(a, block, both_write)));
+                               remedy(a, block, other)));
 }
 
 /* ---- Accesses ---- */

@@ -122,11 +122,21 @@ void kg_watch_backward(kg_examination *e, kg_arena *arena, const kg_machine *for
         if (e->module->buffers.items[i]->space == KG_GLOBAL)
             contents[i] = backward_contents(e, forward, e->module->buffers.items[i]);
     kg_require_finite(
-        run_job(e, arena, (kg_job){e->module->backward, .contents = contents, .watches = true}));
+        e, run_job(e, arena, (kg_job){e->module->backward, .contents = contents, .watches = true}));
+}
+
+/* Such as log(0) for "impossible", in a table that is no output. */
+static bool is_meant(const kg_examination *e, const kg_bank *bank, uint64_t place)
+{
+    const kg_subject *subject = kg_subject_of(e, bank->buffer);
+    if (!e->request.of || !subject || subject->is_output || !kg_dtype_is_float(subject->dtype))
+        return false;
+    kg_float_field field = kg_field_at(subject, place / subject->period);
+    return field.offset + subject->period <= bank->size && isinf(kg_read_float(bank->bytes, field));
 }
 
 /* The cause that came first, among those that have left their mark. */
-void kg_require_finite(const kg_machine *machine)
+void kg_require_finite(const kg_examination *e, const kg_machine *machine)
 {
     kg_taint first = 0;
     const kg_bank *holder = NULL;
@@ -138,7 +148,8 @@ void kg_require_finite(const kg_machine *machine)
         for (size_t cell = 0; cell < bank->cell_count; cell++) {
             kg_taint taint = bank->taints[cell];
             if (taint && (!first || taint < first) &&
-                machine->causes.items[taint - 1].kind == KG_NOT_FINITE) {
+                machine->causes.items[taint - 1].kind == KG_NOT_FINITE &&
+                !is_meant(e, bank, cell << bank->cell_shift)) {
                 first = taint;
                 holder = bank;
                 place = cell << bank->cell_shift;

@@ -256,10 +256,11 @@ static const char *describe(kg_arena *arena, const kg_cause *cause, const char *
                          "mask, or drop what comes from there",
                          cause->numbers[0], (unsigned)cause->numbers[1]);
     case KG_NOT_FINITE:
-        return kg_format(arena,
-                         "computes %s, which is %s and reaches %s; keep the operands in range",
-                         calculation(arena, cause), isnan(cause->numbers[0]) ? "a NaN" : "infinite",
-                         consequence);
+        return kg_format(
+            arena, "computes %s, which is %s and reaches %s; keep the operands in range%s",
+            calculation(arena, cause), isnan(cause->numbers[0]) ? "a NaN" : "infinite", consequence,
+            isnan(cause->numbers[0]) ? ""
+                                     : ", or leave out of --of a buffer that may hold infinities");
     default:
         if (kg_class(inst) != KG_CLASS_MATH && inst->op != KG_OP_FDIV)
             return kg_format(arena,
