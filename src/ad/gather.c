@@ -11,6 +11,7 @@
  */
 #include "ad/accumulate.h"
 #include "analysis/cases.h"
+#include "analysis/effects.h"
 #include "analysis/lattice.h"
 #include "opt/slice.h"
 
@@ -56,6 +57,7 @@ typedef struct gatherer {
     kg_plan *plan;
     kg_quantities *q;
     kg_indices *indices;
+    const kg_values *accesses; /* by buffer, before any rewriting */
     KG_VECTOR(scatter *) scatters;
 } gatherer;
 
@@ -65,9 +67,9 @@ typedef struct gatherer {
 static kg_values find_adds(const gatherer *g, const kg_buffer *buffer)
 {
     kg_values adds = {0};
-    KG_WALK (inst, g->function->body) {
-        if (inst->buffer != buffer)
-            continue;
+    const kg_values *accesses = &g->accesses[buffer->id];
+    for (size_t i = 0; i < accesses->count; i++) {
+        kg_value *inst = accesses->items[i];
         if (!kg_is_shadow_add(inst) || kg_enclosing_loop(inst->parent) || adds.count == MOST_ADDS ||
             (adds.count && inst->type != adds.items[0]->type))
             return (kg_values){0};
@@ -412,8 +414,12 @@ static void rewrite(const gatherer *g, const neighbours *all)
 bool kg_gather_adds(kg_function *function, kg_shadows *shadows)
 {
     kg_module *module = function->module;
-    gatherer g = {function, module, shadows->plan, module->quantities,
-                  .indices = kg_analyse_indices(function)};
+    gatherer g = {function,
+                  module,
+                  shadows->plan,
+                  module->quantities,
+                  .indices = kg_analyse_indices(function),
+                  .accesses = kg_buffer_accesses(function)};
     for (kg_shadow *shadow = shadows->of; shadow < shadows->of + shadows->count; shadow++)
         if (shadow->buffer && shadow->buffer->space == KG_GLOBAL && !shadow->given &&
             !shadow->is_contested)

@@ -6,6 +6,7 @@
  */
 #include "ad/accumulate.h"
 #include "ad/handover.h"
+#include "analysis/effects.h"
 
 enum { MOST_LATE_ADDS = 4, LEAST_CELLS_PER_ADD = 8 };
 
@@ -16,15 +17,14 @@ static bool is_irregular(const kg_site *site)
 }
 
 /* The adds to postpone, which may be none. */
-static kg_values choose_adds(kg_indices *indices, const kg_function *function, const kg_plan *plan,
+static kg_values choose_adds(kg_indices *indices, const kg_values *accesses, const kg_plan *plan,
                              const kg_shadow *shadow)
 {
     kg_quantities *q = indices->q;
     kg_values late = {0};
     kg_sites others = {0};
-    KG_WALK (inst, function->body) {
-        if (inst->buffer != shadow->buffer)
-            continue;
+    for (size_t i = 0; i < accesses->count; i++) {
+        kg_value *inst = accesses->items[i];
         if (!kg_is_shadow_add(inst))
             return (kg_values){0};
         const kg_site *site = kg_site_of(indices, inst);
@@ -67,11 +67,12 @@ kg_function *kg_postpone_adds(kg_function *function, kg_shadows *shadows)
 {
     kg_module *module = function->module;
     kg_indices *indices = kg_analyse_indices(function);
+    const kg_values *accesses = kg_buffer_accesses(function);
     kg_function *later = NULL;
     for (kg_shadow *shadow = shadows->of; shadow < shadows->of + shadows->count; shadow++) {
         if (!shadow->buffer || shadow->buffer->space != KG_GLOBAL || shadow->given)
             continue;
-        kg_values late = choose_adds(indices, function, shadows->plan, shadow);
+        kg_values late = choose_adds(indices, &accesses[shadow->buffer->id], shadows->plan, shadow);
         shadow->has_late_adds = late.count > 0;
         if (late.count && !later) {
             later =

@@ -329,8 +329,10 @@ static void drop_unseen_adds(kg_function *function, const kg_shadow *shadow)
 bool kg_use_ownership(kg_function *function, kg_shadows *shadows, bool keeps_global_adds)
 {
     kg_module *module = function->module;
+    const uint8_t *uses = kg_buffer_uses(module, function->body);
     for (const kg_shadow *shadow = shadows->of; shadow < shadows->of + shadows->count; shadow++)
-        if (shadow->buffer && shadow->given && !shadow->wanted && !shadow->is_contested)
+        if (shadow->buffer && shadow->given && !shadow->wanted && !shadow->is_contested &&
+            uses[shadow->buffer->id] & KG_UPDATED)
             drop_unseen_adds(function, shadow);
     accesses *found = KG_NEW_ARRAY(module->scratch, accesses, module->buffers.count);
     KG_WALK (inst, function->body) {

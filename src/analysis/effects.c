@@ -16,6 +16,16 @@ uint8_t *kg_buffer_uses(kg_module *module, const kg_region *region)
     return uses;
 }
 
+kg_values *kg_buffer_accesses(const kg_function *function)
+{
+    kg_module *module = function->module;
+    kg_values *accesses = KG_NEW_ARRAY(module->scratch, kg_values, module->buffers.count);
+    KG_WALK (inst, function->body)
+        if (inst->buffer)
+            KG_PUSH(module->scratch, accesses[inst->buffer->id], inst);
+    return accesses;
+}
+
 bool kg_region_holds(const kg_region *region, bool (*test)(const kg_value *))
 {
     KG_WALK (inst, region)

@@ -9,6 +9,8 @@ enum { KG_WRITTEN = KG_STORED | KG_UPDATED };
 
 /* A set of kg_use for each buffer, by id, in the scratch arena. KG_POLLED marks volatile access. */
 uint8_t *kg_buffer_uses(kg_module *module, const kg_region *region);
+/* The instructions that touch each buffer, by id and in order, in the scratch arena. */
+kg_values *kg_buffer_accesses(const kg_function *function);
 
 uint64_t kg_shared_bytes(const kg_function *function); /* of the buffers that it uses */
 

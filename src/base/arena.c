@@ -222,14 +222,16 @@ static const char *spell_unsigned(unsigned number, char *end)
     return end;
 }
 
-/* Printing code is mostly joining short strings, which printf is slow at. Returns the length, or
- * `room` for what does not fit and for any conversion other than %s and %u. */
+/* Printing code is mostly joining strings, which printf is slow at. This is as vsnprintf, but may
+ * omit the last zero, and gives SIZE_MAX at any conversion other than %s and %u. */
 static size_t join_strings(char *out, size_t room, const char *format, va_list arguments)
 {
     size_t length = 0;
-    for (char digits[3 * sizeof(unsigned)]; *format && length < room; format++) {
+    for (char digits[3 * sizeof(unsigned)]; *format; format++) {
         if (*format != '%') {
-            out[length++] = *format;
+            if (length < room)
+                out[length] = *format;
+            length++;
             continue;
         }
         format++;
@@ -238,42 +240,42 @@ static size_t join_strings(char *out, size_t room, const char *format, va_list a
             : *format == 'u' ? spell_unsigned(va_arg(arguments, unsigned), digits + sizeof digits)
                              : NULL;
         if (!piece)
-            return room;
-        while (*piece && length < room)
-            out[length++] = *piece++;
+            return SIZE_MAX;
+        size_t bytes = strlen(piece);
+        if (length + bytes < room)
+            memcpy(out + length, piece, bytes + 1);
+        length += bytes;
     }
     return length;
 }
 
-static bool append_short(kg_text *text, const char *format, va_list arguments)
+/* Returns the length of the result, which is at `out` if that is less than `room`. */
+static size_t print_into(char *out, size_t room, const char *format, va_list arguments)
 {
-    char line[SHORT_TEXT];
     va_list again;
     va_copy(again, arguments);
-    size_t length = join_strings(line, sizeof line, format, again);
+    size_t length = join_strings(out, room, format, again);
     va_end(again);
-    if (length == sizeof line) {
-        va_copy(again, arguments);
-        length = (size_t)vsnprintf(line, sizeof line, format, again);
-        va_end(again);
-    }
-    if (length < sizeof line)
-        kg_text_append(text, line, length);
-    return length < sizeof line;
+    if (length != SIZE_MAX)
+        return length;
+    va_copy(again, arguments);
+    int printed = vsnprintf(out, room, format, again);
+    va_end(again);
+    return printed < 0 ? 0 : (size_t)printed;
 }
 
 void kg_text_print_with(kg_text *text, const char *format, va_list arguments)
 {
-    if (append_short(text, format, arguments))
+    char line[SHORT_TEXT];
+    size_t length = print_into(line, sizeof line, format, arguments);
+    if (length < sizeof line) {
+        kg_text_append(text, line, length);
         return;
-    va_list again;
-    va_copy(again, arguments);
-    int length = vsnprintf(NULL, 0, format, again);
-    va_end(again);
-    size_t room = (size_t)(length < 0 ? 0 : length) + 1;
-    text->data = kg_reserve(text->arena, text->data, &text->capacity, text->length + room, 1);
-    vsnprintf(text->data + text->length, room, format, arguments);
-    text->length += room - 1;
+    }
+    text->data = kg_reserve(text->arena, text->data, &text->capacity, text->length + length + 1, 1);
+    print_into(text->data + text->length, length + 1, format, arguments);
+    text->length += length;
+    text->data[text->length] = '\0';
 }
 
 void kg_text_print(kg_text *text, const char *format, ...)

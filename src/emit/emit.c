@@ -188,12 +188,11 @@ static void print_array(kg_printer *p, const kg_buffer *buffer)
 
 /* A promise of alignment costs a pointer its read-only loads, so it is made only where it can help.
  */
-static bool may_join_accesses(const kg_printer *p, const kg_function *function,
-                              const kg_buffer *buffer)
+static bool may_join_accesses(const kg_printer *p, const kg_values *accesses)
 {
-    KG_WALK (inst, function->body) {
-        if (inst->buffer != buffer || (inst->op != KG_OP_LOAD && inst->op != KG_OP_STORE) ||
-            inst->imm)
+    for (size_t i = 0; i < accesses->count; i++) {
+        const kg_value *inst = accesses->items[i];
+        if ((inst->op != KG_OP_LOAD && inst->op != KG_OP_STORE) || inst->imm)
             continue;
         unsigned unit = kg_notes(p, inst)->takes_index ? 1 : kg_type_size(kg_access_type(inst));
         if (kg_known_low_zeros(kg_arg(inst, 0)) > (unsigned)__builtin_ctz(unit))
@@ -206,13 +205,14 @@ static bool may_join_accesses(const kg_printer *p, const kg_function *function,
 static void print_body(kg_printer *p, const kg_function *function)
 {
     p->depth = 1;
+    const kg_values *accesses = kg_buffer_accesses(function);
     for (size_t i = 0; i < p->module->buffers.count; i++) {
         const kg_buffer *buffer = p->module->buffers.items[i];
         const kg_buffer_notes *notes = &p->buffers[i];
         if (notes->is_used && !notes->name)
             print_array(p, buffer);
         else if (notes->is_used && buffer->space == KG_GLOBAL && buffer->is_aligned &&
-                 p->dialect == KG_DIALECT_CUDA && may_join_accesses(p, function, buffer))
+                 p->dialect == KG_DIALECT_CUDA && may_join_accesses(p, &accesses[i]))
             kg_print_line(p, "%s = (%s%s *)__builtin_assume_aligned(%s, 16);", notes->name,
                           notes->is_written ? "" : "const ", kg_spell_element(p, buffer),
                           notes->name);

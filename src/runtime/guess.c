@@ -6,6 +6,7 @@
  */
 #include "runtime/diff.h"
 
+#include "analysis/effects.h"
 #include "analysis/linear.h"
 #include "opt/opt.h"
 
@@ -177,12 +178,11 @@ static double find_end(const guesser *g, const kg_linear *offset, unsigned bytes
 }
 
 /* A stencil overshoots as far as it undershoots, and its tests keep it from both. */
-static double measure_buffer(const guesser *g, const kg_buffer *buffer, double if_unknown)
+static double measure_buffer(const guesser *g, const kg_values *accesses, double if_unknown)
 {
     double end = 0, start = 0;
-    KG_WALK (inst, g->function->body) {
-        if (kg_class(inst) != KG_CLASS_MEMORY || inst->buffer != buffer)
-            continue;
+    for (size_t i = 0; i < accesses->count; i++) {
+        const kg_value *inst = accesses->items[i];
         const kg_linear *offset = kg_linear_of(g->indices, kg_arg(inst, 0));
         double own = find_end(g, offset, kg_type_size(kg_access_type(inst)));
         end = fmax(end, own < 0 ? if_unknown : own);
@@ -197,18 +197,19 @@ static bool choose_lengths(guesser *g)
     const kg_module *module = g->function->module;
     bool fits = true;
     survey(g);
+    const kg_values *accesses = kg_buffer_accesses(g->function);
     for (size_t i = 0; i < module->buffers.count; i++) {
         const kg_buffer *buffer = module->buffers.items[i];
         if (buffer->is_dynamic)
-            note_use(g, measure_buffer(g, buffer, 0), (double)g->launch->shared_bytes);
+            note_use(g, measure_buffer(g, &accesses[i], 0), (double)g->launch->shared_bytes);
         if (buffer->parameter < 0 || buffer->size)
             continue;
         if (g->is_given[buffer->parameter]) {
-            note_use(g, measure_buffer(g, buffer, 0), (double)g->launch->sizes[i]);
+            note_use(g, measure_buffer(g, &accesses[i], 0), (double)g->launch->sizes[i]);
             continue;
         }
-        double bytes =
-            measure_buffer(g, buffer, g->has_launch ? (double)g->launch->sizes[i] : USUAL_BYTES);
+        double bytes = measure_buffer(g, &accesses[i],
+                                      g->has_launch ? (double)g->launch->sizes[i] : USUAL_BYTES);
         uint64_t unit = kg_dtype_size(buffer->dtype);
         g->launch->sizes[i] = (uint64_t)fmin(bytes, 0x1p40) / unit * unit;
         fits &= bytes <= MOST_BYTES;

@@ -1,7 +1,9 @@
-/* The budget that stops the passes. */
+/* The budget that stops the passes, rewinding, and printing into an arena. */
 #include "base/arena.h"
 
+#include <limits.h>
 #include <setjmp.h>
+#include <stdio.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -57,11 +59,61 @@ static void a_budget_of_time_ends_with_its_guard(void **state)
     assert_stopped(exceed_time, "more than 1 seconds");
 }
 
+static void rewind_often(void *arena)
+{
+    const char zeros[PIECE_BYTES] = {0};
+    const char *kept = kg_format(arena, "%s", "kept");
+    kg_arena_limit(arena, 1000 * SECONDS, MEGABYTES, KG_NOWHERE);
+    for (int round = 0; round < 100; round++) {
+        kg_arena_mark mark = kg_arena_here(arena);
+        for (int i = 0; i < 200; i++) {
+            char *piece = kg_allocate(arena, 1, PIECE_BYTES);
+            assert_int_equal(memcmp(piece, zeros, PIECE_BYTES), 0);
+            memset(piece, 1, PIECE_BYTES);
+        }
+        kg_arena_rewind(arena, mark);
+    }
+    assert_string_equal(kept, "kept");
+}
+
+static void print_every_length(void *arena)
+{
+    char piece[PIECE_BYTES] = {0}, expected[3 * PIECE_BYTES];
+    for (unsigned length = 0; length < PIECE_BYTES; length++) {
+        memset(piece, 'x', length);
+        snprintf(expected, sizeof expected, "<%s%u %u>%s", piece, length, UINT_MAX, "");
+        assert_string_equal(kg_format(arena, "<%s%u %u>%s", piece, length, UINT_MAX, ""), expected);
+        snprintf(expected, sizeof expected, "%s %d%%", piece, -1);
+        assert_string_equal(kg_format(arena, "%s %d%%", piece, -1), expected);
+    }
+}
+
+static void assert_completes(void (*work)(void *))
+{
+    kg_arena *arena = kg_arena_create();
+    assert_int_equal(kg_arena_guard(arena, work, arena, NULL), KG_OK);
+    kg_arena_destroy(arena);
+}
+
+static void rewinding_gives_back_zeroed_memory(void **state)
+{
+    (void)state;
+    assert_completes(rewind_often);
+}
+
+static void text_is_printed_as_printf_would(void **state)
+{
+    (void)state;
+    assert_completes(print_every_length);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_budget_of_memory_ends_with_its_guard),
         cmocka_unit_test(a_budget_of_time_ends_with_its_guard),
+        cmocka_unit_test(rewinding_gives_back_zeroed_memory),
+        cmocka_unit_test(text_is_printed_as_printf_would),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
