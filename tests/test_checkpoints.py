@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support import Status, assert_equal, kernel, uneven
+from tests.support import Status, assert_close, assert_equal, integers, kernel, uneven
+from tests.support.printed import PrintedCase
 
 GRID, BLOCK, N = 2, 32, 64
 BUDGET = 32 << 10
@@ -120,3 +121,22 @@ def test_a_loop_that_overwrites_global_memory_keeps_its_tape(launch):
     case = make_case(launch, body)
     with case.refuses(Status.OUT_OF_MEMORY, "workspace", at="for (int k"):
         gradient(case, workspace=BUDGET, disable="own-outputs")
+
+
+@pytest.mark.parametrize("is_printed", [False, True], ids=["library", "printed"])
+def test_checkpoints_take_the_users_grid_where_the_plain_tape_takes_a_smaller_one(
+    launch, device, monkeypatch, is_printed
+):
+    """The plain form sums the table's gradient in shared memory, over a run of blocks."""
+    monkeypatch.setenv("KERNGRAD_GPU_PASSES", "1")
+    monkeypatch.setenv("KERNGRAD_FORCE_CHECKPOINTS", "1")
+    body = """float v = x[where[i]];
+        for (int k = 0; k < n; k++) v = sinf(v);
+        y[i] = v;"""
+    source = kernel("const float *x, const int *where, int n, float *y", body)
+    blocks = 64 if device.kind == "cpu" else 8192
+    x, where, seed = uneven(50), integers(blocks * 256, 1, 50), uneven(blocks * 256, 2, 0, 1)
+    case = launch(source, blocks, 256, x=x, where=where, n=2, y=np.zeros_like(seed))
+    case = PrintedCase(**vars(case), tuning="launch") if is_printed else case
+    expected = np.cos(np.sin(x)) * np.cos(x) * np.bincount(where, seed, 50)
+    assert_close(case.grad({"y": seed}, ["x"]).gradients["x"], expected, 1e-4)

@@ -326,7 +326,7 @@ static void write_launch(const phase_writer *p, const kg_step *step)
     w->depth++;
     kg_write_line(w, "%s = kg_times(%s, %s);", p->v->scalars[lean->tape->reserve->imm], depth,
                   kg_spell_quantity(p->v->conditions, lean->checkpoints->unit));
-    write_launch_on(p, lean, grid);
+    write_launch_on(p, lean, spell_grid(p, lean));
     w->depth--;
     kg_write_line(w, "}");
 }

@@ -227,22 +227,27 @@ static kg_status find_is_idle(const execution *e, const kg_step *step, bool *is_
     return KG_OK;
 }
 
+/* Returns the number of its blocks. */
+static uint64_t find_grid(const kg_frame *frame, const kg_step *step, uint32_t grid[3])
+{
+    for (int axis = 0; axis < 3; axis++)
+        grid[axis] = step->grid[0] ? (uint32_t)frame->quantities[step->grid[axis]->index]
+                                   : frame->grid[axis];
+    return (uint64_t)grid[0] * grid[1] * grid[2];
+}
+
 static kg_status launch(execution *e, const kg_step *step, kg_error **error)
 {
     kg_frame *frame = e->frame;
     kg_dispatch dispatch = {0};
-    uint64_t blocks = 1, slots = 0;
-    for (int axis = 0; axis < 3; axis++) {
-        dispatch.grid[axis] = step->grid[0] ? (uint32_t)frame->quantities[step->grid[axis]->index]
-                                            : frame->grid[axis];
-        blocks *= dispatch.grid[axis];
-    }
+    uint64_t blocks = find_grid(frame, step, dispatch.grid), slots = 0;
     bool is_idle = blocks == 0;
     if (!is_idle)
         KG_TRY(find_is_idle(e, step, &is_idle, error));
     if (is_idle)
         return KG_OK;
     KG_TRY(kg_choose_checkpoints(frame, &step, blocks, budget(e), error));
+    blocks = find_grid(frame, step, dispatch.grid); /* the form with checkpoints has its own */
     memcpy(dispatch.block, kg_function_block(step->function), sizeof dispatch.block);
     dispatch.entry = step->entry;
     dispatch.dynamic_bytes = step->function->dynamic_bytes;
