@@ -84,6 +84,9 @@ class TestAccesses:
 class TestRaces:
     TILE = "__shared__ float s[64];\ns[t] = x[i];\n"
 
+    def test_a_sum_by_all_threads_is_told_to_use_an_atomic(self, watch):
+        watch("y[t / 2] += x[i];").fails("in a race", "use an atomic", at="+= x")
+
     def test_write_after_read(self, watch):
         body = (
             self.TILE + "__syncthreads();\nfloat v = s[63 - t];\nSYNC;\ns[t] = 2 * v; y[i] = s[t];"
@@ -323,6 +326,13 @@ class TestNumbers:
         body = """float nan = sqrtf(-x[i]), huge = expf(400 * x[i]);
             y[i] = t % 2 ? -INFINITY : 1 / (1 + huge) + fmaxf(nan, x[i]);"""
         check(body).passes("jvp on cpu agrees", "grad on cpu agrees")
+
+    def test_an_infinity_may_stay_in_a_buffer_that_is_no_output(self, check):
+        body = "table[i] = logf(t % 2 * x[i]);\ny[i] = expf(table[i]);\n"
+        settings = {"parameters": XY + ", float *table"}
+        check(body, "table=128", **settings).fails("log(0)", "out of --of", at="logf")
+        check(body, "table=128 --of y", **settings).passes("grad on cpu agrees")
+        check(body + "table[i] *= 0;", "table=128 --of y", **settings).fails("log(0)", at="logf")
 
     def test_nan_in_an_input_is_the_users(self, check):
         x = np.float32([np.nan, *range(127)])

@@ -38,15 +38,23 @@ bool kg_merge_adds(kg_function *function);
 bool kg_reduce_adds(kg_function *function);
 /* Emits what it can of `adds`, which are due at `b`, and leaves the rest. */
 void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds);
+/* Emits up to 32 adds of one type, at addresses on which the whole warp at `b` agrees. */
+void kg_emit_warp_sums(const kg_indices *indices, kg_builder *b, const kg_add *adds, size_t count);
 /* The lane bits that an offset does not depend on, if the warp agrees on every trip; 0 if too few.
  */
-unsigned kg_free_lane_bits(const kg_indices *indices, const kg_linear *form, bool trips_agree);
+unsigned kg_free_lane_bits(kg_indices *indices, const kg_linear *form, bool trips_agree);
+
+/* How many neighbouring lanes are likely to share an address, if several and no rule shows it. */
+unsigned kg_crowd_of(kg_indices *indices, const kg_buffer *buffer, const kg_linear *form);
+/* Emits those of `adds` whose crowd is long, and leaves the rest. The whole warp must be at `b`. */
+enum { KG_LONG_CROWD = KG_WARP_THREADS / 2 };
+void kg_emit_crowds(kg_indices *indices, kg_builder *b, kg_adds *adds);
 
 /* Whether a thread that adds at `x` and at `y` may well share an address with a nearby lane. */
-bool kg_lanes_may_meet(const kg_indices *indices, const kg_buffer *buffer, const kg_linear *x,
+bool kg_lanes_may_meet(kg_indices *indices, const kg_buffer *buffer, const kg_linear *x,
                        const kg_linear *y);
 /* Rewrites `adds` so that such lanes add once. The whole warp must be at `b`. */
-void kg_merge_lanes(const kg_indices *indices, kg_builder *b, kg_adds *adds);
+void kg_merge_lanes(kg_indices *indices, kg_builder *b, kg_adds *adds);
 
 /* Keeps a warp's lanes in the same trip of the loops in which they add to the same addresses. */
 bool kg_align_loops(kg_function *function);
@@ -89,7 +97,7 @@ bool kg_use_ownership(kg_function *function, kg_shadows *shadows, bool keeps_glo
  * place. */
 bool kg_gather_adds(kg_function *function, kg_shadows *shadows);
 
-/* Sums one gradient's irregular adds in shared memory, over a run of the user's blocks. For GPUs.
+/* Sums irregular adds in shared memory, over a run of the user's blocks. For GPUs.
  */
 bool kg_stage_adds(kg_plan *plan, kg_step *step, const kg_target *target);
 

@@ -11,6 +11,9 @@
  */
 #include "ad/sweep.h"
 #include "analysis/effects.h"
+#include "analysis/ownership.h"
+
+enum { MOST_PAIRS = 4096 };
 
 static kg_buffer *add_copy(kg_module *module, kg_buffer *user, const char *suffix)
 {
@@ -39,6 +42,47 @@ static void find_rereads(const kg_region *region, bool *stored, bool *reread)
     }
 }
 
+/* Whether `load` never sees what `store` wrote, as when each trip updates a cell of its own. */
+static bool misses_store(kg_indices *indices, const kg_value *load, const kg_value *store,
+                         bool load_is_first)
+{
+    const kg_region *common = load->parent;
+    while (!kg_region_encloses(common, store->parent))
+        common = kg_region_parent(common);
+    if (load_is_first && !kg_enclosing_loop(common))
+        return true;
+    const kg_site *read = kg_site_of(indices, load), *written = kg_site_of(indices, store);
+    if (!load_is_first || read->size != written->size ||
+        !kg_same_linear(read->offset, written->offset))
+        return kg_never_meet(indices, read, written);
+    const kg_site *each_trip =
+        kg_site_at(indices, common, load->buffer, kg_arg(load, 0), load->type);
+    return kg_sites_touch_once(indices, &(kg_sites){&each_trip, 1, 1});
+}
+
+static bool reads_only_initial_contents(const kg_sweep *s, const kg_function *user,
+                                        const kg_buffer *buffer)
+{
+    kg_values accesses = {0};
+    size_t loads = 0;
+    KG_WALK (inst, user->body) {
+        if (inst->buffer != buffer || kg_class(inst) != KG_CLASS_MEMORY)
+            continue;
+        KG_PUSH(s->module->scratch, accesses, inst);
+        loads += inst->op == KG_OP_LOAD;
+    }
+    if (!kg_is_on(s->request->switches, KG_SWITCH_OWNERSHIP) ||
+        loads * (accesses.count - loads) > MOST_PAIRS)
+        return false;
+    kg_indices *indices = kg_analyse_indices(user);
+    for (size_t i = 0; i < accesses.count; i++)
+        for (size_t j = 0; j < accesses.count && accesses.items[i]->op == KG_OP_LOAD; j++)
+            if (accesses.items[j]->op != KG_OP_LOAD &&
+                !misses_store(indices, accesses.items[i], accesses.items[j], i < j))
+                return false;
+    return true;
+}
+
 static void choose_views(kg_sweep *s, const kg_function *user, const bool *written_later)
 {
     kg_module *module = s->module;
@@ -56,7 +100,7 @@ static void choose_views(kg_sweep *s, const kg_function *user, const bool *writt
             !written_later[i])
             continue;
         view->saved = add_copy(module, buffer, "before");
-        if (reread[i]) {
+        if (reread[i] && !reads_only_initial_contents(s, user, buffer)) {
             view->scratch = add_copy(module, buffer, "replay");
             view->scratch->is_temporary = true;
         }

@@ -1,7 +1,8 @@
 /* Merges the adds of lanes whose addresses depend on data, and turn out to be the same.
  *
  * A thread that adds to two floats in a row, as in interpolation, often shares one of them with the
- * next lane. And where an index is a rounded position, nearby lanes often find the very same cell.
+ * next lane. And where an index is a rounded position or a quotient, nearby lanes often find the
+ * very same cell.
  */
 #include "ad/merge_rows.h"
 
@@ -121,11 +122,12 @@ static bool may_collide(const kg_indices *indices, const kg_buffer *buffer, cons
     return has_position;
 }
 
-bool kg_lanes_may_meet(const kg_indices *indices, const kg_buffer *buffer, const kg_linear *x,
+bool kg_lanes_may_meet(kg_indices *indices, const kg_buffer *buffer, const kg_linear *x,
                        const kg_linear *y)
 {
     return may_meet_neighbour(indices, buffer, x, y) || may_meet_neighbour(indices, buffer, y, x) ||
-           (x != y && kg_same_terms(x, y) && may_collide(indices, buffer, x));
+           (x == y ? kg_crowd_of(indices, buffer, x) > 0
+                   : kg_same_terms(x, y) && may_collide(indices, buffer, x));
 }
 
 /* Where the two lanes that differ in `bit` have one address, the lower adds for both. The adds of a
@@ -152,29 +154,33 @@ static void merge_across_bit(kg_builder *b, kg_add **group, size_t count, int bi
         group[i]->last = group[i]->on = on;
 }
 
-static void merge_collisions(const kg_indices *indices, kg_builder *b, kg_adds *adds)
+static void merge_collisions(kg_indices *indices, kg_builder *b, kg_adds *adds)
 {
     kg_add **group = KG_NEW_ARRAY(b->module->scratch, kg_add *, adds->count);
     bool *is_grouped = KG_NEW_ARRAY(b->module->scratch, bool, adds->count);
     for (size_t i = 0; i < adds->count; i++) {
         const kg_add *first = &adds->items[i];
         size_t count = 0;
-        for (size_t j = i; j < adds->count && may_collide(indices, first->buffer, first->form);
-             j++) {
+        unsigned crowd = is_grouped[i] ? 0 : kg_crowd_of(indices, first->buffer, first->form);
+        if (!crowd && !may_collide(indices, first->buffer, first->form))
+            continue;
+        for (size_t j = i; j < adds->count; j++) {
             kg_add *add = &adds->items[j];
-            if (is_grouped[j] || add->is_observed || add->buffer != first->buffer ||
+            if (is_grouped[j] || add->is_observed || (!crowd && add->buffer != first->buffer) ||
                 add->on != first->on || !kg_same_terms(add->form, first->form))
                 continue;
             is_grouped[j] = true;
             group[count++] = add;
         }
-        for (int bit = 1; count >= FEWEST_COLLIDING && bit < KG_WARP_THREADS; bit *= 2)
-            merge_across_bit(b, group, count, bit);
+        unsigned reach = crowd ? crowd : count >= FEWEST_COLLIDING ? KG_WARP_THREADS : 0;
+        for (unsigned bit = 1; count > 0 && bit < reach; bit *= 2)
+            merge_across_bit(b, group, count, (int)bit);
     }
 }
 
-void kg_merge_lanes(const kg_indices *indices, kg_builder *b, kg_adds *adds)
+void kg_merge_lanes(kg_indices *indices, kg_builder *b, kg_adds *adds)
 {
+    kg_emit_crowds(indices, b, adds);
     kg_merge_rows(indices, b, adds);
     merge_collisions(indices, b, adds);
     merge_with_neighbours(indices, b, adds);

@@ -8,7 +8,12 @@
 #include "analysis/effects.h"
 #include "opt/opt.h"
 
-enum { LANE_BITS = 5, FEWEST_FREE_BITS = 2 };
+enum {
+    LANE_BITS = 5,
+    ALL_LANE_BITS = KG_WARP_THREADS - 1,
+    FEWEST_FREE_BITS = 2,
+    DEEPEST_INDEX = 3
+};
 enum { MOST_TESTED = 4 }; /* amounts; the test of more would cost as much as it saves */
 
 static bool is_power_of_two(uint64_t number)
@@ -16,27 +21,55 @@ static bool is_power_of_two(uint64_t number)
     return !(number & (number - 1));
 }
 
-unsigned kg_free_lane_bits(const kg_indices *indices, const kg_linear *form, bool trips_agree)
+static unsigned bits_of_piece(const kg_module *module, const kg_variable *piece)
 {
-    const uint32_t *block = indices->module->block;
-    unsigned free_bits = KG_WARP_THREADS - 1;
-    if (kg_module_block_threads(indices->module) % KG_WARP_THREADS != 0)
-        return 0;
-    for (size_t i = 0; i < form->count; i++) {
+    const uint32_t *block = module->block;
+    uint64_t axis = piece->value->imm, extent = (uint64_t)piece->span.high->imm + 1;
+    uint64_t stride = (uint64_t)piece->divisor * (axis == 0   ? 1
+                                                  : axis == 1 ? block[0]
+                                                              : block[0] * block[1]);
+    if (!is_power_of_two(stride))
+        return ALL_LANE_BITS;
+    return (unsigned)(is_power_of_two(extent) ? stride * (extent - 1) : ~(stride - 1)) &
+           ALL_LANE_BITS;
+}
+
+static bool is_of_integers(const kg_value *value)
+{
+    return kg_class(value) == KG_CLASS_INTEGER && kg_type_is_integer(value->type);
+}
+
+/* The lane bits that `form` may depend on. It looks through so many operations that are not linear.
+ */
+static unsigned bits_of_form(kg_indices *indices, const kg_linear *form, bool trips_agree,
+                             int depth)
+{
+    unsigned bits = 0;
+    for (size_t i = 0; i < form->count && bits != ALL_LANE_BITS; i++) {
         const kg_variable *variable = form->terms[i].variable;
+        const kg_value *value = variable->value;
         if (kg_variable_group(indices, variable) <= KG_WARP ||
             (trips_agree && variable->kind == KG_TRIP))
             continue;
-        if (variable->kind != KG_THREAD_PIECE)
-            return 0;
-        uint64_t axis = variable->value->imm, extent = (uint64_t)variable->span.high->imm + 1;
-        uint64_t stride = (uint64_t)variable->divisor * (axis == 0   ? 1
-                                                         : axis == 1 ? block[0]
-                                                                     : block[0] * block[1]);
-        if (!is_power_of_two(stride))
-            return 0;
-        free_bits &= (unsigned)(is_power_of_two(extent) ? ~(stride * (extent - 1)) : stride - 1);
+        if (variable->kind == KG_THREAD_PIECE)
+            bits |= bits_of_piece(indices->module, variable);
+        else if (variable->kind == KG_TRIP || !is_of_integers(value) || depth == 0)
+            return ALL_LANE_BITS;
+        else
+            for (size_t j = 0; j < value->args.count; j++)
+                bits |= bits_of_form(indices, kg_linear_of(indices, kg_arg(value, j)), trips_agree,
+                                     depth - 1);
     }
+    return bits;
+}
+
+unsigned kg_free_lane_bits(kg_indices *indices, const kg_linear *form, bool trips_agree)
+{
+    uint32_t threads = kg_module_block_threads(indices->module);
+    if (threads % KG_WARP_THREADS != 0 && !is_power_of_two(threads))
+        return 0;
+    unsigned free_bits =
+        (threads - 1) & ALL_LANE_BITS & ~bits_of_form(indices, form, trips_agree, DEEPEST_INDEX);
     return __builtin_popcount(free_bits) >= FEWEST_FREE_BITS ? free_bits : 0;
 }
 
@@ -224,6 +257,14 @@ static void emit_batch(const kg_indices *indices, batch *s)
     *s = (batch){.b = outer, .free_bits = s->free_bits};
 }
 
+void kg_emit_warp_sums(const kg_indices *indices, kg_builder *b, const kg_add *adds, size_t count)
+{
+    batch s = {.b = b, .free_bits = ALL_LANE_BITS};
+    for (; s.count < count; s.count++)
+        s.adds[s.count] = adds[s.count];
+    emit_batch(indices, &s);
+}
+
 static void emit_block_sum(kg_builder *b, kg_add add)
 {
     add.amount = kg_build_reduce(b, KG_OP_BLOCK_REDUCE, KG_COMBINE_ADD, add.amount);
@@ -241,7 +282,7 @@ static bool wants_block_sum(const kg_indices *indices, const kg_builder *b, cons
 }
 
 /* Any lane may be the one that adds, so all must know the address. */
-static unsigned free_bits_of(const kg_indices *indices, const kg_add *add)
+static unsigned free_bits_of(kg_indices *indices, const kg_add *add)
 {
     return add->is_exported ? 0 : kg_free_lane_bits(indices, add->form, false);
 }

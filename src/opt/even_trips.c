@@ -1,6 +1,7 @@
 /* Only the count changes. A loop's counters are start + trip * step, with their own starts. */
 #include "opt/trips.h"
 
+#include "analysis/effects.h"
 #include "analysis/linear.h"
 #include "ir/shape.h"
 
@@ -84,12 +85,9 @@ bool kg_rebase_trips(kg_function *function)
     return changed;
 }
 
-static bool adds_atomically(const kg_value *loop)
+static bool is_global_atomic(const kg_value *inst)
 {
-    KG_WALK (inst, loop->regions[0])
-        if (inst->op == KG_OP_ATOMIC && inst->buffer->space == KG_GLOBAL)
-            return true;
-    return false;
+    return inst->op == KG_OP_ATOMIC && inst->buffer->space == KG_GLOBAL;
 }
 
 static bool even_out(kg_map *spans, kg_value *trips)
@@ -106,12 +104,22 @@ static bool even_out(kg_map *spans, kg_value *trips)
     return true;
 }
 
-bool kg_even_out_trips(kg_function *function)
+static bool even_out_loops(kg_function *function, bool (*gains)(const kg_value *))
 {
     kg_map spans = {.module = function->module};
     bool changed = false;
     KG_WALK (inst, function->body)
-        if (inst->op == KG_OP_LOOP && is_stride_count(kg_loop_limit(inst)) && adds_atomically(inst))
+        if (inst->op == KG_OP_LOOP && is_stride_count(kg_loop_limit(inst)) && kg_holds(inst, gains))
             changed |= even_out(&spans, kg_loop_limit(inst));
     return changed;
+}
+
+bool kg_even_out_trips(kg_function *function)
+{
+    return even_out_loops(function, is_global_atomic);
+}
+
+bool kg_even_out_barriers(kg_function *function)
+{
+    return !kg_serves_any_launch(function->module) && even_out_loops(function, kg_is_block_barrier);
 }

@@ -6,11 +6,13 @@
  *
  * A grid-stride loop of a few trips is unrolled too, since counting them costs as much as a trip.
  */
+#include "analysis/crowding.h"
 #include "analysis/effects.h"
 #include "analysis/ownership.h"
 #include "opt/opt.h"
 
 enum { MOST_ROW_TRIPS = 32, MOST_UNEVEN_TRIPS = 4, MOST_GRID_TRIPS = 8 };
+enum { LARGEST_GRID_TRIP = 64 }; /* instructions; the values of longer ones would crowd registers */
 enum { LARGEST_ROW_CODE = 4000, MOST_CELLS = 64, MOST_ACCESSES = 512 };
 
 static bool is_heavy(const kg_value *inst)
@@ -73,11 +75,11 @@ static bool strides_over_grid(kg_indices *indices, const kg_value *loop)
 {
     const kg_value *limit = kg_loop_limit(loop);
     const kg_linear *start = kg_linear_of(indices, kg_arg(limit, 0));
+    size_t size = kg_region_size(loop->regions[0]);
     return start->count > 0 && kg_is_of_the_thread(start) && !is_of_thread_alone(start, NULL) &&
            kg_linear_of(indices, kg_arg(limit, 1))->count == 0 &&
-           kg_linear_of(indices, kg_arg(limit, 2))->count == 0 &&
-           kg_region_size(loop->regions[0]) <= LARGEST_ROW_CODE / MOST_GRID_TRIPS &&
-           is_short(indices, loop, MOST_GRID_TRIPS);
+           kg_linear_of(indices, kg_arg(limit, 2))->count == 0 && size <= LARGEST_ROW_CODE &&
+           is_short(indices, loop, size <= LARGEST_GRID_TRIP ? MOST_GRID_TRIPS : 1);
 }
 
 static bool strides_over_row(kg_indices *indices, const kg_value *loop)
@@ -97,6 +99,16 @@ static bool reads_weights(kg_indices *indices, const kg_value *loop)
     KG_WALK (inst, loop->regions[0])
         if (inst->op == KG_OP_LOAD && inst->buffer->space == KG_GLOBAL &&
             is_of_thread_alone(kg_linear_of(indices, kg_arg(inst, 0)), loop))
+            return true;
+    return false;
+}
+
+/* Each unrolled trip would get its own code for summing the adds of such lanes. */
+static bool reads_in_crowds(kg_indices *indices, const kg_value *loop)
+{
+    KG_WALK (inst, loop->regions[0])
+        if (inst->op == KG_OP_LOAD && kg_type_is_float(inst->type) &&
+            kg_guess_crowding(indices, kg_linear_of(indices, kg_arg(inst, 0))))
             return true;
     return false;
 }
@@ -171,6 +183,8 @@ static kg_values find_rows(kg_indices *indices, const kg_function *function)
     KG_WALK (inst, function->body) {
         if (!is_plain_sweep(inst) || !strides_over_row(indices, inst))
             continue;
+        if (reads_in_crowds(indices, inst) && !is_short(indices, inst, MOST_GRID_TRIPS))
+            return (kg_values){0};
         KG_PUSH(module->scratch, loops, inst);
         size = kg_calculate(indices->q, KG_SUM, size,
                             kg_scaled(indices->q, kg_most_trips(&indices->spans, inst),

@@ -32,7 +32,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MOST_UNROLL_ROUNDS = 4 };
+enum { MOST_UNROLL_ROUNDS = 6 };
 
 typedef struct pipeline {
     kg_program *program;
@@ -121,6 +121,7 @@ static void shape_loops(const pipeline *p, kg_function *function)
             break;
     }
     optimise(p, KG_SWITCH_COUNT_LOOPS, "rebase-trips", kg_rebase_trips, function);
+    optimise(p, KG_SWITCH_COUNT_LOOPS, "even-barriers", kg_even_out_barriers, function);
     optimise(p, KG_SWITCH_COUNT_LOOPS, "bound-limits", kg_bound_limits, function);
     optimise(p, KG_SWITCH_PROMOTE, "promote", kg_promote_private, function);
     optimise(p, KG_SWITCH_HOIST, "hoist", kg_hoist, function);
@@ -334,8 +335,10 @@ static void lower_for_cpu(const pipeline *p, kg_step *step)
 static void share_blocks(const pipeline *p, kg_step *step)
 {
     kg_quantities *q = p->module->quantities;
-    int64_t resident = (int64_t)p->target->processors *
-                       (p->target->processor_threads / kg_most_block_threads(p->module));
+    /* A thread that does the work of several takes their registers too. */
+    const uint32_t *own = p->program->variant->block;
+    uint32_t threads = own[0] ? own[0] * own[1] * own[2] : kg_most_block_threads(p->module);
+    int64_t resident = (int64_t)p->target->processors * (p->target->processor_threads / threads);
     if (!kg_is_on(p->options->switches, KG_SWITCH_SHARE_BLOCKS) || step->grid[0] ||
         p->target->dialect == KG_DIALECT_C || !kg_blocks_share_adds(step->function) ||
         kg_likely_at_most(q, kg_grid_block_count(q), kg_number(q, 2 * resident)))
