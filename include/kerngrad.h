@@ -587,7 +587,7 @@ KG_API kg_status kg_npy_write(const kg_npy *npy, FILE *file, kg_error **error);
 /* An argument of the launch that a printed file is tuned for. */
 typedef struct kg_example {
     const char *name;
-    int64_t value;       /* an integer scalar's, or a buffer's length in scalars of its type */
+    int64_t value;       /* an integer's (a uint64's bits), or a buffer's length in scalars */
     kg_dtype dtype;      /* of a buffer that takes any type; else KG_DTYPE_UNKNOWN */
     bool is_null;        /* instead of a length */
     const char *same_as; /* instead of a length: the buffer that this one is, in every launch */

@@ -441,6 +441,8 @@ def test_an_example_may_use_all_of_a_uint64(shell, tmp_path):
     assert shell(line + f"seed={2**64 - 1}").stdout == expected
     for name, value in (("seed", -1), ("seed", 2**64), ("n", 2**64 - 1)):
         shell(line + f"{name}={value}").assert_refused(1, "does not fit")
+        with pytest.raises(Error, match="does not fit"):
+            Kernel(path).diff(block=32, examples=[Example(name, value)])
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ import enum
 import itertools
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_uint32, c_void_p
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import TypeVar
 
 from ._library import (
@@ -19,8 +20,8 @@ from ._library import (
     CExample,
     CParameter,
     CTangent,
-    Error,
-    Status,
+    bad_argument,
+    c_text,
     call,
     create,
     library,
@@ -78,6 +79,7 @@ class Tangent:
     name: str
     initial: int = 0
     final: int = 0
+    _: KW_ONLY
     scalar: float = 0.0
 
 
@@ -88,6 +90,7 @@ class Example:
     name: str
     value: int = 0
     dtype: str = "unknown"
+    _: KW_ONLY
     is_null: bool = False
     same_as: str | None = None
 
@@ -102,7 +105,7 @@ class _Object:
     @property
     def handle(self) -> int:
         if not self._finalizer.alive:
-            raise Error(Status.BAD_ARGUMENT, f"this {type(self).__name__} is closed")
+            raise bad_argument(f"this {type(self).__name__} is closed")
         return self._address
 
     def close(self) -> None:
@@ -170,7 +173,12 @@ class Kernel(_Object):
     def from_text(
         cls, source: str, extension: str, name: str | None = None, options: Sequence[str] = ()
     ) -> "Kernel":
-        words = (source.encode(), extension.encode(), c_optional(name), c_strings(options))
+        words = (
+            c_text("source", source),
+            c_text("extension", extension),
+            c_optional(name),
+            c_strings(options),
+        )
         kernel = cls.__new__(cls)
         _Object.__init__(kernel, create("kg_kernel_load_text", *words), library().kg_kernel_destroy)
         return kernel
@@ -190,7 +198,7 @@ class Kernel(_Object):
 
     def find_parameter(self, name: str) -> Parameter:
         out = POINTER(CParameter)()
-        call("kg_kernel_find_parameter", self.handle, name.encode(), ctypes.byref(out))
+        call("kg_kernel_find_parameter", self.handle, c_text("name", name), ctypes.byref(out))
         return _parameter(out.contents)
 
     def diff(
@@ -204,36 +212,43 @@ class Kernel(_Object):
         grid: Shape | None = None,
         shared_bytes: int = 0,
         examples: Sequence[Example] = (),
-        options: Mapping[str, str] | None = None,
+        options: Mapping[str, Option] | None = None,
     ) -> str:
         """The derivative as a source file. The arguments are the fields of kg_diff."""
-        items = [
-            CExample(
-                e.name.encode(), e.value, DTYPES.index(e.dtype), e.is_null, c_optional(e.same_as)
-            )
-            for e in examples
-        ]
+        items = [self._example(example) for example in examples]
         request = CDiff(
-            target.encode(),
+            c_text("target", target),
             is_forward,
             *(None if names is None else c_strings(names) for names in (of, wrt)),
             *(c_shape((0, 0, 0) if shape is None else shape) for shape in (block, grid)),
             shared_bytes,
             (CExample * len(items))(*items),
             len(items),
-            c_strings([f"{name}={value}" for name, value in (options or {}).items()]),
+            c_strings(
+                [f"{name}={text(c_option(value))}" for name, value in (options or {}).items()]
+            ),
         )
         return take_string(create("kg_kernel_diff", self.handle, request))
+
+    def _example(self, example: Example) -> CExample:
+        """A uint64 goes as its bits, and ctypes would wrap any other number that does not fit."""
+        name, value = example.name, example.value
+        parameter = self.find_parameter(name)
+        least = 0 if parameter.dtype == "uint64" and not parameter.is_buffer else -(2**63)
+        if not least <= value < least + 2**64:
+            raise bad_argument(f"the example `{name}` is {value}, which does not fit its type")
+        dtype = c_dtype(name, example.dtype)
+        return CExample(name.encode(), value, dtype, example.is_null, c_optional(example.same_as))
 
 
 class Formula(_Object):
     """Takes over a kg_formula, whose further functions are those of `file`."""
 
-    def __init__(self, handle: int, file: str | os.PathLike[str] | None) -> None:
+    def __init__(self, handle: int, file: str | None) -> None:
         api = library()
         super().__init__(handle, api.kg_formula_destroy)
         if file is not None:
-            call("kg_formula_use_file", handle, os.fsencode(os.path.abspath(file)), None)
+            call("kg_formula_use_file", handle, os.fsencode(file), None)
         self.operands = _listed(lambda index: api.kg_formula_operand(handle, index))
         self.results = _listed(lambda index: api.kg_formula_result(handle, index))
 
@@ -254,7 +269,7 @@ class Record(_Object):
         """Takes device pointers in the order of `seeded` and of `wrt`."""
         if len(seeds) != len(self.seeded) or len(gradients) != len(self.wrt):
             message = f"give one seed for each of {self.seeded} and one gradient for {self.wrt}"
-            raise Error(Status.BAD_ARGUMENT, message)
+            raise bad_argument(message)
         call("kg_record_backward", self.handle, c_pointers(seeds), c_pointers(gradients), stream)
 
     def explain(self) -> str:
@@ -278,33 +293,39 @@ class Launch(_Object):
 
     def set_buffer(self, name: str, data: int, dtype: str, count: int) -> None:
         """`dtype` is NumPy's name, such as "float32"."""
-        if dtype not in DTYPES:
-            raise Error(Status.BAD_ARGUMENT, f"'{name}' cannot be a buffer of {dtype}")
-        call("kg_launch_set_buffer", self.handle, name.encode(), data, DTYPES.index(dtype), count)
+        call(
+            "kg_launch_set_buffer",
+            self.handle,
+            c_text("name", name),
+            data,
+            c_dtype(name, dtype),
+            count,
+        )
 
     def set_offset(self, name: str, offset: int) -> None:
         """Makes the kernel's pointer lie `offset` scalars into the buffer."""
-        call("kg_launch_set_offset", self.handle, name.encode(), offset)
+        call("kg_launch_set_offset", self.handle, c_text("name", name), offset)
 
     def set_scalar(self, name: str, value: float) -> None:
         """Takes an int or a float."""
+        value = int(value) if isinstance(value, Integral) else value
         if not isinstance(value, int):
-            call("kg_launch_set_float", self.handle, name.encode(), value)
+            call("kg_launch_set_float", self.handle, c_text("name", name), value)
         elif -(2**63) <= value < 2**63:
-            call("kg_launch_set_int", self.handle, name.encode(), value)
+            call("kg_launch_set_int", self.handle, c_text("name", name), value)
         elif 0 <= value < 2**64:
-            call("kg_launch_set_uint", self.handle, name.encode(), value)
+            call("kg_launch_set_uint", self.handle, c_text("name", name), value)
         else:
-            raise Error(Status.BAD_ARGUMENT, f"{value} for '{name}' does not fit 64 bits")
+            raise bad_argument(f"{value} for `{name}` does not fit 64 bits")
 
     def set_option(self, name: str, value: Option) -> None:
-        call("kg_launch_set_option", self.handle, name.encode(), c_option(value))
+        call("kg_launch_set_option", self.handle, c_text("name", name), c_option(value))
 
     def run(self) -> None:
         call("kg_launch_run", self.handle)
 
     def jvp(self, tangents: Sequence[Tangent]) -> None:
-        items = [CTangent(t.name.encode(), t.initial, t.final, t.scalar) for t in tangents]
+        items = [CTangent(c_text("name", t.name), t.initial, t.final, t.scalar) for t in tangents]
         call("kg_launch_jvp", self.handle, (CTangent * len(items))(*items), len(items))
 
     def record(self, seeded: Sequence[str], wrt: Sequence[str]) -> Record:
@@ -330,7 +351,13 @@ def take_string(address: int) -> str:
 
 
 def c_optional(name: str | None) -> bytes | None:
-    return None if name is None else name.encode()
+    return None if name is None else c_text("name", name)
+
+
+def c_dtype(name: str, dtype: str) -> int:
+    if dtype not in DTYPES:
+        raise bad_argument(f"`{name}` cannot be a buffer of {dtype}; name one of {DTYPES[1:]}")
+    return DTYPES.index(dtype)
 
 
 def c_option(value: Option) -> bytes:
@@ -339,6 +366,8 @@ def c_option(value: Option) -> bytes:
 
 def c_strings(items: Sequence[str]) -> ctypes.Array[c_char_p]:
     """A list ended by NULL."""
+    if isinstance(items, str):
+        raise bad_argument(f"{items!r} is a string where a list is needed; write [{items!r}]")
     return (c_char_p * (len(items) + 1))(*map(os.fsencode, items))
 
 
@@ -347,9 +376,9 @@ def c_pointers(items: Sequence[int]) -> ctypes.Array[c_void_p]:
 
 
 def c_shape(shape: Shape) -> ctypes.Array[c_uint32]:
-    sizes = [shape] if isinstance(shape, int) else list(shape)
+    sizes = list(shape) if isinstance(shape, Iterable) else [shape]
     if len(sizes) > 3 or not all(0 <= size < 2**32 for size in sizes):
-        raise Error(Status.BAD_ARGUMENT, f"{shape} is not one to three sizes of 32 bits")
+        raise bad_argument(f"{shape} is not one to three sizes of 32 bits")
     return (c_uint32 * 3)(*[*sizes, 1, 1, 1][:3])
 
 
