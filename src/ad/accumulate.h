@@ -99,7 +99,7 @@ bool kg_gather_adds(kg_function *function, kg_shadows *shadows);
 
 /* Sums irregular adds in shared memory, over a run of the user's blocks. For GPUs.
  */
-bool kg_stage_adds(kg_plan *plan, kg_step *step, const kg_target *target);
+bool kg_stage_adds(kg_plan *plan, kg_step *step, const kg_target *target, bool always);
 
 /* Whether all blocks add to the same addresses, so that a block that runs several of the user's
  * could hold the sums in registers. */

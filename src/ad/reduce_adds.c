@@ -14,6 +14,7 @@ enum {
     FEWEST_FREE_BITS = 2,
     DEEPEST_INDEX = 3
 };
+enum { FEW_BLOCK_SUMS = 4 };
 enum { MOST_TESTED = 4 }; /* amounts; the test of more would cost as much as it saves */
 
 static bool is_power_of_two(uint64_t number)
@@ -281,6 +282,18 @@ static bool wants_block_sum(const kg_indices *indices, const kg_builder *b, cons
            kg_region_group(indices->uniformity, b->region) <= KG_BLOCK;
 }
 
+/* Of more such adds than a block has warps, each warp makes fewer atomics by summing them together.
+ */
+static bool sums_over_block(const kg_indices *indices, const kg_builder *b, const kg_adds *adds)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < adds->count; i++)
+        count += wants_block_sum(indices, b, &adds->items[i]);
+    uint32_t threads = kg_module_block_threads(indices->module);
+    return threads % KG_WARP_THREADS != 0 || count <= FEW_BLOCK_SUMS ||
+           count <= threads / KG_WARP_THREADS;
+}
+
 /* Any lane may be the one that adds, so all must know the address. */
 static unsigned free_bits_of(kg_indices *indices, const kg_add *add)
 {
@@ -292,18 +305,20 @@ void kg_emit_reductions(kg_indices *indices, kg_builder *b, kg_adds *adds)
     if (kg_region_group(indices->uniformity, b->region) > KG_WARP)
         return;
     size_t kept = 0;
+    bool by_block = sums_over_block(indices, b, adds);
     bool *is_done = KG_NEW_ARRAY(b->module->scratch, bool, adds->count);
     for (size_t first = 0; first < adds->count; first++) {
         const kg_add *leader = &adds->items[first];
         batch s = {.b = b, .free_bits = free_bits_of(indices, leader)};
-        if (!is_done[first] && wants_block_sum(indices, b, leader)) {
+        if (!is_done[first] && by_block && wants_block_sum(indices, b, leader)) {
             emit_block_sum(b, *leader);
             is_done[first] = true;
         }
         for (size_t i = first; i < adds->count && s.free_bits; i++) {
             const kg_add *add = &adds->items[i];
             if (is_done[i] || add->amount->type != leader->amount->type ||
-                wants_block_sum(indices, b, add) || free_bits_of(indices, add) != s.free_bits)
+                (by_block && wants_block_sum(indices, b, add)) ||
+                free_bits_of(indices, add) != s.free_bits)
                 continue;
             is_done[i] = true;
             s.adds[s.count++] = *add;

@@ -93,7 +93,7 @@ static void size_window(const kg_plan *plan, kg_indices *indices, stage *s)
         has_neighbours |= !kg_is_number(form->constant, 0); /* which are merged in other ways */
     }
     const kg_quantity *size = kg_plan_bytes(plan, s->shadow);
-    if (s->adds.count == 0 || !kg_shown_at_most(q, size, kg_number(q, INT32_MAX)))
+    if (!kg_shown_at_most(q, size, kg_number(q, INT32_MAX)))
         return;
     s->bytes = kg_likely_at_most(q, size, kg_number(q, TINY_TABLE)) ? TINY_TABLE : 0;
     for (int64_t bytes = SMALLEST_WINDOW; bytes <= LARGEST_WINDOW && !s->bytes; bytes *= 2)
@@ -319,7 +319,7 @@ static bool may_stage(const kg_buffer *buffer, uint8_t uses)
 
 /* Whole tables share a run, and a window that moves comes alone. A block that already does the work
  * of several makes no run, and has summed in registers what it adds outside its loops. */
-bool kg_stage_adds(kg_plan *plan, kg_step *step, const kg_target *target)
+bool kg_stage_adds(kg_plan *plan, kg_step *step, const kg_target *target, bool always)
 {
     kg_module *module = plan->module;
     kg_quantities *q = module->quantities;
@@ -334,17 +334,20 @@ bool kg_stage_adds(kg_plan *plan, kg_step *step, const kg_target *target)
     for (size_t i = 0; i < module->buffers.count; i++) {
         if (!may_stage(module->buffers.items[i], uses[i]))
             continue;
-        if (!kg_likely_at_most(q, kg_number(q, target->processors), kg_step_block_count(q)))
+        if (!always &&
+            !kg_likely_at_most(q, kg_number(q, target->processors), kg_step_block_count(q)))
             return false; /* so few blocks make no queue */
         indices = indices ? indices : kg_analyse_indices(step->function);
         stage s = find_adds(step->function, module->buffers.items[i]);
+        if (s.adds.count == 0)
+            continue;
         size_window(plan, indices, &s);
         uint64_t bytes = (uint64_t)(s.bytes * copies_of(&s));
         if (!bytes || taken + bytes > target->max_static_shared_bytes || (!run && !s.in_loop))
             continue;
         const kg_quantity *own_run =
             s.moves && run && !all.count ? choose_moving_run(module, target) : NULL;
-        if (s.moves ? !own_run : !is_busy(indices, &s, run))
+        if (s.moves ? !own_run : !always && !is_busy(indices, &s, run))
             continue;
         KG_PUSH(module->scratch, all, s);
         taken += bytes;

@@ -5,6 +5,8 @@
  * buffer whose every cell is one thread's own, at a fixed place, becomes private.
  *
  * A grid-stride loop of a few trips is unrolled too, since counting them costs as much as a trip.
+ * So is a short inner loop over a vector of the thread's own, whose gradient can then be summed in
+ * registers over the outer loop.
  */
 #include "analysis/crowding.h"
 #include "analysis/effects.h"
@@ -13,7 +15,7 @@
 
 enum { MOST_ROW_TRIPS = 32, MOST_UNEVEN_TRIPS = 4, MOST_GRID_TRIPS = 8 };
 enum { LARGEST_GRID_TRIP = 64 }; /* instructions; the values of longer ones would crowd registers */
-enum { LARGEST_ROW_CODE = 4000, MOST_CELLS = 64, MOST_ACCESSES = 512 };
+enum { LARGEST_ROW_CODE = 4000, LARGEST_VECTOR_CODE = 800, MOST_CELLS = 64, MOST_ACCESSES = 512 };
 
 static bool is_heavy(const kg_value *inst)
 {
@@ -113,6 +115,74 @@ static bool reads_in_crowds(kg_indices *indices, const kg_value *loop)
     return false;
 }
 
+static bool is_own_vector(kg_indices *indices, const kg_value *load, const kg_value *loop,
+                          const kg_value *outer)
+{
+    const kg_linear *form = kg_linear_of(indices, kg_arg(load, 0));
+    bool moves = false, is_own = false;
+    for (const kg_term *term = form->terms; term < form->terms + form->count; term++) {
+        if (term->variable->loop == loop)
+            moves = true;
+        else if (kg_is_inside(term->variable->value, outer))
+            return false;
+        else
+            is_own |= kg_variable_group(indices, term->variable) == KG_THREAD;
+    }
+    return moves && is_own;
+}
+
+/* The trips of an innermost loop, if they are the same for all threads; else NULL. */
+static const kg_quantity *common_trips(kg_indices *indices, const kg_value *inst)
+{
+    if (inst->op != KG_OP_LOOP || !kg_loop_is_counted(inst) ||
+        kg_region_holds(inst->regions[0], is_heavy))
+        return NULL;
+    kg_span trips = kg_value_span(&indices->spans, kg_loop_limit(inst));
+    return trips.low == trips.high ? trips.low : NULL;
+}
+
+static bool is_short_vector(kg_quantities *q, const kg_value *loop, const kg_quantity *trips)
+{
+    int64_t most = LARGEST_VECTOR_CODE / (int64_t)(kg_region_size(loop->regions[0]) + 1);
+    return kg_shown_at_most(q, kg_number(q, 0), trips) &&
+           kg_shown_at_most(q, trips, kg_number(q, most < MOST_ROW_TRIPS ? most : MOST_ROW_TRIPS));
+}
+
+/* As in `for (k...) for (d = 0; d < dim; d++) ... x[i * dim + d]`. */
+static bool walks_own_vector(kg_indices *indices, const kg_value *loop)
+{
+    const kg_value *outer = kg_enclosing_loop(loop->parent);
+    KG_WALK (inst, loop->regions[0])
+        if (outer && inst->op == KG_OP_LOAD && inst->buffer->space == KG_GLOBAL &&
+            kg_type_is_float(inst->type) && is_own_vector(indices, inst, loop, outer))
+            return true;
+    return false;
+}
+
+/* Other loops of that length go with it, such as one that clears the vector. */
+static void find_vectors(kg_indices *indices, const kg_function *function, kg_values *loops)
+{
+    kg_arena *scratch = function->module->scratch;
+    kg_quantity_list lengths = {0};
+    KG_WALK (inst, function->body) {
+        const kg_quantity *trips = common_trips(indices, inst);
+        if (trips && walks_own_vector(indices, inst) && is_short_vector(indices->q, inst, trips))
+            KG_PUSH(scratch, lengths, trips);
+    }
+    size_t size = 0;
+    KG_WALK (inst, function->body) {
+        const kg_quantity *trips = lengths.count ? common_trips(indices, inst) : NULL;
+        size_t place = 0;
+        while (place < lengths.count && lengths.items[place] != trips)
+            place++;
+        if (!trips || place == lengths.count || size > LARGEST_ROW_CODE ||
+            !is_short_vector(indices->q, inst, trips))
+            continue;
+        size += (size_t)trips->sample * kg_region_size(inst->regions[0]);
+        KG_PUSH(scratch, *loops, inst);
+    }
+}
+
 static int64_t pinned(kg_quantities *q, const kg_quantity *quantity)
 {
     kg_same(q, quantity, kg_number(q, quantity->sample));
@@ -207,9 +277,11 @@ bool kg_unroll_rows(kg_function *function)
     KG_WALK (inst, function->body)
         if (is_plain_sweep(inst) && strides_over_grid(indices, inst))
             KG_PUSH(module->scratch, loops, inst);
+    find_vectors(indices, function, &loops);
     kg_map copies = {.module = module};
     for (size_t i = 0; i < loops.count; i++)
-        unroll_row(indices, loops.items[i], &copies);
+        if (!loops.items[i]->results.items[0]->replacement) /* it may be listed twice */
+            unroll_row(indices, loops.items[i], &copies);
     kg_resolve_region(function->body);
     return loops.count > 0;
 }

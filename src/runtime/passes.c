@@ -379,7 +379,8 @@ static void stage_adds(const pipeline *p, kg_step *step)
 {
     if (kg_is_on(p->options->switches, KG_SWITCH_STAGE_ADDS) && step->replays &&
         !step->checkpoints &&
-        after(p, "stage-adds", step->function, kg_stage_adds(p->plan, step, p->target)))
+        after(p, "stage-adds", step->function,
+              kg_stage_adds(p->plan, step, p->target, is_forced())))
         clean_up(p, step->function);
 }
 
