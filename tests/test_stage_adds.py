@@ -1,4 +1,4 @@
-"""Adds at data-dependent addresses that are summed in a window of shared memory first."""
+"""Adds that are summed in a window of shared memory first."""
 
 import os
 
@@ -80,3 +80,52 @@ def test_the_window_goes_to_the_picked_array_and_not_to_the_walked_one(launch, t
     assert_close(gradients["a"], seed[rows] * x[pick], 1e-6)
     assert_close(gradients["x"], np.bincount(pick, seed[rows] * a, threads), 1e-5)
     assert "d_x_window" in dump.read_text()
+
+
+@pytest.mark.parametrize(
+    ("real", "width"), [("float", 3), ("float", 200), ("double", 5), ("double", 200)]
+)
+def test_tables_that_are_read_in_turn_share_a_run(launch, threads, real, width):
+    body = "if (i < n) y[i] = g[i % width] * x[i] + b[i % width];"
+    parameters = "const float *x, const float *g, const float *b, int n, int width, float *y"
+    dtype = np.float32 if real == "float" else np.float64
+    x, g, b, seed = (
+        uneven(n, seed=s).astype(dtype) for s, n in enumerate([threads, width, width, threads])
+    )
+    arguments = {"x": x, "g": g, "b": b, "n": threads, "width": width, "y": np.zeros_like(x)}
+    source = kernel(parameters, body).replace("float", real)
+    case = launch(source, threads // BLOCK + 1, BLOCK, **arguments)
+    dump = watch(case, "stage-adds")
+    gradients = case.grad({"y": seed}, ["g", "b"]).gradients
+    columns = np.arange(threads) % width
+    assert_close(gradients["g"], np.bincount(columns, seed.astype(float) * x), 5e-5)
+    assert_close(gradients["b"], np.bincount(columns, seed), 5e-5)
+    assert "d_g_window" in dump.read_text()
+    assert "d_b_window" in dump.read_text()
+
+
+def test_coefficients_of_a_loop_with_a_tape_beside_a_sum_in_registers(launch, threads):
+    body = """if (i >= n) return;
+        float sum = 0;
+        for (int k = 0; k < terms; k++) sum = sum * x[i] + c[k];
+        y[i] = sum + *bias;"""
+    parameters = "const float *x, const float *c, const float *bias, int n, int terms, float *y"
+    x, c, seed = np.tanh(uneven(threads)), uneven(6, seed=1), uneven(threads, seed=2)
+    arguments = {"x": x, "c": c, "bias": zeros(1), "n": threads, "terms": 6, "y": zeros(threads)}
+    case = launch(kernel(parameters, body), threads // BLOCK + 1, BLOCK, **arguments)
+    dump = watch(case, "stage-adds")
+    gradients = case.grad({"y": seed}, ["x", "c", "bias"]).gradients
+    assert_close(gradients["c"], seed @ np.vander(x.astype(float), 6), 5e-5)
+    assert_close(gradients["x"], seed * np.polyval(np.polyder(c.astype(float)), x), 1e-5)
+    assert "d_c_window" in dump.read_text()
+
+
+def test_a_seed_that_is_only_taken_is_left_alone(launch, threads):
+    source = kernel(
+        "const float *x, const int *place, int n, float *y", "if (i < n) y[place[i]] = x[i];"
+    )
+    place = np.arange(threads, dtype=np.int32)[::-1].copy()
+    arguments = {"x": zeros(threads), "place": place, "n": threads, "y": zeros(threads)}
+    seed = uneven(threads)
+    case = launch(source, threads // BLOCK + 1, BLOCK, **arguments)
+    assert_close(case.grad({"y": seed}, ["x"]).gradients["x"], seed[place])

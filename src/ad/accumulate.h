@@ -97,8 +97,8 @@ bool kg_use_ownership(kg_function *function, kg_shadows *shadows, bool keeps_glo
  * place. */
 bool kg_gather_adds(kg_function *function, kg_shadows *shadows);
 
-/* Sums irregular adds in shared memory, over a run of the user's blocks. For GPUs.
- */
+/* Sums busy adds in shared memory, over a run of the user's blocks. For GPUs. With `always`, tests
+ * have it take any small table. */
 bool kg_stage_adds(kg_plan *plan, kg_step *step, const kg_target *target, bool always);
 
 /* Whether all blocks add to the same addresses, so that a block that runs several of the user's
