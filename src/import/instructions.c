@@ -68,7 +68,7 @@ static kg_value *translate_lane(kg_importer *importer, LLVMValueRef operation, k
     kg_op op = arithmetic_op(opcode);
     /* An optimiser turns a sum with no carries into an `or`, which the analyses cannot follow. */
     if (op == KG_OP_OR && LLVMIsAInstruction(operation) && LLVMGetIsDisjoint(operation) &&
-        args[0]->type != KG_BOOL && kg_is_const(args[1]))
+        args[0]->type != KG_BOOL && args[1] && kg_is_const(args[1]))
         return kg_build_arithmetic(b, KG_OP_ADD, 2, args, KG_NO_WRAP);
     if (op != KG_OP_COUNT)
         return kg_build_arithmetic(b, op, args[1] ? 2 : 1, args,
