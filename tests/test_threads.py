@@ -374,3 +374,35 @@ def test_a_block_of_1024_threads_that_needs_many_registers(launch):
         return {"x": own * seeds["y"] + read}
 
     launch(source, 2, 1024, x=x, y=zeros((2, 1024))).check(reference, ["x"], pull=pull)
+
+
+UNSET_ELSEWHERE = {
+    "cu": kernel(
+        "const float *x, int *count, float *y",
+        """int first;
+        if (t == 0) first = atomicAdd(count, 32);
+        y[__shfl_sync(~0u, first, 0) + t] = x[t];""",
+    ),
+    "cl": """kernel void k(global const float *x, global int *count, global float *y) {
+        int t = get_local_id(0), first;
+        if (t == 0) first = atomic_add(count, 32);
+        y[work_group_broadcast(first, 0) + t] = x[t];
+    }""",
+    "metal": """#include <metal_stdlib>
+    using namespace metal;
+    kernel void k(device const float *x, device atomic_int *count, device float *y,
+                  uint t [[thread_index_in_threadgroup]]) {
+        int first;
+        if (t == 0) first = atomic_fetch_add_explicit(count, 32, memory_order_relaxed);
+        y[simd_broadcast(first, 0) + t] = x[t];
+    }""",
+}
+
+
+@pytest.mark.parametrize("language", UNSET_ELSEWHERE)
+def test_a_leader_alone_sets_what_it_broadcasts(launch, tmp_path, language):
+    """The other lanes pass an unset variable, which does not show that they take the branch."""
+    (path := tmp_path / f"leader.{language}").write_text(UNSET_ELSEWHERE[language])
+    case = launch(path, 1, 32, x=uneven(32), count=np.array([5], np.int32), y=zeros(37))
+    case.check(lambda x, count, y: {"count": count + 32, "y": np.append(y[:5], x)})
+    assert "grad on" in case.examine()

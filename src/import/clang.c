@@ -37,10 +37,12 @@ static const char *const language_flags[] = {
     [KG_PLAIN_CPP] = PLAIN_CPP,
 };
 
-/* Unoptimised code with names and whole types, in which nothing is assumed that nvcc lets pass. */
+/* Unoptimised code with names and whole types, in which nothing is assumed that nvcc lets pass.
+ * An argument may be unset, as in the lanes that a shuffle does not read. */
 static const char code_flags[] =
     "-g -Xclang -debug-info-kind=standalone -fdebug-compilation-dir=. "
     "-Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers -fno-discard-value-names "
+    "-Xclang -no-enable-noundef-analysis "
     "-ffp-contract=fast-honor-pragmas -fno-strict-aliasing -fno-delete-null-pointer-checks "
     "-fno-strict-return -fno-finite-loops -emit-llvm -c";
 
