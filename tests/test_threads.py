@@ -406,3 +406,20 @@ def test_a_leader_alone_sets_what_it_broadcasts(launch, tmp_path, language):
     case = launch(path, 1, 32, x=uneven(32), count=np.array([5], np.int32), y=zeros(37))
     case.check(lambda x, count, y: {"count": count + 32, "y": np.append(y[:5], x)})
     assert "grad on" in case.examine()
+
+
+@pytest.mark.parametrize(
+    "unused",
+    [
+        "int n = 0; if (t == 0) n = atomicAdd(count, 1) + 2; int half = 2 * t / n;",
+        "unsigned n = 0; if (t == 0) { atomicAdd(count, 1); n = 7; } int half = t % n;",
+        """bool unset; int half = [](bool use, bool flag) { return use && flag; }(false, unset);
+        if (t == 0) atomicAdd(count, 1);""",
+    ],
+    ids=["quotient", "remainder", "bool"],
+)
+def test_a_meaningless_value_that_is_dropped_changes_no_path(launch, unused):
+    source = kernel("int *count, float *y", unused + "if (t == 0) y[half] = 3;")
+    result = launch(source, 1, 32, count=np.zeros(1, np.int32), y=zeros(2)).run()
+    assert_equal(result["count"], 1)
+    assert_equal(result["y"], [3, 0])

@@ -123,6 +123,33 @@ static void erase_markers(const kg_importer *importer)
     }
 }
 
+/* A GPU survives a division by zero. simplifycfg would delete the path that brings the zero, so
+ * that all threads take the other one, but it does not look through a freeze. */
+static void freeze_divisors(const kg_importer *importer)
+{
+    kg_llvm_values all = kg_llvm_instructions(importer->arena, importer->kernel);
+    for (size_t i = 0; i < all.count; i++) {
+        LLVMOpcode opcode = LLVMGetInstructionOpcode(all.items[i]);
+        if (opcode != LLVMSDiv && opcode != LLVMUDiv && opcode != LLVMSRem && opcode != LLVMURem)
+            continue;
+        LLVMValueRef divisor = LLVMGetOperand(all.items[i], 1);
+        if (!LLVMIsAInstruction(divisor) || LLVMIsAFreezeInst(divisor))
+            continue;
+        kg_llvm_build_before(importer->llvm_builder, all.items[i]);
+        LLVMSetOperand(all.items[i], 1, LLVMBuildFreeze(importer->llvm_builder, divisor, ""));
+    }
+}
+
+/* clang promises that a bool is set when it is read, even if it is only handed on. */
+static void allow_unset_loads(const kg_importer *importer)
+{
+    unsigned kind = LLVMGetMDKindIDInContext(importer->context, "noundef", sizeof "noundef" - 1);
+    kg_llvm_values all = kg_llvm_all_instructions(importer->arena, importer->source);
+    for (size_t i = 0; i < all.count; i++)
+        if (LLVMIsALoadInst(all.items[i]))
+            LLVMSetMetadata(all.items[i], kind, NULL);
+}
+
 /* Values wait in memory while loops are given one entrance: LLVM 22 would spoil their phis. */
 static void simplify_branches(kg_importer *importer)
 {
@@ -147,9 +174,10 @@ static void inline_and_simplify(kg_importer *importer)
         kg_split_small_copies(importer);
         kg_run_llvm_passes(importer, "function(sroa)");
         kg_keep_unset_uses(importer);
-        kg_run_llvm_passes(importer,
-                           "function(sccp,instsimplify,"
-                           "simplifycfg<no-speculate-blocks;no-simplify-cond-branch>,adce)");
+        kg_run_llvm_passes(importer, "function(sccp,instsimplify)");
+        freeze_divisors(importer);
+        kg_run_llvm_passes(
+            importer, "function(simplifycfg<no-speculate-blocks;no-simplify-cond-branch>,adce)");
         size_t before = size;
         size = kg_llvm_instructions(importer->arena, importer->kernel).count;
         if (size == before)
@@ -171,6 +199,7 @@ void kg_prepare_kernel(kg_importer *importer)
     kg_rewrite_special_accesses(importer);
     if (kg_link_stand_ins(importer))
         isolate_kernel(importer);
+    allow_unset_loads(importer);
     inline_and_simplify(importer);
     if (importer->request->language == KG_METAL && kg_localise_program_variables(importer))
         inline_and_simplify(importer);
