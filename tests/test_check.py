@@ -351,6 +351,11 @@ class TestNumbers:
         body = "float v = x[i];\nfor (int k = 0; k < 999; k++) v = 3.9f * v * (1 - v);\ny[i] = v;"
         check(body).fails("whose derivative overflows", at="3.9f")
 
+    def test_a_tangent_that_overflows_only_on_the_way(self, check):
+        body = "float e = expf(300 * x[i]);\ny[i] = 1 / (1 + e);"
+        x = np.full(128, 0.29, np.float32)
+        check(body, "x={x}", x=x).fails("exp(87", "the tangent of y[", at="expf")
+
     def test_subnormal(self, watch):
         watch("y[i] = x[i] * 1e-20f * 1e-20f;").passes("warning", "computes the subnormal")
 

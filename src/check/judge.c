@@ -134,7 +134,9 @@ static void judge_tangents(const kg_comparison *c, kg_subject *subject, kg_outco
         kg_slope expected = kg_bank_slope(bank, field.offset, field.type);
         double excess = excess_of(c, got, expected, typical);
         if (isinf(got) && isinf(kg_number_of(field.type, kg_bits_of(field.type, expected.value))))
-            continue; /* too large for a half, along this direction */
+            continue;                     /* too large for a half, along this direction */
+        if (!isfinite(got) && excess > 1) /* an overflow on the way, which doubles came back from */
+            blame_steepness(c, 0, "tangent", (kg_float_place){subject, i});
         if (excess > worst->excess)
             *worst = (kg_outcome){{subject, i}, got, expected.value, excess};
     }

@@ -182,7 +182,7 @@ typedef struct kg_machine {
 
     KG_VECTOR(kg_cause) causes;
     size_t lasting_causes; /* those up to here may be referred to from global memory */
-    kg_cause first_steep;  /* the first infinite partial, used or not; `inst` is NULL if none */
+    kg_cause first_steep;  /* the first infinite slope, used or not; `inst` is NULL if none */
     bool has_met_subnormal;
 
     const kg_value *awaited; /* the barrier at which some threads wait, or NULL */

@@ -144,6 +144,10 @@ static void start_taint(kg_machine *machine, const kg_order *order, size_t t)
                                    : (double)kg_bits_to_signed(operand->type, operand->bits[t]);
     }
     kg_set_taint(machine, order->result, t, kg_add_cause(machine, cause));
+    if (!is_value && !machine->first_steep.inst) {
+        machine->first_steep = cause;
+        machine->first_steep.block = machine->block;
+    }
 }
 
 static void taint_quotients(kg_machine *machine, const kg_order *order)
