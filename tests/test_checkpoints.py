@@ -75,7 +75,7 @@ def gradient(case, **options):
 
 @pytest.mark.parametrize("name", LOOPS)
 def test_checkpoints_give_the_bits_of_the_plain_tape(launch, name):
-    case = make_case(launch, LOOPS[name])
+    case = make_case(launch, LOOPS[name], n=4500)
     unfused = {"disable": "plain-products"}  # it fuses what it finds within a group of trips
     lean, plain = gradient(case, workspace=BUDGET, **unfused), gradient(case, **unfused)
     assert lean.workspace_bytes <= BUDGET < plain.workspace_bytes / 4

@@ -36,18 +36,23 @@ def test_a_sorting_network_unrolls(launch):
     assert not mentions(case, "tape")
 
 
-@pytest.mark.parametrize("n", [128, 126, 1])
-def test_a_loop_that_may_end_early_unrolls(launch, n):
-    body = """float v[4] = {1, 1, 1, 1}; int r;
-        for (r = 0; r < 4 && 4 * i + r < n; r++) v[r] = sinf(x[4 * i + r]);
-        y[i] = v[0] * v[1] * v[2] * v[3] * r;"""
-    case = launch(kernel(f"{XY}, int n", body), 1, 32, x=uneven(n), n=n, y=zeros(32))
+@pytest.mark.parametrize("steps", [0, 7, 203])
+def test_a_cheap_recurrence_saves_its_state_once_in_eight_trips(launch, steps):
+    body = """float u = x[i], v = 0;
+        for (int k = 0; k < steps; k++) { v -= dt * sinf(u); u += dt * v; }
+        y[i] = u;"""
+    source = kernel(f"{XY}, float dt, int steps", body)
+    case = launch(source, 1, 32, x=uneven(32), y=zeros(32), dt=0.02, steps=steps)
 
-    def reference(x, n, y):
-        factors = np.concatenate([np.sin(x), np.ones(128 - n)]).reshape(32, 4)
-        return {"y": factors.prod(1) * np.clip(n - 4 * np.arange(32), 0, 4)}
+    def reference(x, y, dt, steps):
+        u, v = x, 0
+        for _ in range(steps):
+            v = v - dt * np.sin(u)
+            u = u + dt * v
+        return {"y": u}
 
-    case.check(reference, ["x"])
+    words = case.check(reference, ["x", "dt"]).workspace_bytes / 4 / 32
+    assert words <= 2 * (steps // 8 + 8) + 4
 
 
 def test_a_threads_own_vector_is_summed_in_registers(launch):

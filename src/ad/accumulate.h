@@ -86,6 +86,8 @@ bool kg_apply_split(kg_function *function, const kg_split *split);
 
 /* Runs several trips of an innermost loop as one, with their loads first. For GPUs. */
 bool kg_group_trips(kg_function *function);
+/* The same before reverse mode, for loops that would save their state in every trip. */
+bool kg_group_recurrences(kg_function *function);
 
 /* Uses plain loads and stores on shadow cells that one thread owns, reads seeds where they lie, and
  * finds the shadows that need no start. `function` is the only one that uses the shadows.

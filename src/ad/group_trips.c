@@ -1,10 +1,18 @@
 /* Runs several trips of an innermost loop as one. Their loads are issued together, ahead of the
  * chain that depends on them, and their adds to addresses that the warp shares are summed together.
+ *
+ * The reverse of a trip replays it anyway. So where trips are grouped before reverse mode, a
+ * recurrence saves its state once for each group, at no cost in arithmetic.
  */
 #include "ad/accumulate.h"
+#include "ad/recurrences.h"
 #include "analysis/effects.h"
 
 enum { MOST_TRIPS = 8, LARGEST_GROUP = 1400, LOADS_IN_FLIGHT = 32, LARGEST_ADDRESS = 64 };
+enum {
+    LARGEST_REPLAY = 256,
+    LARGEST_OF_EIGHT = 16
+}; /* instructions, whose values need registers */
 
 static bool is_heavy(const kg_value *inst)
 {
@@ -62,6 +70,34 @@ static int choose_group(kg_indices *indices, const kg_value *loop)
            kg_likely_at_most(indices->q, count.high, kg_number(indices->q, 2 * trips)))
         trips /= 2;
     return loads || tile_loads || shared_adds ? trips : 1;
+}
+
+/* An array that each thread walks would cost more in atomics: ownership is not shown across a
+ * grouped loop and its rest. */
+static bool walks_memory(kg_indices *indices, const kg_value *inst, const kg_value *loop)
+{
+    if (kg_class(inst) != KG_CLASS_MEMORY)
+        return false;
+    return inst->op != KG_OP_LOAD || inst->buffer->space == KG_PRIVATE ||
+           (kg_moves_with(kg_linear_of(indices, kg_arg(inst, 0)), loop) &&
+            kg_value_group(indices->uniformity, kg_arg(inst, 0)) > KG_WARP);
+}
+
+static int choose_replayed_group(kg_indices *indices, const kg_value *loop)
+{
+    size_t size = 0;
+    KG_FOR_EACH (inst, loop->regions[0]) {
+        if (walks_memory(indices, inst, loop) ||
+            !(kg_op_is_pure(inst->op) || inst->op == KG_OP_LOAD))
+            return 1;
+        size++;
+    }
+    const kg_value *limit = kg_loop_limit(loop);
+    int trips = size <= LARGEST_OF_EIGHT ? MOST_TRIPS : MOST_TRIPS / 2;
+    while (trips > 1 && ((size_t)trips * size > LARGEST_REPLAY ||
+                         (kg_is_const(limit) && limit->imm < (uint64_t)trips)))
+        trips /= 2;
+    return trips > 1 && kg_needs_its_history(indices->module, loop) ? trips : 1;
 }
 
 static void move_ahead(kg_value *value, kg_value *mark, kg_map *moved)
@@ -123,7 +159,7 @@ static void group_loop(kg_module *module, kg_value *loop, int trips, kg_map *cop
     kg_replace(old_trip, kg_build_unwrapped(&inside, KG_OP_ADD, done, kg_loop_trip(loop)));
 }
 
-bool kg_group_trips(kg_function *function)
+static bool group_loops(kg_function *function, int (*choose)(kg_indices *, const kg_value *))
 {
     kg_module *module = function->module;
     kg_indices *indices = kg_analyse_indices(function);
@@ -137,11 +173,21 @@ bool kg_group_trips(kg_function *function)
     kg_map copies = {.module = module}, moved = {.module = module};
     bool changed = false;
     for (size_t i = 0; i < loops.count; i++) {
-        int trips = choose_group(indices, loops.items[i]);
+        int trips = choose(indices, loops.items[i]);
         if (trips > 1)
             group_loop(module, loops.items[i], trips, &copies, &moved);
         changed |= trips > 1;
     }
     kg_resolve_region(function->body);
     return changed;
+}
+
+bool kg_group_trips(kg_function *function)
+{
+    return group_loops(function, choose_group);
+}
+
+bool kg_group_recurrences(kg_function *function)
+{
+    return group_loops(function, choose_replayed_group);
 }

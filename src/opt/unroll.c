@@ -2,13 +2,11 @@
  * ladder gets constant distances, a local array becomes values, and neither needs a tape. Longer
  * loops over memory stay loops, which the planners understand better. */
 #include "analysis/effects.h"
-#include "analysis/range.h"
 #include "opt/suppose.h"
 
 enum {
     MOST_TRIPS = 64,
     MOST_PLAIN_TRIPS = 4,
-    MOST_TESTED_TRIPS = 8,
     LARGEST_PLAIN_RESULT = 400,
     LARGEST_RESULT = 3000,
     LARGEST_FUNCTION = 12000
@@ -21,23 +19,12 @@ typedef struct unroller {
     size_t function_size;
 } unroller;
 
-/* Of a loop such as `for (r = 0; r < 4 && row + r < n; r++)`, whose count varies; else -1. */
-static int most_trips(const unroller *u, const kg_value *loop)
-{
-    if (!kg_loop_is_counted(loop))
-        return -1;
-    kg_range range = kg_value_range(u->module, kg_loop_limit(loop));
-    return range.low >= 0 && range.high <= MOST_TESTED_TRIPS ? (int)range.high : -1;
-}
-
 /* Follows the variables that are constant to the loop's end. Returns its trips, or -1. */
 static int count_trips(unroller *u, const kg_value *loop)
 {
     const kg_region *body = loop->regions[0];
     const kg_value *limit = kg_loop_limit(loop);
-    if (!kg_is_const(limit))
-        return most_trips(u, loop);
-    if (!kg_is_int(kg_arg(loop, 0), 1))
+    if (!kg_is_int(kg_arg(loop, 0), 1) || !kg_is_const(limit))
         return -1;
     if (kg_loop_is_counted(loop))
         return limit->imm <= MOST_TRIPS ? (int)limit->imm : -1;
@@ -117,33 +104,25 @@ static bool pays(unroller *u, const kg_value *loop, int trips, size_t size)
         return frees_inner_loops(u, loop);
     if (!kg_loop_is_counted(loop) || kg_holds(loop, indexes_local_array))
         return size <= LARGEST_RESULT;
-    return kg_is_const(kg_loop_limit(loop)) && trips <= MOST_PLAIN_TRIPS &&
-           size <= LARGEST_PLAIN_RESULT;
+    return trips <= MOST_PLAIN_TRIPS && size <= LARGEST_PLAIN_RESULT;
 }
 
 static void unroll(unroller *u, kg_value *loop, int trips)
 {
     const kg_region *body = loop->regions[0];
-    kg_value *limit = kg_loop_limit(loop);
-    bool is_sure = kg_is_const(limit);
     kg_builder b = kg_builder_before(u->module, loop);
     kg_value **values = KG_NEW_ARRAY(u->module->scratch, kg_value *, body->params.count);
     for (size_t i = 1; i < body->params.count; i++)
         values[i] = kg_arg(loop, i);
     for (int trip = 0; trip < trips; trip++) {
-        values[0] = kg_int(u->module, limit->type, trip);
+        values[0] = kg_int(u->module, kg_loop_trip(loop)->type, trip);
         for (size_t i = 0; i < body->params.count; i++)
             kg_map_set(&u->copies, body->params.items[i], values[i]);
-        kg_builder inside =
-            is_sure ? b : kg_build_when(&b, kg_build2(&b, KG_OP_ULT, values[0], limit));
-        kg_clone_region(&inside, body, &u->copies);
-        for (size_t i = 1; i < body->params.count; i++) {
-            kg_value *next = kg_map_value(&u->copies, kg_resolve(body->yields.items[i]));
-            values[i] =
-                is_sure ? next : kg_if_add_result(u->module, inside.region->owner, next, values[i]);
-        }
+        kg_clone_region(&b, body, &u->copies);
+        for (size_t i = 1; i < body->params.count; i++)
+            values[i] = kg_map_value(&u->copies, kg_resolve(body->yields.items[i]));
     }
-    values[0] = is_sure ? kg_int(u->module, limit->type, trips) : limit;
+    values[0] = kg_int(u->module, kg_loop_trip(loop)->type, trips);
     for (size_t i = 0; i < body->params.count; i++)
         kg_replace(loop->results.items[i], values[i]);
     kg_remove(loop);

@@ -594,6 +594,13 @@ static void differentiate_twice(const pipeline *p, kg_function *kernel, const kg
     kg_finish_second_order(p->plan, &order);
 }
 
+static void reverse(const pipeline *p, kg_function *kernel, const kg_request *request)
+{
+    if (is_gpu(p))
+        optimise(p, KG_SWITCH_GROUP_TRIPS, "group-recurrences", kg_group_recurrences, kernel);
+    kg_reverse_mode(p->plan, request);
+}
+
 static void differentiate(const pipeline *p, kg_function *kernel, const kg_request *request)
 {
     const kg_variant *variant = p->program->variant;
@@ -605,7 +612,7 @@ static void differentiate(const pipeline *p, kg_function *kernel, const kg_reque
     if (variant->mode == KG_MODE_JVP)
         kg_forward_mode(p->plan, request, variant->directions);
     else
-        kg_reverse_mode(p->plan, request);
+        reverse(p, kernel, request);
 }
 
 void kg_run_passes(kg_program *program, const kg_launch *launch, kg_text *source)
