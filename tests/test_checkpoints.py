@@ -76,7 +76,7 @@ def gradient(case, **options):
 @pytest.mark.parametrize("name", LOOPS)
 def test_checkpoints_give_the_bits_of_the_plain_tape(launch, name):
     case = make_case(launch, LOOPS[name], n=4500)
-    unfused = {"disable": "plain-products"}  # it fuses what it finds within a group of trips
+    unfused = {"disable": "plain-products,plain-kernel"}  # each form would fuse other products
     lean, plain = gradient(case, workspace=BUDGET, **unfused), gradient(case, **unfused)
     assert lean.workspace_bytes <= BUDGET < plain.workspace_bytes / 4
     assert_equal(lean.gradients["x"], plain.gradients["x"])

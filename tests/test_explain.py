@@ -88,7 +88,8 @@ LOOP = "float v = x[i];\nfor (int j = 0; {}; j++)\nv = sinf(v);\ny[i] = v;"
 def test_a_tape_with_a_bound(explain):
     lines = explain(LOOP.format("j < n"))
     assert "3: saves `v` on the tape in each trip" in lines
-    assert "backward: runs the backward kernel, with a tape of 400 bytes a thread" in lines
+    words = 100 // 8 + 7  # one for each group of trips, and for the most that can be left
+    assert f"backward: runs the backward kernel, with a tape of {4 * words} bytes a thread" in lines
     assert not hints(lines)
 
 
