@@ -50,6 +50,12 @@ static bool is_sum(const kg_value *inst)
     return inst->op == KG_OP_FADD || inst->op == KG_OP_FSUB || inst->op == KG_OP_FMA;
 }
 
+static bool is_fixed_variable(const kg_value *value, const kg_value *loop)
+{
+    return !kg_is_const(value) &&
+           !kg_is_inside(value->op == KG_OP_LOAD ? kg_arg(value, 0) : value, loop);
+}
+
 bool kg_needs_its_history(kg_module *module, const kg_value *loop)
 {
     const kg_region *body = loop->regions[0];
@@ -65,8 +71,7 @@ bool kg_needs_its_history(kg_module *module, const kg_value *loop)
             return true;
         shifts |= is_sum(inst);
         for (size_t i = 0; i < 2 && is_product(inst); i++) /* as in Horner's rule */
-            scales |= comes_round(&f, inst, i) && !kg_is_const(kg_arg(inst, !i)) &&
-                      !kg_is_inside(kg_arg(inst, !i), loop);
+            scales |= comes_round(&f, inst, i) && is_fixed_variable(kg_arg(inst, !i), loop);
     }
     return scales && shifts;
 }
