@@ -55,6 +55,16 @@ def test_a_cheap_recurrence_saves_its_state_once_in_eight_trips(launch, steps):
     assert words <= 2 * (steps // 8 + 8) + 4
 
 
+def test_a_count_from_data_sizes_the_tape_by_what_is_needed(launch):
+    body = "float v = x[i]; for (int k = 0; k < trips[i]; k++) v = sinf(v); y[i] = v;"
+    trips = np.full(32, 100, np.int32)
+    case = launch(
+        kernel(f"{XY}, const int *trips", body), 1, 32, x=uneven(32), y=zeros(32), trips=trips
+    )
+    assert mentions(case, "with a tape")
+    assert not mentions(case, "checkpoints")
+
+
 def test_a_threads_own_vector_is_summed_in_registers(launch):
     body = """float sum = 0;
         for (int k = 0; k < count; k++) {

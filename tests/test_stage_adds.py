@@ -110,13 +110,16 @@ def test_coefficients_of_a_loop_with_a_tape_beside_a_sum_in_registers(launch, th
         for (int k = 0; k < terms; k++) sum = sum * x[i] + c[k];
         y[i] = sum + *bias;"""
     parameters = "const float *x, const float *c, const float *bias, int n, int terms, float *y"
-    x, c, seed = np.tanh(uneven(threads)), uneven(6, seed=1), uneven(threads, seed=2)
-    arguments = {"x": x, "c": c, "bias": zeros(1), "n": threads, "terms": 6, "y": zeros(threads)}
+    x, seed = np.tanh(uneven(threads)), uneven(threads, seed=2)
+    arguments = {"x": x, "bias": zeros(1), "n": threads, "y": zeros(threads)}
     case = launch(kernel(parameters, body), threads // BLOCK + 1, BLOCK, **arguments)
     dump = watch(case, "stage-adds")
-    gradients = case.grad({"y": seed}, ["x", "c", "bias"]).gradients
-    assert_close(gradients["c"], seed @ np.vander(x.astype(float), 6), 5e-5)
-    assert_close(gradients["x"], seed * np.polyval(np.polyder(c.astype(float)), x), 1e-5)
+    for terms in 6, 19:
+        c = uneven(terms, seed=1)
+        case.arguments.update(c=c, terms=terms)
+        gradients = case.grad({"y": seed}, ["x", "c", "bias"]).gradients
+        assert_close(gradients["c"], seed @ np.vander(x.astype(float), terms), 5e-5)
+        assert_close(gradients["x"], seed * np.polyval(np.polyder(c.astype(float)), x), 1e-5)
     assert "d_c_window" in dump.read_text()
 
 

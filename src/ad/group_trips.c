@@ -92,12 +92,16 @@ static int choose_replayed_group(kg_indices *indices, const kg_value *loop)
             return 1;
         size++;
     }
-    const kg_value *limit = kg_loop_limit(loop);
+    /* A count that data decides, once divided, would look like a bound that sizes the tape. */
+    const kg_quantity *count =
+        kg_needs_its_history(indices->module, loop) ? kg_most_trips(&indices->spans, loop) : NULL;
+    if (!count)
+        return 1;
     int trips = size <= LARGEST_OF_EIGHT ? MOST_TRIPS : MOST_TRIPS / 2;
     while (trips > 1 && ((size_t)trips * size > LARGEST_REPLAY ||
-                         (kg_is_const(limit) && limit->imm < (uint64_t)trips)))
+                         !kg_likely_at_most(indices->q, kg_number(indices->q, 2 * trips), count)))
         trips /= 2;
-    return trips > 1 && kg_needs_its_history(indices->module, loop) ? trips : 1;
+    return trips;
 }
 
 static void move_ahead(kg_value *value, kg_value *mark, kg_map *moved)

@@ -135,19 +135,21 @@ static const kg_quantity *guess_trips(kg_indices *indices, const kg_value *loop)
     return most && most->sample <= MOST_LIKELY_TRIPS ? most : kg_number(indices->q, SUPPOSED_TRIPS);
 }
 
-/* Whether there are more adds than cells in each window. */
+/* Whether there are more adds than cells in each window, apart from sums of the whole block. */
 static bool is_busy(kg_indices *indices, const stage *s, const kg_quantity *run)
 {
     kg_quantities *q = indices->q;
     const kg_quantity *adds = kg_number(q, 0);
     for (size_t i = 0; i < s->adds.count; i++) {
+        if (kg_arg(s->adds.items[i], 1)->op == KG_OP_BLOCK_REDUCE)
+            continue;
         const kg_quantity *count = kg_number(q, kg_module_block_threads(indices->module));
         for (const kg_value *loop = kg_enclosing_loop(s->adds.items[i]->parent); loop;
              loop = kg_enclosing_loop(loop->parent))
             count = kg_calculate(q, KG_PRODUCT, count, guess_trips(indices, loop));
         adds = kg_calculate(q, KG_SUM, adds, count);
     }
-    return kg_likely_at_most(q, kg_number(q, s->bytes * copies_of(s) / WORD),
+    return kg_likely_at_most(q, kg_number(q, s->bytes / WORD),
                              run ? kg_calculate(q, KG_PRODUCT, adds, run) : adds);
 }
 
