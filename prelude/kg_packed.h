@@ -67,4 +67,4 @@ __KG_PACKED_UNARY(2) __KG_PACKED_UNARY(4)
     __KG_FUNCTION __sign __dp2a_hi(__sign __x, __sign __y, __sign __z) \
     { return __dp2a_lo(__x, __y >> 16, __z); }
 __KG_DOT(s, signed, char4) __KG_DOT(u, unsigned, uchar4)
-// clang-format on
+    // clang-format on

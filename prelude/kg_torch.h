@@ -188,4 +188,4 @@ __KG_FUNCTION unsigned ACTIVE_MASK() { return __activemask(); }
 __KG_FUNCTION void WARP_SYNC(unsigned __mask = ~0u) { __syncwarp(__mask); }
 __KG_FUNCTION unsigned WARP_BALLOT(int __x, unsigned __mask = ~0u)
 { return __ballot_sync(__mask, __x); }
-    // clang-format on
+// clang-format on

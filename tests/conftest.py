@@ -55,6 +55,7 @@ CASE_SETTINGS = ("shared_bytes", "kernel_name", "compile_options", "launch_optio
 # Slow sweeps over kernels that other tests run too. Unless a GPU runs them, one in so many is kept.
 SAMPLED = {
     "test_conformance.py::test_case_without_optional_passes": 3,
+    "test_conformance.py::test_case_with_gpu_passes": 2,
     "test_cuda_compiles.py::test_printed_cuda_compiles_and_launches": 3,
     "test_check_valid.py::test_conformance_case": 3,
 }

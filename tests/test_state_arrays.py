@@ -82,6 +82,7 @@ def test_the_warps_of_a_block_add_to_their_weights_once(launch, monkeypatch, row
     case = launch(kernel(PARAMETERS, body), 3, 128, x=x, w=w, y=zeros((rows, n)), n=n)
     case.check(lambda x, w, **_: {"y": np.sin(x * w[0]) + w[1]}, ["x", "w"])
     assert acts(case, "sum-warps")
+    assert not acts(case, "stage-adds")
 
 
 @pytest.mark.parametrize("index", ["t % 64", "t % 32 + blockIdx.x"])

@@ -50,7 +50,7 @@ static kg_value *idle_value(const sinker *s, const kg_value *inst)
     if (inst->op == KG_OP_MULZ && !(inst->flags & KG_EXACT))
         return kg_zero(s->module, inst->type);
     if (inst->op == KG_OP_FADD && inst->flags & KG_ANY_ORDER) {
-        kg_value *other = args[is_idle_zero(s, kg_arg(inst, 0))];
+        kg_value *other = in_arm(s, kg_arg(inst, is_idle_zero(s, kg_arg(inst, 0))), s->idle);
         return is_later(s, other) ? NULL : other;
     }
     if (inst->op != KG_OP_SELECT)

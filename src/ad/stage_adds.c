@@ -10,6 +10,7 @@
  */
 #include "ad/accumulate.h"
 #include "ad/side_buffers.h"
+#include "ad/sum_warps.h"
 #include "analysis/effects.h"
 #include "ir/shape.h"
 
@@ -135,13 +136,18 @@ static const kg_quantity *guess_trips(kg_indices *indices, const kg_value *loop)
     return most && most->sample <= MOST_LIKELY_TRIPS ? most : kg_number(indices->q, SUPPOSED_TRIPS);
 }
 
+static bool is_sum_of_block(const kg_value *amount)
+{
+    return amount->op == KG_OP_BLOCK_REDUCE || kg_is_sum_of_warps(amount);
+}
+
 /* Whether there are more adds than cells in each window, apart from sums of the whole block. */
 static bool is_busy(kg_indices *indices, const stage *s, const kg_quantity *run)
 {
     kg_quantities *q = indices->q;
     const kg_quantity *adds = kg_number(q, 0);
     for (size_t i = 0; i < s->adds.count; i++) {
-        if (kg_arg(s->adds.items[i], 1)->op == KG_OP_BLOCK_REDUCE)
+        if (is_sum_of_block(kg_arg(s->adds.items[i], 1)))
             continue;
         const kg_quantity *count = kg_number(q, kg_module_block_threads(indices->module));
         for (const kg_value *loop = kg_enclosing_loop(s->adds.items[i]->parent); loop;

@@ -7,7 +7,11 @@
 #include "ad/last_adds.h"
 #include "analysis/effects.h"
 
+#include <string.h>
+
 enum { FEWEST_WARPS = 4, LARGEST_BOARD = 16384, MOST_SHARED = 32768 };
+
+static const char board_name[] = "warp_amounts";
 
 typedef struct summer {
     kg_builder b;
@@ -62,7 +66,7 @@ static void sum_in_rounds(kg_function *function, const kg_adds *adds, int64_t th
     size_t most = LARGEST_BOARD / sizeof(float) / (size_t)threads;
     most = most < (size_t)s.warps ? most : (size_t)s.warps;
     most = most < adds->count ? most : adds->count;
-    s.board = kg_module_add_buffer(module, "warp_amounts", KG_SHARED, KG_ROLE_INTERNAL,
+    s.board = kg_module_add_buffer(module, board_name, KG_SHARED, KG_ROLE_INTERNAL,
                                    KG_DTYPE_FLOAT32, most * (size_t)threads * sizeof(float));
     for (size_t first = 0; first < adds->count; first += most) {
         size_t count = adds->count - first < most ? adds->count - first : most;
@@ -75,6 +79,13 @@ static void sum_in_rounds(kg_function *function, const kg_adds *adds, int64_t th
         if (first + count < adds->count)
             kg_build_barrier(&s.b);
     }
+}
+
+bool kg_is_sum_of_warps(const kg_value *amount)
+{
+    const kg_value *last = amount->op == KG_OP_FADD ? kg_arg(amount, 1) : amount;
+    return last->op == KG_OP_LOAD && last->buffer->role == KG_ROLE_INTERNAL &&
+           strcmp(last->buffer->name, board_name) == 0;
 }
 
 bool kg_sum_across_warps(kg_function *function, const kg_target *target)
