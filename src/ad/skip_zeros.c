@@ -50,12 +50,12 @@ static kg_value *idle_value(const sinker *s, const kg_value *inst)
     if (inst->op == KG_OP_MULZ && !(inst->flags & KG_EXACT))
         return kg_zero(s->module, inst->type);
     if (inst->op == KG_OP_FADD && inst->flags & KG_ANY_ORDER) {
-        kg_value *other = in_arm(s, kg_arg(inst, is_idle_zero(s, kg_arg(inst, 0))), s->idle);
+        kg_value *other = args[is_idle_zero(s, kg_arg(inst, 0))];
         return is_later(s, other) ? NULL : other;
     }
     if (inst->op != KG_OP_SELECT)
         return kg_fold_constants(s->module, inst, args);
-    return args[1] == args[2] && kg_is_const(args[1]) ? args[1] : NULL;
+    return args[1] && args[1] == args[2] && kg_is_const(args[1]) ? args[1] : NULL;
 }
 
 static bool can_repeat(const sinker *s, const kg_values *operands, int *budget)
